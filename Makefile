@@ -1,0 +1,28 @@
+CARGO ?= cargo
+SETUP := deploy/setup.sh
+TOOLCHAIN := $(shell $(SETUP) --where)
+TEST_PARTS := opencl sycl
+
+.PHONY: build test test-long lint setup-build
+
+## Leaves jitcache, jitcached and libjitcache.so in target/release/.
+build: setup-build
+	$(CARGO) build --release --locked
+
+setup-build:
+	$(SETUP) build
+
+test: setup-build lint
+	$(SETUP) $(TEST_PARTS)
+	$(CARGO) build --workspace --locked
+	$(CARGO) test --workspace --locked
+
+lint: export PATH := $(TOOLCHAIN)/lint/bin:$(PATH)
+lint: setup-build
+	$(SETUP) lint
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	ruff check .
+
+include $(wildcard deploy/*.mk tests/*.mk)

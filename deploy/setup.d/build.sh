@@ -1,0 +1,23 @@
+# shellcheck shell=bash disable=SC2154
+# A prebuilt RocksDB, and the libclang that its bindings need. The choice is left in
+# .cargo/config.toml, so that a plain `cargo build` afterwards makes the same one.
+
+if conda_env build rocksdb=11.8.1 libclang=21.1.8 libstdcxx-devel_linux-64=15.2.0; then
+  # This RocksDB needs a newer libstdc++ than many systems have. The linker is shown a folder with
+  # only the two static libraries, so jitcached needs nothing from the toolchain when it runs.
+  static=$toolchain/build/static
+  mkdir -p "$static" "$checkout/.cargo"
+  for library in "$toolchain"/build/lib/librocksdb.a "$toolchain"/build/lib/gcc/*/*/libstdc++.a; do
+    [ -e "$static/${library##*/}" ] || ln -s "$library" "$static/"
+  done
+  cat >"$checkout/.cargo/config.toml" <<TOML
+# Written by deploy/setup.sh.
+[env]
+ROCKSDB_LIB_DIR = '''$static'''
+LIBCLANG_PATH = '''$toolchain/build/lib'''
+BINDGEN_EXTRA_CLANG_ARGS = '''-isystem $(cc -print-file-name=include)'''
+TOML
+else
+  say "no micromamba, mamba or conda: cargo compiles its bundled RocksDB, about half an hour on two cores"
+  debian_packages libclang-dev g++ || say "the build needs libclang and a C++ compiler"
+fi

@@ -1,0 +1,21 @@
+//! The `jitcache.v1` gRPC contract, the canonical key and the limits.
+
+#![forbid(unsafe_code)]
+
+mod digest;
+mod key;
+pub mod limits;
+mod validate;
+
+pub use digest::{Digest, Hasher};
+pub use key::{KEY_FORMAT, Key, Variant, field};
+pub use validate::Invalid;
+
+/// The generated messages, clients and servers. The `.proto` files document them.
+#[allow(clippy::large_enum_variant, clippy::doc_overindented_list_items)]
+pub mod v1 {
+    tonic::include_proto!("jitcache.v1");
+}
+
+/// The encoded `FileDescriptorSet`, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

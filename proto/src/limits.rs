@@ -1,0 +1,34 @@
+//! The limits and timings that both sides of the protocol rely on.
+
+use std::time::Duration;
+
+/// All of an entry's parts together.
+pub const MAX_PAYLOAD: u64 = 2 << 30;
+/// One gRPC message.
+pub const MAX_MESSAGE: usize = 4 << 20;
+/// An encoded `Entry`.
+pub const MAX_ENTRY: usize = 1 << 20;
+/// The size of the chunks that a payload is sent in.
+pub const CHUNK: usize = 256 << 10;
+/// Fields in a description.
+pub const MAX_FIELDS: usize = 32;
+/// A field's name, a format's name or a bypass reason.
+pub const MAX_NAME: usize = 64;
+/// A program's or a backend's name.
+pub const MAX_LABEL: usize = 256;
+/// A summary or a detail.
+pub const MAX_TEXT: usize = 4096;
+/// Variants of one key. The least recently used gives way.
+pub const MAX_VARIANTS: usize = 16;
+/// Stale variants in one request.
+pub const MAX_STALE: usize = 64;
+
+/// How often a busy daemon speaks on a stream.
+pub const KEEP_ALIVE: Duration = Duration::from_millis(200);
+/// How long a client in an application bears silence.
+pub const MAX_SILENCE: Duration = Duration::from_millis(900);
+
+/// The longest start of `text` that fits in `limit` bytes.
+pub fn clip(text: &str, limit: usize) -> &str {
+    &text[..text.floor_char_boundary(limit)]
+}

@@ -1,0 +1,90 @@
+//! Checks messages against the contract's limits, wherever they come from.
+
+use prost::Message;
+
+use crate::{
+    Digest, Key,
+    limits::{MAX_ENTRY, MAX_FIELDS, MAX_LABEL, MAX_NAME, MAX_PAYLOAD, MAX_TEXT},
+    v1::{Bypass, Description, Entry, Kind},
+};
+
+/// How a message breaks the contract.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Invalid {
+    #[error("a digest must be 32 bytes")]
+    Digest,
+    #[error("{0} is missing or empty")]
+    Missing(&'static str),
+    #[error("{what} is {size} bytes; the limit is {limit}")]
+    TooLarge { what: &'static str, size: u64, limit: u64 },
+    #[error("a description has at most {MAX_FIELDS} fields, with distinct names")]
+    Fields,
+    #[error("a bypass reason holds only a-z, 0-9 and \"-\"")]
+    Reason,
+    #[error("unknown kind of entry: {0}")]
+    Kind(i32),
+}
+
+impl Invalid {
+    /// Refuses a `size` past `limit`.
+    pub fn unless_within(what: &'static str, size: usize, limit: usize) -> Result<(), Self> {
+        if size > limit {
+            return Err(Self::TooLarge { what, size: size as u64, limit: limit as u64 });
+        }
+        Ok(())
+    }
+}
+
+impl Description {
+    /// The key of a well-formed description.
+    pub fn validate(&self) -> Result<Key, Invalid> {
+        if self.fields.is_empty() {
+            return Err(Invalid::Missing("the description"));
+        }
+        for (index, field) in self.fields.iter().enumerate() {
+            if index == MAX_FIELDS || self.fields[..index].iter().any(|f| f.name == field.name) {
+                return Err(Invalid::Fields);
+            }
+            if field.name.is_empty() {
+                return Err(Invalid::Missing("a field's name"));
+            }
+            Invalid::unless_within("a field's name", field.name.len(), MAX_NAME)?;
+            Invalid::unless_within("a field's summary", field.summary.len(), MAX_TEXT)?;
+            Digest::try_from(&field.digest[..])?;
+        }
+        Ok(self.key())
+    }
+}
+
+impl Entry {
+    /// The key and the payload's digest of a well-formed entry.
+    pub fn validate(&self) -> Result<(Key, Digest), Invalid> {
+        Invalid::unless_within("the entry's header", self.encoded_len(), MAX_ENTRY)?;
+        Invalid::unless_within("the format's name", self.format.len(), MAX_NAME)?;
+        Invalid::unless_within("the program's name", self.program.len(), MAX_LABEL)?;
+        Kind::try_from(self.kind).map_err(|_| Invalid::Kind(self.kind))?;
+        if self.parts.first().is_none_or(|binary| binary.size == 0) {
+            return Err(Invalid::Missing("the binary"));
+        }
+        let size = self.size();
+        if size > MAX_PAYLOAD {
+            return Err(Invalid::TooLarge { what: "the payload", size, limit: MAX_PAYLOAD });
+        }
+        let description = self.description.as_ref().ok_or(Invalid::Missing("the description"))?;
+        Ok((description.validate()?, Digest::try_from(&self.digest[..])?))
+    }
+}
+
+impl Bypass {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        if self.reason.is_empty() {
+            return Err(Invalid::Missing("the bypass reason"));
+        }
+        Invalid::unless_within("the bypass reason", self.reason.len(), MAX_NAME)?;
+        if !self.reason.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+            return Err(Invalid::Reason);
+        }
+        Invalid::unless_within("the bypass detail", self.detail.len(), MAX_TEXT)
+    }
+}

@@ -1,0 +1,1 @@
+//! The get-or-build flow of jitcache, for runtimes that embed it.

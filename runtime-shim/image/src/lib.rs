@@ -1,0 +1,1 @@
+//! Parsers for device binaries and SYCL executables.

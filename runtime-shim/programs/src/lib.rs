@@ -1,0 +1,1 @@
+//! A SYCL program manager on top of jitcache.

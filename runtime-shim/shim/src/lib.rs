@@ -1,0 +1,1 @@
+//! libjitcache.so: the hooks for unmodified programs, and the C API.
