@@ -1,0 +1,10 @@
+//! `jitcache prune`
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("this build has no prune command")
+}
