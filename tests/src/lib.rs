@@ -1,1 +1,16 @@
-//! End-to-end tests and benchmarks.
+//! The harness that every end-to-end test uses. `docs/testing.md` has an example.
+//!
+//! Everything here panics with a message on failure, as a test should.
+
+mod daemon;
+mod process;
+pub mod product;
+mod sandbox;
+pub mod toolchain;
+mod workload;
+
+pub use daemon::Daemon;
+pub use process::{DEADLINE, Output, Process, Run, wait_until};
+pub use rustix::process::Signal;
+pub use sandbox::{Sandbox, files_under};
+pub use workload::{Workload, source};
