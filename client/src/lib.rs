@@ -1,1 +1,29 @@
-//! Client library for the jitcache daemon.
+//! The client of the jitcache daemon.
+//!
+//! - [`Client`] is what a runtime uses around its builds. It is safe in somebody else's process.
+//! - [`Connection`] is one blocking connection, for tools that make any call of the contract.
+//! - [`connect`] is the same for programs that run tokio.
+
+mod artifact;
+mod asynchronous;
+mod calls;
+mod channel;
+mod client;
+mod connection;
+mod credentials;
+mod dial;
+mod endpoint;
+mod error;
+mod lease;
+mod socket;
+mod threads;
+
+pub use artifact::Artifact;
+pub use asynchronous::connect;
+pub use calls::Hit;
+pub use channel::Channel;
+pub use client::{Client, Reply};
+pub use connection::Connection;
+pub use endpoint::{Endpoint, SYSTEM_SOCKET};
+pub use error::Error;
+pub use lease::Lease;

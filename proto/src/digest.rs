@@ -15,6 +15,15 @@ impl Digest {
         blake3::hash(bytes).into()
     }
 
+    /// The digest of `chunks` joined together.
+    pub fn of_chunks<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        for chunk in chunks {
+            hasher.update(chunk);
+        }
+        hasher.finalize().into()
+    }
+
     /// The form that messages carry.
     pub fn to_bytes(self) -> Bytes {
         Bytes::copy_from_slice(&self.0)
