@@ -81,8 +81,14 @@ impl fmt::Display for Format {
     }
 }
 
+impl serde::Serialize for Format {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
 fn identify_elf<Header: FileHeader>(bytes: &[u8]) -> Option<Format> {
-    let header = Header::parse(bytes).ok()?;
+    let header = crate::elf::header::<Header>(bytes).ok()?;
     let endian = header.endian().ok()?;
     match (header.e_type(endian).0, header.e_machine(endian)) {
         (ET_ZEBIN, _) => return Some(Format::Zebin),
