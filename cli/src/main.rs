@@ -1,8 +1,16 @@
 //! The `jitcache` command.
 
 mod commands;
+mod daemon;
+mod entries;
+mod folders;
+mod install;
+mod launch;
 #[allow(dead_code)]
 mod output;
+mod personal;
+mod process;
+mod summary;
 
 use std::process::ExitCode;
 
@@ -18,6 +26,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a program and its children with the cache
+    Run(commands::run::Args),
+    /// Print the variables that turn the cache on, for a shell, a job script or a container
+    Env(commands::env::Args),
+    /// Show hits, misses, size and time saved
+    Stats(commands::stats::Args),
+    /// Explain recent misses and bypasses
+    Why(commands::why::Args),
+    /// List the entries
+    Ls(commands::ls::Args),
+    /// Show what one key was built from
+    Show(commands::show::Args),
+    /// Remove entries by key
+    Rm(commands::rm::Args),
+    /// Remove all of your entries
+    Clear(commands::clear::Args),
+    /// Hash the store again, and remove what is damaged
+    Verify(commands::verify::Args),
+    /// Stop the daemon
+    Stop(commands::stop::Args),
     /// Show what a device binary or a SYCL executable holds
     Inspect(commands::inspect::Args),
     /// Build ahead of the first run
@@ -28,15 +56,34 @@ enum Command {
     Import(commands::import::Args),
     /// Remove old objects from a remote store
     Prune(commands::prune::Args),
+    /// Print a completion script for a shell
+    Completions(commands::manual::Completions),
+    /// Write the manual pages into a folder
+    Man(commands::manual::Man),
+    #[command(name = commands::start::NAME, hide = true)]
+    Start,
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Run(args) => commands::run::run(args),
+        Command::Env(args) => commands::env::run(args),
+        Command::Stats(args) => commands::stats::run(args),
+        Command::Why(args) => commands::why::run(args),
+        Command::Ls(args) => commands::ls::run(args),
+        Command::Show(args) => commands::show::run(args),
+        Command::Rm(args) => commands::rm::run(args),
+        Command::Clear(args) => commands::clear::run(args),
+        Command::Verify(args) => commands::verify::run(args),
+        Command::Stop(args) => commands::stop::run(args),
         Command::Inspect(args) => commands::inspect::run(args),
         Command::Prewarm(args) => commands::prewarm::run(args),
         Command::Export(args) => commands::export::run(args),
         Command::Import(args) => commands::import::run(args),
         Command::Prune(args) => commands::prune::run(args),
+        Command::Completions(args) => commands::manual::completions(args),
+        Command::Man(args) => commands::manual::man(args),
+        Command::Start => commands::start::run(),
     };
     result.unwrap_or_else(|error| {
         if error.is::<output::Closed>() {

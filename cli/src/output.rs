@@ -4,6 +4,7 @@
 use std::{
     fmt::Display,
     io::{self, Write},
+    process::ExitCode,
     time::Duration,
 };
 
@@ -14,6 +15,24 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
 pub struct Closed;
+
+/// The flag that every report takes.
+#[derive(clap::Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Format {
+    pub fn print<T: serde::Serialize>(
+        &self,
+        report: &T,
+        as_text: impl FnOnce(&T) -> anyhow::Result<()>,
+    ) -> anyhow::Result<ExitCode> {
+        if self.json { json(report) } else { as_text(report) }.map(|()| ExitCode::SUCCESS)
+    }
+}
 
 /// Writes `bytes` to standard output as they are.
 pub fn raw(bytes: &[u8]) -> anyhow::Result<()> {
@@ -57,6 +76,12 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> any
         text.push('\n');
     }
     raw(text.as_bytes())
+}
+
+/// Rows for a [`table`], with `label` beside the first line.
+pub fn labelled(label: &str, lines: Vec<String>) -> Vec<[String; 2]> {
+    let labels = [label].into_iter().chain(std::iter::repeat(""));
+    labels.zip(lines).map(|(label, line)| [label.into(), line]).collect()
 }
 
 /// A longer cell pushes its own row out of line, and leaves the others alone.

@@ -1,0 +1,147 @@
+//! `jitcache run`
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+    time::Duration,
+};
+
+use anyhow::Context;
+use clap::ValueHint;
+use jitcache_client::{Connection, Endpoint, Error};
+use jitcache_proto::{limits::MAX_SILENCE, v1::FlushRequest};
+
+use crate::{
+    daemon::{self, Found, Origin},
+    launch::{self, Modes},
+    output, personal, process,
+    summary::{Events, Summary},
+};
+
+/// How long a finished run waits for uploads.
+const FLUSH_LIMIT: Duration = Duration::from_secs(30);
+/// Programs that start their command on other nodes.
+const LAUNCHERS: [&str; 9] =
+    ["srun", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "jsrun", "aprun", "ibrun"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Afterwards, print this run's hits and misses on standard error
+    #[arg(long)]
+    summary: bool,
+    /// Afterwards, write this run's hits and misses to a file, as JSON
+    #[arg(long, value_name = "FILE")]
+    summary_file: Option<PathBuf>,
+    #[command(flatten)]
+    modes: Modes,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]);
+    // Before the program, so that a mistyped path costs no run.
+    let summary_file = match args.summary_file.as_deref().map(create).transpose() {
+        Ok(file) => file,
+        Err(error) => {
+            output::warn(format_args!("{error:#}"));
+            return Ok(ExitCode::from(125));
+        }
+    };
+    let uploader = if launch::is_disabled() { None } else { prepare(&mut command, &args) };
+    if !args.summary && summary_file.is_none() && uploader.is_none() {
+        return Ok(not_started(&args, process::exec(command)));
+    }
+
+    let events =
+        Events::new().inspect_err(|error| output::warn(format_args!("no summary: {error}"))).ok();
+    command.envs(events.iter().flat_map(Events::variable));
+    let status = match process::supervise(command) {
+        Ok(status) => status,
+        Err(error) => return Ok(not_started(&args, error)),
+    };
+    let summary =
+        events.and_then(|events| events.summary().inspect_err(|error| output::warn(error)).ok());
+    if let Some(summary) = &summary {
+        report(summary, &args, summary_file);
+    }
+    if let Some(endpoint) = uploader
+        && !summary.as_ref().is_some_and(Summary::lost_the_daemon)
+    {
+        flush(&endpoint).unwrap_or_else(|error| {
+            output::warn(format_args!("uploads may be unfinished: {error}"))
+        });
+    }
+    Ok(process::imitate(status))
+}
+
+fn create(path: &Path) -> anyhow::Result<File> {
+    File::create(path).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Gives `command` the cache, or says in one line why not. Returns the daemon if its uploads must
+/// be waited for: a scheduler kills a job's daemon with the job.
+fn prepare(command: &mut Command, args: &Args) -> Option<Endpoint> {
+    warn_of_launcher(&args.command);
+    let uncached = |error| output::warn(format_args!("running without the cache: {error:#}"));
+    let found = daemon::find_or_start();
+    // Without a daemon the shim still counts builds, and uses one that is started later.
+    let usual = Found::personal(Endpoint::user());
+    let variables = launch::environment_for(&args.modes, found.as_ref().unwrap_or(&usual));
+    let variables = variables.map(|variables| _ = command.envs(variables));
+    let found = variables.and(found).map_err(uncached).ok()?;
+    let has_remote = personal::remote().is_ok_and(|remote| remote.is_some());
+    (found.origin == Origin::Personal && has_remote).then_some(found.endpoint)
+}
+
+fn warn_of_launcher(command: &[OsString]) {
+    let is = |word: &OsString, name: &str| Path::new(word).ends_with(name);
+    if let Some(launcher) = LAUNCHERS.into_iter().find(|launcher| is(&command[0], launcher))
+        && !command.iter().any(|word| is(word, "jitcache"))
+    {
+        output::warn(format_args!(
+            "{launcher} starts its program on nodes where this command cannot start a daemon; \
+             write `{launcher} ... jitcache run -- PROGRAM`"
+        ));
+    }
+}
+
+/// The statuses are a shell's.
+fn not_started(args: &Args, error: io::Error) -> ExitCode {
+    output::warn(format_args!("cannot run {}: {error}", args.command[0].display()));
+    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+}
+
+fn report(summary: &Summary, args: &Args, file: Option<File>) {
+    if args.summary {
+        output::warn(summary);
+    }
+    if let Some(mut file) = file
+        && let Err(error) = file.write_all(format!("{:#}\n", summary.json()).as_bytes())
+    {
+        output::warn(format_args!("cannot write the summary: {error}"));
+    }
+}
+
+fn flush(endpoint: &Endpoint) -> Result<(), Error> {
+    // Flush is silent while it waits, so a frozen daemon must be found out by a quick call first.
+    let stats = daemon::stats(&mut Connection::open(endpoint, MAX_SILENCE)?)?;
+    if stats.remote.is_none_or(|remote| remote.pending_uploads == 0) {
+        return Ok(());
+    }
+    let mut daemon = Connection::open(endpoint, FLUSH_LIMIT + MAX_SILENCE)?;
+    let request = FlushRequest { deadline_millis: FLUSH_LIMIT.as_millis() as u32 };
+    let pending = daemon.call(daemon.admin().flush(request))?.into_inner().pending_uploads;
+    if pending > 0 {
+        let pending = output::count(pending, "entry has", "entries have");
+        output::warn(format_args!(
+            "{pending} not reached the remote store yet; see `jitcache stats`"
+        ));
+    }
+    Ok(())
+}

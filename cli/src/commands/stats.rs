@@ -1,0 +1,120 @@
+//! `jitcache stats`
+
+use std::process::ExitCode;
+
+use jitcache_client::Endpoint;
+use jitcache_proto::v1::{RemoteState, StatsResponse};
+use serde_json::{Value, json};
+
+use crate::{
+    daemon,
+    output::{self, Format},
+    summary::Tally,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let endpoint = daemon::ensure()?;
+    let stats = daemon::stats(&mut daemon::open(&endpoint)?)?;
+    let counters = stats.counters.clone().unwrap_or_default();
+    let tally = Tally {
+        hits: counters.hits,
+        misses: counters.misses,
+        waits: counters.waits,
+        bypass_reasons: counters.bypasses.into_iter().collect(),
+        saved_micros: counters.saved_micros,
+    };
+    let problems = stats.problems.iter().map(|p| json!({ "cause": p.cause, "remedy": p.remedy }));
+    let report = tally.json(json!({
+        "endpoint": endpoint.to_string(),
+        "version": stats.version,
+        "pid": stats.pid,
+        "uptime_seconds": stats.uptime_seconds,
+        "directory": stats.directory,
+        "shared": stats.shared,
+        "namespace": stats.namespace,
+        "entries": stats.entries,
+        "bytes": stats.bytes,
+        "max_bytes": stats.max_bytes,
+        "stores": counters.stores,
+        "evictions": counters.evictions,
+        "damaged": counters.damaged,
+        "rejected": counters.rejected,
+        "leases": stats.leases,
+        "waiters": stats.waiters,
+        "problems": Vec::from_iter(problems),
+        "remote": stats.remote.as_ref().map(remote_json),
+    }));
+    args.format.print(&report, |_| output::table(rows(&endpoint, &stats, &tally)))
+}
+
+fn remote_json(remote: &RemoteState) -> Value {
+    json!({
+        "url": remote.url,
+        "read_only": remote.read_only,
+        "paused": remote.paused,
+        "last_error": remote.last_error,
+        "pending_uploads": remote.pending_uploads,
+        "downloads": remote.downloads,
+        "uploads": remote.uploads,
+        "errors": remote.errors,
+        "refused": remote.refused,
+    })
+}
+
+fn rows(endpoint: &Endpoint, stats: &StatsResponse, tally: &Tally) -> Vec<[String; 2]> {
+    let counters = stats.counters.clone().unwrap_or_default();
+    let rate = tally.hit_rate().map(|rate| format!(" ({:.1}% of builds)", rate * 100.0));
+    let reasons = tally.bypass_reasons.iter().map(|(reason, count)| format!("{count} {reason}"));
+    let dropped = format!(
+        "{} evicted, {} damaged, {} rejected by a driver",
+        counters.evictions, counters.damaged, counters.rejected
+    );
+    let sections = [
+        ("hits", vec![format!("{}{}", tally.hits, rate.unwrap_or_default())]),
+        ("misses", vec![tally.misses.to_string()]),
+        ("waits", vec![tally.waits.to_string()]),
+        ("bypasses", [tally.bypasses().to_string()].into_iter().chain(reasons).collect()),
+        ("time saved", vec![output::micros(tally.saved_micros)]),
+        ("size", vec![usage(stats)]),
+        ("dropped", vec![dropped]),
+        ("building", vec![format!("{}, with {} waiting", stats.leases, stats.waiters)]),
+        ("store", vec![stats.directory.clone()]),
+        ("daemon", vec![identity(endpoint, stats)]),
+        ("remote", stats.remote.iter().flat_map(remote_lines).collect()),
+        ("problems", stats.problems.iter().map(|p| format!("{}: {}", p.cause, p.remedy)).collect()),
+    ];
+    sections.into_iter().flat_map(|(label, lines)| output::labelled(label, lines)).collect()
+}
+
+pub fn usage(stats: &StatsResponse) -> String {
+    let entries = output::count(stats.entries, "entry", "entries");
+    format!("{} of {}, {entries}", output::size(stats.bytes), output::size(stats.max_bytes))
+}
+
+pub fn identity(endpoint: &Endpoint, stats: &StatsResponse) -> String {
+    let shared = if stats.shared { ", shared" } else { "" };
+    format!("{endpoint}, version {}, process {}{shared}", stats.version, stats.pid)
+}
+
+pub fn remote_lines(remote: &RemoteState) -> Vec<String> {
+    let notes = [(remote.read_only, ", read-only"), (remote.paused, ", paused after failures")];
+    let notes: String = notes.iter().filter(|note| note.0).map(|note| note.1).collect();
+    let RemoteState { url, downloads, uploads, pending_uploads, errors, refused, .. } = remote;
+    let mut lines = vec![
+        format!("{url}{notes}"),
+        format!(
+            "{downloads} downloaded, {uploads} uploaded, {pending_uploads} pending, {errors} \
+             failed, {refused} refused"
+        ),
+    ];
+    if !remote.last_error.is_empty() {
+        lines.push(format!("last error: {}", remote.last_error));
+    }
+    lines
+}

@@ -1,0 +1,50 @@
+//! `jitcache stop`
+
+use std::{
+    process::ExitCode,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::ensure;
+use jitcache_client::Error;
+use jitcache_proto::v1::StopRequest;
+use serde_json::json;
+
+use crate::{
+    daemon::{self, Found},
+    output::{self, Format},
+};
+
+/// For the daemon to finish its calls and uploads.
+const LIMIT: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let stopped = daemon::find()?.as_ref().map_or(Ok(false), stop)?;
+    args.format.print(&json!({ "stopped": stopped }), |_| {
+        output::line(if stopped { "The daemon has stopped." } else { "No daemon is running." })
+    })
+}
+
+/// Returns whether there was a daemon.
+fn stop(Found { endpoint, origin }: &Found) -> anyhow::Result<bool> {
+    let mut connection = match daemon::open(endpoint) {
+        Err(Error::Unreachable { cause, .. }) if daemon::is_absent(&cause) => return Ok(false),
+        connection => connection?,
+    };
+    connection.call(connection.admin().stop(StopRequest {}))?;
+    drop(connection);
+    // systemd keeps the system's socket open, and each look would start the service again.
+    let began = Instant::now();
+    while *origin != daemon::Origin::System && daemon::listens(endpoint)? {
+        ensure!(began.elapsed() < LIMIT, "the daemon at {endpoint} still runs after {LIMIT:?}");
+        sleep(Duration::from_millis(10));
+    }
+    Ok(true)
+}

@@ -1,0 +1,93 @@
+//! The environment that loads the shim into a program.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{self, Path},
+};
+
+use jitcache_client::Endpoint;
+
+use crate::{
+    daemon::{self, Found, Origin},
+    install,
+};
+
+pub type Variables = Vec<(&'static str, OsString)>;
+
+#[derive(clap::Args, Default)]
+pub struct Modes {
+    /// Use what is cached, and store nothing
+    #[arg(long)]
+    pub read_only: bool,
+    /// Build everything again, and replace what is cached
+    #[arg(long, conflicts_with = "read_only")]
+    pub rebuild: bool,
+    /// Keep the inputs of each build, for `prewarm --recorded`
+    #[arg(long, conflicts_with = "read_only")]
+    pub record: bool,
+}
+
+/// What to add to this process's environment, for a program that is to use `endpoint`.
+pub fn environment(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variables> {
+    let shim = install::shim()?;
+    // The first preloaded library, and the last layer, are the ones nearest the application.
+    let preload = [vec![shim.clone().into()], others("LD_PRELOAD", b" :")].concat();
+    let layers = [others("OPENCL_LAYERS", b":"), vec![shim.into()]].concat();
+    let mut variables = vec![
+        ("JITCACHE_ENDPOINT", endpoint.to_string().into()),
+        ("LD_PRELOAD", preload.join(OsStr::new(":"))),
+        ("OPENCL_LAYERS", layers.join(OsStr::new(":"))),
+        // AddressSanitizer aborts when any library is loaded before it.
+        ("ASAN_OPTIONS", with_option("ASAN_OPTIONS", "verify_asan_link_order", "0")),
+        // pyopencl's own cache makes every source unique.
+        ("PYOPENCL_NO_CACHE", env::var_os("PYOPENCL_NO_CACHE").unwrap_or("1".into())),
+    ];
+    let flags = [
+        (modes.read_only, "JITCACHE_MODE", "read-only"),
+        (modes.rebuild, "JITCACHE_MODE", "rebuild"),
+        (modes.record, "JITCACHE_RECORD", "1"),
+    ];
+    variables.extend(flags.iter().filter(|flag| flag.0).map(|flag| (flag.1, flag.2.into())));
+    // The program may change its working folder, and run jitcache again.
+    for name in ["JITCACHE_DIR", "JITCACHE_BASEDIR"] {
+        if let Some(given) = env::var_os(name).filter(|given| Path::new(given).is_relative())
+            && let Ok(absolute) = path::absolute(given)
+        {
+            variables.push((name, absolute.into()));
+        }
+    }
+    Ok(variables)
+}
+
+/// Like [`environment`], for a program that may run `jitcache` in its turn.
+pub fn environment_for(modes: &Modes, found: &Found) -> anyhow::Result<Variables> {
+    let mut variables = environment(modes, &found.endpoint)?;
+    if found.origin != Origin::Named {
+        variables.insert(1, (daemon::CHOSEN, found.endpoint.to_string().into()));
+    }
+    Ok(variables)
+}
+
+/// The entries of a list of libraries, without any installation's shim.
+fn others(variable: &str, separators: &[u8]) -> Vec<OsString> {
+    let list = env::var_os(variable).unwrap_or_default().into_vec();
+    let entries = list.split(|byte| separators.contains(byte)).map(OsStr::from_bytes);
+    entries
+        .filter(|entry| !entry.is_empty() && !Path::new(entry).ends_with(install::SHIM))
+        .map(Into::into)
+        .collect()
+}
+
+fn with_option(variable: &str, option: &str, value: &str) -> OsString {
+    let mut options = env::var_os(variable).unwrap_or_default();
+    if !options.to_string_lossy().contains(option) {
+        options.push(format!("{}{option}={value}", if options.is_empty() { "" } else { ":" }));
+    }
+    options
+}
+
+pub fn is_disabled() -> bool {
+    env::var_os("JITCACHE_DISABLE").is_some_and(|value| !value.is_empty() && value != "0")
+}

@@ -1,0 +1,117 @@
+//! The settings of a user's own daemon: where its store goes, and how large it may grow.
+
+use std::{
+    env,
+    fmt::Display,
+    fs::{File, TryLockError},
+    io::{BufRead, BufReader},
+    path::{self, Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, bail};
+use bytesize::{ByteSize, GIB};
+use jitcache_client::Endpoint;
+
+use crate::folders::{self, Medium, Storage};
+
+const DEFAULT_SIZE: u64 = 10 * GIB;
+const DEFAULT_SIZE_IN_MEMORY: u64 = GIB;
+const DEFAULT_IDLE_EXIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub struct Settings {
+    pub folder: PathBuf,
+    pub max_size: u64,
+    /// None to stay until stopped.
+    pub idle_exit: Option<Duration>,
+    pub remote: Option<String>,
+}
+
+impl Settings {
+    /// Creates nothing.
+    pub fn from_env() -> anyhow::Result<Self> {
+        let size = parsed::<ByteSize>("JITCACHE_MAX_SIZE", "a size such as 10GiB")?;
+        let idle_exit = match text("JITCACHE_IDLE_EXIT")?.as_deref() {
+            Some("never") => None,
+            _ => Some(
+                parsed::<humantime::Duration>("JITCACHE_IDLE_EXIT", "a time such as 2h, or never")?
+                    .map_or(DEFAULT_IDLE_EXIT, Into::into),
+            ),
+        };
+        let (folder, storage) = match env::var_os("JITCACHE_DIR").filter(|dir| !dir.is_empty()) {
+            Some(folder) => given_folder(path::absolute(folder)?)?,
+            None => default_folder()?,
+        };
+        let max_size = size_limit(size.map(|size| size.0), storage);
+        Ok(Self { folder, max_size, idle_exit, remote: remote()? })
+    }
+
+    /// The endpoint of the daemon that has the store open. Sessions that share a store can differ
+    /// in where they look for its socket.
+    pub fn holder(&self) -> Option<Endpoint> {
+        let lock = File::open(self.folder.join("lock")).ok()?;
+        if !matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)) {
+            return None;
+        }
+        let endpoint = BufReader::new(lock).lines().next()?.ok()?.parse().ok()?;
+        matches!(endpoint, Endpoint::Unix(_)).then_some(endpoint)
+    }
+}
+
+/// The log lies beside the socket, so that it can still be written when the store's disk is full.
+pub fn log(socket: &Path) -> PathBuf {
+    socket.with_extension("log")
+}
+
+pub fn remote() -> anyhow::Result<Option<String>> {
+    text("JITCACHE_REMOTE")
+}
+
+/// A variable's value. An empty one counts as unset.
+fn text(name: &str) -> anyhow::Result<Option<String>> {
+    let value = env::var_os(name).unwrap_or_default();
+    let value = value.to_str().with_context(|| format!("{name} is not UTF-8"))?.trim();
+    Ok((!value.is_empty()).then(|| value.to_owned()))
+}
+
+fn parsed<T: FromStr<Err: Display>>(name: &str, wanted: &str) -> anyhow::Result<Option<T>> {
+    let parse = |value: String| {
+        value.parse().map_err(|_| anyhow!("{name} is '{value}', but must be {wanted}"))
+    };
+    text(name)?.map(parse).transpose()
+}
+
+fn given_folder(folder: PathBuf) -> anyhow::Result<(PathBuf, Storage)> {
+    let storage = Storage::of(&folder)
+        .with_context(|| format!("cannot use JITCACHE_DIR {}", folder.display()))?;
+    if storage.medium == Medium::Network {
+        bail!(
+            "JITCACHE_DIR {} is on a network file system, where the index is not safe: name a \
+             local folder, and share through JITCACHE_REMOTE",
+            folder.display()
+        );
+    }
+    Ok((folder, storage))
+}
+
+/// The first place on a local disk, or else the first that is at least not on a network.
+fn default_folder() -> anyhow::Result<(PathBuf, Storage)> {
+    folders::candidates("jitcache")
+        .filter_map(|folder| Storage::of(&folder).ok().map(|storage| (folder, storage)))
+        .filter(|(_, storage)| storage.medium != Medium::Network)
+        .min_by_key(|(_, storage)| storage.medium)
+        .context("there is no writable local folder for the store: set JITCACHE_DIR to one")
+}
+
+/// A store in memory takes that memory from the job, so even a size that was asked for gives way.
+fn size_limit(asked: Option<u64>, storage: Storage) -> u64 {
+    // A file system without a limit reports no capacity.
+    let share = |parts: u64| Some(storage.capacity / parts).filter(|&s| s > 0).unwrap_or(u64::MAX);
+    match (asked, storage.medium) {
+        (Some(asked), Medium::Memory) => asked.min(share(2)),
+        (None, Medium::Memory) => DEFAULT_SIZE_IN_MEMORY.min(share(4)),
+        (Some(asked), _) => asked,
+        (None, _) => DEFAULT_SIZE.min(share(2)),
+    }
+}

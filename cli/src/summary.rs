@@ -1,0 +1,193 @@
+//! What the builds of one run came to. Each process appends a line for each build to one file.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    fmt,
+    fs::File,
+    io::{BufRead, BufReader, Write},
+};
+
+use anyhow::Context;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use crate::{folders, output};
+
+const VARIABLE: &str = "JITCACHE_EVENTS";
+
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Outcome {
+    Hit,
+    Miss,
+    Bypass,
+}
+
+#[derive(serde::Deserialize)]
+struct Event {
+    outcome: Outcome,
+    #[serde(default)]
+    waited: bool,
+    #[serde(default)]
+    reason: Option<String>,
+    #[serde(default)]
+    saved_micros: u64,
+    #[serde(default)]
+    build_micros: u64,
+    #[serde(default)]
+    bytes: u64,
+}
+
+/// The file, removed when dropped.
+pub struct Events(NamedTempFile);
+
+impl Events {
+    pub fn new() -> anyhow::Result<Self> {
+        let create = |folder| NamedTempFile::with_prefix_in("jitcache-events-", folder).ok();
+        let file = folders::temporary().find_map(create);
+        file.map(Self).context("there is no writable temporary folder: set TMPDIR to one")
+    }
+
+    /// For `Command::envs`.
+    pub fn variable(&self) -> [(&'static str, OsString); 1] {
+        [(VARIABLE, self.0.path().into())]
+    }
+
+    /// Of the builds so far.
+    pub fn summary(&self) -> anyhow::Result<Summary> {
+        let mut summary = Summary::default();
+        for line in self.lines()? {
+            // A process can be killed in the middle of a line.
+            if let Ok(event) = serde_json::from_slice(&line?) {
+                summary.add(event);
+            }
+        }
+        Ok(summary)
+    }
+
+    fn lines(&self) -> std::io::Result<impl Iterator<Item = std::io::Result<Vec<u8>>>> {
+        // Through our descriptor, as the program may have emptied its temporary folder.
+        let mut file = self.0.as_file();
+        std::io::Seek::rewind(&mut file)?;
+        Ok(BufReader::new(file).split(b'\n'))
+    }
+}
+
+impl Drop for Events {
+    /// These builds also belong to any `jitcache run` around this one.
+    fn drop(&mut self) {
+        if let Some(outer) = env::var_os(VARIABLE)
+            && let Ok(mut outer) = File::options().append(true).open(outer)
+        {
+            for line in self.lines().into_iter().flatten().map_while(Result::ok) {
+                let _ = outer.write_all(&[&line[..], b"\n"].concat());
+            }
+        }
+    }
+}
+
+/// The counts that a run's summary and the daemon's statistics have in common.
+#[derive(Default)]
+pub struct Tally {
+    pub hits: u64,
+    pub misses: u64,
+    /// Hits that first waited for another's build.
+    pub waits: u64,
+    pub bypass_reasons: BTreeMap<String, u64>,
+    pub saved_micros: u64,
+}
+
+impl Tally {
+    pub fn bypasses(&self) -> u64 {
+        self.bypass_reasons.values().sum()
+    }
+
+    /// Among all builds, bypasses included. None when there were none.
+    pub fn hit_rate(&self) -> Option<f64> {
+        let builds = self.hits + self.misses + self.bypasses();
+        (builds > 0).then(|| self.hits as f64 / builds as f64)
+    }
+
+    /// Adds these counts to `object`.
+    pub fn json(&self, mut object: Value) -> Value {
+        object["hits"] = self.hits.into();
+        object["misses"] = self.misses.into();
+        object["waits"] = self.waits.into();
+        object["bypasses"] = self.bypasses().into();
+        object["bypass_reasons"] = json!(self.bypass_reasons);
+        object["hit_rate"] = self.hit_rate().into();
+        object["saved_micros"] = self.saved_micros.into();
+        object
+    }
+}
+
+#[derive(Default)]
+pub struct Summary {
+    pub tally: Tally,
+    pub build_micros: u64,
+    pub hit_bytes: u64,
+    pub miss_bytes: u64,
+}
+
+impl Summary {
+    fn add(&mut self, event: Event) {
+        let tally = &mut self.tally;
+        match event.outcome {
+            Outcome::Hit => {
+                tally.hits += 1;
+                tally.waits += u64::from(event.waited);
+                tally.saved_micros += event.saved_micros;
+                self.hit_bytes += event.bytes;
+                return;
+            }
+            Outcome::Miss => {
+                tally.misses += 1;
+                self.miss_bytes += event.bytes;
+            }
+            Outcome::Bypass => {
+                *tally.bypass_reasons.entry(event.reason.unwrap_or_default()).or_default() += 1
+            }
+        }
+        self.build_micros += event.build_micros;
+    }
+
+    pub fn lost_the_daemon(&self) -> bool {
+        self.tally.bypass_reasons.keys().any(|reason| reason.contains("daemon"))
+    }
+
+    pub fn json(&self) -> Value {
+        self.tally.json(json!({
+            "build_micros": self.build_micros,
+            "hit_bytes": self.hit_bytes,
+            "miss_bytes": self.miss_bytes,
+        }))
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Tally { hits, misses, waits, bypass_reasons, saved_micros } = &self.tally;
+        write!(f, "{}, ", output::count(*hits, "hit", "hits"))?;
+        write!(f, "{}, ", output::count(*misses, "miss", "misses"))?;
+        write!(f, "{}, ", output::count(*waits, "wait", "waits"))?;
+        write!(f, "{}", output::count(self.tally.bypasses(), "bypass", "bypasses"))?;
+        if !bypass_reasons.is_empty() {
+            let reasons = bypass_reasons.iter().map(|(reason, count)| format!("{count} {reason}"));
+            write!(f, " ({})", Vec::from_iter(reasons).join(", "))?;
+        }
+        write!(
+            f,
+            "; loaded {}, saving {}",
+            output::size(self.hit_bytes),
+            output::micros(*saved_micros)
+        )?;
+        write!(
+            f,
+            "; built {} in {}",
+            output::size(self.miss_bytes),
+            output::micros(self.build_micros)
+        )
+    }
+}
