@@ -3,6 +3,7 @@
 //! Everything here panics with a message on failure, as a test should.
 
 mod daemon;
+pub mod images;
 mod process;
 pub mod product;
 mod sandbox;
