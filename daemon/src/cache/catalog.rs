@@ -1,0 +1,112 @@
+//! Listing, fetching, removing and verifying entries, a page at a time. These methods block.
+
+use jitcache_proto::{
+    Key,
+    v1::{Entry, Filter, Listing},
+};
+
+use super::{Cache, Error, Result, explain::Cause};
+use crate::{
+    namespace::{Caller, EntryId, Namespace},
+    store::{Check, Opened, Payload, Stored},
+    sync::lock,
+};
+
+const KEYS_PER_PAGE: usize = 128;
+
+/// A place in a walk over the entries that match a filter.
+pub struct Cursor {
+    namespaces: Vec<Namespace>,
+    after: Option<Key>,
+    filter: Filter,
+    /// The whole bytes of the filter's key prefix.
+    prefix: Vec<u8>,
+}
+
+impl Cache {
+    /// Starts a walk over the namespaces that `covers` picks.
+    pub fn cursor(&self, filter: Filter, covers: impl Fn(&Namespace) -> bool) -> Result<Cursor> {
+        let digits = filter.key_prefix.as_bytes();
+        if digits.len() > 64 || !digits.iter().all(|d| matches!(d, b'0'..=b'9' | b'a'..=b'f')) {
+            return Err(Error::Malformed("a key prefix is up to 64 lower-case hexadecimal digits"));
+        }
+        Ok(Cursor {
+            namespaces: self.store.totals().into_keys().filter(covers).collect(),
+            after: None,
+            prefix: hex::decode(&digits[..digits.len() & !1]).unwrap_or_default(),
+            filter,
+        })
+    }
+
+    /// The next entries, of which there may be none, or `None` at the end.
+    pub fn advance(&self, cursor: &mut Cursor) -> Result<Option<Vec<Stored>>> {
+        let Some(namespace) = cursor.namespaces.last() else { return Ok(None) };
+        let mut page = self.store.page(namespace, &cursor.prefix, cursor.after, KEYS_PER_PAGE)?;
+        cursor.after = page.last().map(|stored| stored.id.key);
+        if page.is_empty() {
+            cursor.namespaces.pop();
+        }
+        let Filter { key_prefix, kind } = &cursor.filter;
+        page.retain(|Stored { id, slot }| {
+            kind.is_none_or(|kind| kind == slot.kind) && id.key.to_string().starts_with(key_prefix)
+        });
+        Ok(Some(page))
+    }
+
+    pub fn listing(&self, stored: &Stored, dependencies: bool) -> Result<Option<Listing>> {
+        let Some(record) = self.store.record(&stored.id)? else { return Ok(None) };
+        let mut entry = record.entry;
+        if !dependencies {
+            entry.dependencies = Vec::new();
+        }
+        let slot = self.with_unsaved_use(stored);
+        Ok(Some(Listing {
+            key: stored.id.key.0.to_bytes(),
+            variant: slot.variant,
+            namespace: stored.id.namespace.to_string(),
+            entry: Some(entry),
+            created: slot.created_seconds,
+            last_used: slot.used_seconds,
+            hits: slot.hits,
+        }))
+    }
+
+    /// Another user's entry is reported as missing, which is all that the caller may know of it.
+    pub fn fetch(&self, caller: &Caller, id: &EntryId) -> Result<(Entry, Payload)> {
+        let stored = self.store.find(id)?.filter(|_| caller.may_list(&id.namespace));
+        let stored = stored.ok_or(Error::NoEntry)?;
+        let record = self.store.record(id)?.ok_or(Error::NoEntry)?;
+        match self.store.payload(&record, Check::IfChanged)? {
+            Opened::Sound(payload) => Ok((record.entry, payload)),
+            Opened::Damaged(how) => self.discard_damaged(&stored, how).and(Err(Error::NoEntry)),
+            Opened::Unchecked => Err(Error::NoEntry),
+        }
+    }
+
+    /// Whether the entry was still there.
+    pub fn remove(&self, stored: &Stored) -> Result<bool> {
+        Ok(self.store.remove(stored, &Cause::Removed.ghost("it was removed by a command"))?)
+    }
+
+    /// Hashes an entry's payload again, and says whether it had to be removed.
+    pub fn verify(&self, stored: &Stored) -> Result<bool> {
+        let opened = match self.store.record(&stored.id)? {
+            Some(record) => self.store.payload(&record, Check::Always)?,
+            None => Opened::Damaged("its record is missing"),
+        };
+        match opened {
+            Opened::Damaged(how) => self.discard_damaged(stored, how),
+            _ => Ok(false),
+        }
+    }
+
+    /// Whether the entry was still there.
+    pub(super) fn discard_damaged(&self, stored: &Stored, how: &str) -> Result<bool> {
+        let removed = self.store.remove(stored, &Cause::Damaged.ghost(how))?;
+        if removed {
+            tracing::warn!(key = %stored.id.key, "removed a damaged entry: {how}");
+            lock(&self.ledger).count(&stored.id.namespace).damaged += 1;
+        }
+        Ok(removed)
+    }
+}

@@ -1,0 +1,160 @@
+//! Why a lookup missed.
+
+use jitcache_proto::{
+    limits::clip,
+    v1::{Description, Explanation, Field, Kind},
+};
+
+use super::{Cache, Query, get::Obstacles, now_seconds};
+use crate::{
+    namespace::Caller,
+    store::{self, Ghost},
+};
+
+/// How many entries of the same code are compared with a miss, in each namespace.
+const MAX_RELATIVES: usize = 16;
+/// Keeps all the notes together within one gRPC message.
+const MAX_DETAIL: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub enum Cause {
+    NewCode,
+    Changed,
+    Evicted,
+    Removed,
+    Damaged,
+    Rejected,
+    TooLarge,
+    NotStored,
+    BuildFailed,
+    Rebuild,
+    Bypass,
+}
+
+impl Cause {
+    fn name(self) -> &'static str {
+        match self {
+            Self::NewCode => "new-code",
+            Self::Changed => "changed",
+            Self::Evicted => "evicted",
+            Self::Removed => "removed",
+            Self::Damaged => "damaged",
+            Self::Rejected => "rejected",
+            Self::TooLarge => "too-large",
+            Self::NotStored => "not-stored",
+            Self::BuildFailed => "build-failed",
+            Self::Rebuild => "rebuild",
+            Self::Bypass => "bypass",
+        }
+    }
+
+    /// What a later miss of the same key will be explained by.
+    pub fn ghost(self, detail: &str) -> Ghost {
+        Ghost { cause: self.name().into(), detail: clip(detail, MAX_DETAIL).into() }
+    }
+
+    /// An explanation that does not yet say whose build it was.
+    pub fn explanation(self, field: &str, detail: &str) -> Explanation {
+        Explanation { field: field.into(), ..self.ghost(detail).into() }
+    }
+}
+
+impl From<Ghost> for Explanation {
+    fn from(Ghost { cause, detail }: Ghost) -> Self {
+        Self { time: now_seconds(), cause, detail, ..Self::default() }
+    }
+}
+
+impl Cache {
+    /// Looks only at what `caller` may read, so that a miss tells nothing about other users.
+    pub(super) fn explain_miss(
+        &self,
+        caller: &Caller,
+        query: &Query,
+        obstacles: &Obstacles,
+    ) -> store::Result<Explanation> {
+        if query.rejected.is_some() {
+            return Ok(Cause::Rejected.explanation("", "the driver refused the cached binary"));
+        }
+        if let Some(how) = &obstacles.damage {
+            return Ok(Cause::Damaged.explanation("", how));
+        }
+        if query.newer_than.is_some() {
+            return Ok(Cause::Rebuild.explanation("", "a rebuild was asked for"));
+        }
+        if let Some((_, reason)) = query.stale.first() {
+            return Ok(Cause::Changed.explanation("files", reason));
+        }
+        if let Some(fault) = self.store.fault() {
+            return Ok(Cause::NotStored.explanation("", &fault.to_string()));
+        }
+        for namespace in caller.sources() {
+            if let Some(ghost) = self.store.ghost(&namespace, query.key)? {
+                return Ok(ghost.into());
+            }
+        }
+        let mut relatives = Vec::new();
+        for namespace in caller.sources() {
+            for id in self.store.relatives(&namespace, &query.description, MAX_RELATIVES)? {
+                let entry = self.store.record(&id)?.map(|record| record.entry);
+                let binary = entry.filter(|entry| entry.kind() == Kind::Binary);
+                relatives.extend(binary.and_then(|entry| entry.description));
+            }
+        }
+        Ok(against_nearest(&query.description, &relatives))
+    }
+}
+
+/// Explains `new` by the first of the `relatives` that differ from it in the fewest fields.
+fn against_nearest(new: &Description, relatives: &[Description]) -> Explanation {
+    let differences = relatives.iter().map(|old| (old, changed_fields(old, new)));
+    let nearest = differences.filter(|(_, fields)| !fields.is_empty()).min_by_key(|(_, f)| f.len());
+    let Some((old, fields)) = nearest else {
+        return Cause::NewCode.explanation("", "this code has not been built before");
+    };
+    let mut detail = difference(old.summary(&fields[0].name), &fields[0].summary);
+    for field in &fields[1..] {
+        let more = difference(old.summary(&field.name), &field.summary);
+        detail += &format!("; also {}: {more}", field.name);
+    }
+    Cause::Changed.explanation(&fields[0].name, &detail)
+}
+
+fn changed_fields<'a>(old: &Description, new: &'a Description) -> Vec<&'a Field> {
+    let same = |a: &Field, b: &Field| a.name == b.name && a.digest == b.digest;
+    new.fields.iter().filter(|field| !old.fields.iter().any(|was| same(was, field))).collect()
+}
+
+/// The lines that only one of two summaries has, as "old → new".
+fn difference(old: &str, new: &str) -> String {
+    let only = |one: &str, other: &str| {
+        let lines = one.lines().filter(|line| !other.lines().any(|same| same == *line));
+        lines.collect::<Vec<_>>().join(", ")
+    };
+    let or_nothing = |text: String| if text.is_empty() { "(none)".into() } else { text };
+    match (only(old, new), only(new, old)) {
+        _ if old == new => "its content differs".into(),
+        (gone, come) if gone.is_empty() && come.is_empty() => {
+            format!("{} → {}", old.replace('\n', ", "), new.replace('\n', ", "))
+        }
+        (gone, come) => format!("{} → {}", or_nothing(gone), or_nothing(come)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_difference_names_only_the_lines_that_differ() {
+        for (old, new, expected) in [
+            ("cpu\ndriver 580.1", "cpu\ndriver 590.2", "driver 580.1 → driver 590.2"),
+            ("-O2", "-O2\n-g", "(none) → -g"),
+            ("A=1\nB=2", "", "A=1, B=2 → (none)"),
+            ("-a\n-b", "-b\n-a", "-a, -b → -b, -a"),
+            ("libfoo.so", "libfoo.so", "its content differs"),
+        ] {
+            assert_eq!(difference(old, new), expected);
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! The lookup: a hit, candidates to check, a wait, a lease or a miss.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use jitcache_proto::{
+    Digest, Invalid, Key, Variant, field,
+    limits::{MAX_LABEL, MAX_MESSAGE, MAX_STALE, MAX_TEXT, clip},
+    v1::{Candidate, Description, Entry, Explanation, GetRequest, Kind, get_request::Mode},
+};
+use prost::Message;
+
+use super::{
+    Cache, Error, Result,
+    explain::Cause,
+    lease::{Ending, Lease, Turn},
+    now_seconds,
+};
+use crate::{
+    namespace::{Caller, EntryId},
+    store::{self, Check, Opened, Payload, Stored},
+    sync::lock,
+};
+
+/// A well-formed `GetRequest`.
+pub struct Query {
+    pub(super) description: Description,
+    pub(super) key: Key,
+    program: String,
+    read_only: bool,
+    /// For a rebuild, the store's clock when the request came.
+    pub(super) newer_than: Option<u64>,
+    variant: Option<Variant>,
+    pub(super) stale: Vec<(Variant, String)>,
+    pub(super) rejected: Option<Digest>,
+}
+
+pub enum Answer {
+    Hit { entry: Entry, payload: Payload, waited: bool },
+    Candidates { candidates: Vec<Candidate>, waited: bool },
+    Lease(Lease),
+    Miss,
+}
+
+/// What a request has met that it could not use.
+#[derive(Clone, Default)]
+pub(super) struct Obstacles {
+    /// By `Slot::born`.
+    unusable: Vec<u64>,
+    pub damage: Option<String>,
+    /// The build time of the payload that the driver refused.
+    rejected_micros: u64,
+}
+
+enum Found {
+    Hit(EntryId, Box<Entry>, Payload),
+    Candidates(Vec<Candidate>),
+    Nothing,
+    /// Finding out takes a hash or a write.
+    Undecided,
+}
+
+impl Cache {
+    pub fn query(&self, caller: &Caller, request: GetRequest) -> Result<Query> {
+        if !caller.rights.read {
+            return Err(Error::Denied("read"));
+        }
+        let optional = |bytes: &[u8]| (!bytes.is_empty()).then(|| Digest::try_from(bytes));
+        let mode = Mode::try_from(request.mode).map_err(|_| Error::Malformed("unknown mode"))?;
+        let description = request.description.ok_or(Invalid::Missing("the description"))?;
+        Invalid::unless_within("the program's name", request.program.len(), MAX_LABEL)?;
+        if request.stale.len() > MAX_STALE {
+            return Err(Error::Malformed("too many stale variants"));
+        }
+        let stale = request.stale.into_iter().map(|stale| {
+            Invalid::unless_within("a stale variant's reason", stale.reason.len(), MAX_TEXT)?;
+            Ok((Variant(Digest::try_from(&stale.variant[..])?), stale.reason))
+        });
+        Ok(Query {
+            key: description.validate()?,
+            description,
+            program: request.program,
+            read_only: mode == Mode::ReadOnly,
+            newer_than: (mode == Mode::Rebuild).then(|| self.store.tick()),
+            variant: optional(&request.variant).transpose()?.map(Variant),
+            stale: stale.collect::<Result<_>>()?,
+            rejected: optional(&request.rejected).transpose()?,
+        })
+    }
+
+    /// The answer, if it takes no wait, no write and no hash of a file.
+    pub fn get_at_once(&self, caller: &Caller, query: &Query) -> Option<Answer> {
+        let mut obstacles = Obstacles::default();
+        let found = self.look(caller, query, Check::Remembered, &mut obstacles).ok()?;
+        self.deliver(caller, query, found, &obstacles, false)
+    }
+
+    pub async fn get(self: &Arc<Self>, caller: &Caller, query: Query) -> Result<Answer> {
+        let query = Arc::new(query);
+        let mut obstacles = Obstacles::default();
+        let mut last_wait = None;
+        loop {
+            let mut found = self.search(caller, &query, &mut obstacles).await?;
+            let mut lease = None;
+            // A build that gave the refused binary again would be repeated by each waiter in turn.
+            let futile = last_wait == Some(Ending::Failed)
+                || (last_wait == Some(Ending::Stored) && query.rejected.is_some());
+            if let (Found::Nothing, Some(target)) = (&found, caller.target())
+                && !(query.read_only || futile || self.store.fault().is_some())
+            {
+                match self.leases.join((target, query.key), &caller.namespace) {
+                    Turn::Wait(mut wait) => {
+                        last_wait = Some(wait.ending().await);
+                        continue;
+                    }
+                    Turn::Build(granted) => {
+                        // The previous holder may have finished since the search.
+                        found = self.search(caller, &query, &mut obstacles).await?;
+                        lease = Some(granted);
+                    }
+                    Turn::Refused => {}
+                }
+            }
+            let waited = last_wait.is_some();
+            if let Some(answer) = self.deliver(caller, &query, found, &obstacles, waited) {
+                return Ok(answer);
+            }
+            let caller = caller.clone();
+            self.blocking(move |cache| {
+                cache.count_miss(&caller, &query, &obstacles);
+                Ok(())
+            })
+            .await?;
+            return Ok(lease.map_or(Answer::Miss, Answer::Lease));
+        }
+    }
+
+    async fn search(
+        self: &Arc<Self>,
+        caller: &Caller,
+        query: &Arc<Query>,
+        obstacles: &mut Obstacles,
+    ) -> Result<Found> {
+        match self.look(caller, query, Check::Remembered, obstacles) {
+            Ok(Found::Undecided) | Err(_) => {}
+            Ok(found) => return Ok(found),
+        }
+        let (caller, query, mut met) = (caller.clone(), query.clone(), obstacles.clone());
+        let thorough = self.blocking(move |cache| {
+            match cache.look(&caller, &query, Check::IfChanged, &mut met) {
+                Err(damage @ store::Error::Damaged(_)) => {
+                    met.damage = Some(damage.to_string());
+                    // A new index lets this very build be stored.
+                    cache.heal();
+                    Ok((Found::Nothing, met))
+                }
+                found => Ok((found.inspect_err(|error| cache.problems.note(error, 0))?, met)),
+            }
+        });
+        let found;
+        (found, *obstacles) = thorough.await?;
+        Ok(found)
+    }
+
+    fn look(
+        &self,
+        caller: &Caller,
+        query: &Query,
+        check: Check,
+        obstacles: &mut Obstacles,
+    ) -> store::Result<Found> {
+        let mut open = Vec::new();
+        for namespace in caller.sources() {
+            for stored in self.store.variants(&namespace, query.key)? {
+                if !query.admits(&stored) || obstacles.unusable.contains(&stored.slot.born) {
+                    continue;
+                }
+                let variant = stored.id.variant;
+                if Some(variant) != query.variant && variant != self.no_dependencies {
+                    open.push(stored);
+                } else if let Some(found) = self.open(stored, query, check, obstacles)? {
+                    return Ok(found);
+                }
+            }
+        }
+        self.candidates(open, query, obstacles)
+    }
+
+    fn open(
+        &self,
+        stored: Stored,
+        query: &Query,
+        check: Check,
+        obstacles: &mut Obstacles,
+    ) -> store::Result<Option<Found>> {
+        let Some(record) = self.store.record(&stored.id)? else { return Ok(None) };
+        if query.refuses(&record.entry, obstacles) {
+            return Ok(None);
+        }
+        match self.store.payload(&record, check)? {
+            Opened::Sound(payload) => Ok(Some(Found::Hit(stored.id, record.entry.into(), payload))),
+            Opened::Damaged(how) if check != Check::Remembered => {
+                obstacles.unusable.push(stored.slot.born);
+                // A file also goes missing when its entry is evicted or replaced just now.
+                if self.discard_damaged(&stored, how).unwrap_or(true) {
+                    obstacles.damage = Some(how.into());
+                }
+                Ok(None)
+            }
+            _ => Ok(Some(Found::Undecided)),
+        }
+    }
+
+    fn candidates(
+        &self,
+        mut open: Vec<Stored>,
+        query: &Query,
+        obstacles: &mut Obstacles,
+    ) -> store::Result<Found> {
+        open.sort_by_cached_key(|stored| Reverse(self.with_unsaved_use(stored).used));
+        let mut candidates: Vec<Candidate> = Vec::new();
+        let mut room = MAX_MESSAGE - 1024;
+        for stored in open {
+            let Some(record) = self.store.record(&stored.id)? else { continue };
+            let variant = stored.slot.variant;
+            if query.refuses(&record.entry, obstacles)
+                || candidates.iter().any(|offered| offered.variant == variant)
+            {
+                continue;
+            }
+            let candidate = Candidate { variant, dependencies: record.entry.dependencies };
+            let Some(left) = room.checked_sub(candidate.encoded_len()) else { break };
+            room = left;
+            candidates.push(candidate);
+        }
+        Ok(if candidates.is_empty() { Found::Nothing } else { Found::Candidates(candidates) })
+    }
+
+    fn deliver(
+        &self,
+        caller: &Caller,
+        query: &Query,
+        found: Found,
+        obstacles: &Obstacles,
+        waited: bool,
+    ) -> Option<Answer> {
+        let (id, entry, payload) = match found {
+            Found::Hit(id, entry, payload) => (id, *entry, payload),
+            Found::Candidates(candidates) => {
+                return Some(Answer::Candidates { candidates, waited });
+            }
+            Found::Nothing | Found::Undecided => return None,
+        };
+        self.count_rejection(caller, query, obstacles);
+        {
+            let mut uses = lock(&self.uses);
+            let used = uses.entry(id).or_default();
+            used.clock = self.store.tick();
+            used.seconds = now_seconds();
+            used.hits += 1;
+        }
+        let mut ledger = lock(&self.ledger);
+        let counters = ledger.count(&caller.namespace);
+        counters.hits += 1;
+        counters.waits += u64::from(waited);
+        counters.saved_micros = counters.saved_micros.saturating_add(entry.build_micros);
+        Some(Answer::Hit { entry, payload, waited })
+    }
+
+    fn count_miss(&self, caller: &Caller, query: &Query, obstacles: &Obstacles) {
+        self.count_rejection(caller, query, obstacles);
+        let cause = self.explain_miss(caller, query, obstacles);
+        let explanation = Explanation {
+            program: query.program.clone(),
+            backend: clip(query.description.summary(field::BACKEND), MAX_LABEL).into(),
+            key: query.key.0.to_bytes(),
+            ..cause.unwrap_or_else(|error| Cause::Damaged.explanation("", &error.to_string()))
+        };
+        tracing::debug!(key = %query.key, cause = explanation.cause, "miss");
+        let mut ledger = lock(&self.ledger);
+        ledger.count(&caller.namespace).misses += 1;
+        ledger.note(&caller.namespace, explanation);
+    }
+
+    /// Takes back the hit that delivered a refused binary.
+    fn count_rejection(&self, caller: &Caller, query: &Query, obstacles: &Obstacles) {
+        if query.rejected.is_some() {
+            let mut ledger = lock(&self.ledger);
+            let counters = ledger.count(&caller.namespace);
+            counters.rejected += 1;
+            counters.hits = counters.hits.saturating_sub(1);
+            counters.saved_micros = counters.saved_micros.saturating_sub(obstacles.rejected_micros);
+        }
+    }
+}
+
+impl Query {
+    fn admits(&self, Stored { id, slot }: &Stored) -> bool {
+        // A rebuild is offered only fresh candidates, so the one that it names was fresh then.
+        let fresh = self.newer_than.is_none_or(|start| slot.born > start);
+        slot.kind() == Kind::Binary
+            && (fresh || self.variant == Some(id.variant))
+            && !self.stale.iter().any(|(variant, _)| *variant == id.variant)
+    }
+
+    fn refuses(&self, entry: &Entry, obstacles: &mut Obstacles) -> bool {
+        let refused = self.rejected.is_some_and(|digest| entry.digest == digest.0[..]);
+        if refused {
+            obstacles.rejected_micros = entry.build_micros;
+        }
+        refused
+    }
+}

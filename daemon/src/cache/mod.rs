@@ -1,0 +1,168 @@
+//! The cache's policy: lookups, leases, eviction and accounting. It knows neither gRPC nor RocksDB.
+
+mod catalog;
+mod eviction;
+mod explain;
+mod get;
+mod lease;
+mod ledger;
+mod problems;
+mod put;
+mod space;
+mod upkeep;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex},
+    time::{Duration, Instant, SystemTime},
+};
+
+use bytesize::ByteSize;
+pub use catalog::Cursor;
+pub use get::{Answer, Query};
+use jitcache_proto::{
+    Invalid, Variant,
+    v1::{Explanation, StatsResponse},
+};
+pub use lease::{Lease, RENEWAL};
+use tokio::sync::Notify;
+
+use crate::{
+    namespace::{Caller, EntryId, Namespace},
+    store::{self, Store, Use},
+    sync::lock,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("the payload stopped short of its size")]
+    Abandoned,
+    #[error(
+        "the entry takes {}, and the whole store is limited to {}; raise --max-size",
+        ByteSize(*size), ByteSize(*limit)
+    )]
+    OverLimit { size: u64, limit: u64 },
+    #[error("the entry takes {}, more than one user's share of the full store", ByteSize(*size))]
+    Share { size: u64 },
+    #[error("this caller lacks the right to {0}")]
+    Denied(&'static str),
+    #[error("there is no such lease")]
+    NoLease,
+    #[error("there is no such entry")]
+    NoEntry,
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error("the request's work was cut short: {0}")]
+    Interrupted(#[from] tokio::task::JoinError),
+}
+
+impl Error {
+    pub fn is_too_large(&self) -> bool {
+        matches!(
+            self,
+            Self::OverLimit { .. } | Self::Share { .. } | Self::Invalid(Invalid::TooLarge { .. })
+        )
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub max_bytes: u64,
+    pub max_lease: Duration,
+    pub leases_per_user: usize,
+}
+
+pub struct Cache {
+    store: Store,
+    limits: Limits,
+    started: Instant,
+    no_dependencies: Variant,
+    leases: lease::Leases,
+    ledger: Mutex<ledger::Ledger>,
+    pub problems: problems::Problems,
+    /// Hits that the store has not been told of.
+    uses: Mutex<HashMap<EntryId, Use>>,
+    /// Held while `uses` are written.
+    saving: Mutex<()>,
+    /// Held while space is made, reserved or filled.
+    room: Mutex<()>,
+    reserved: Mutex<BTreeMap<Namespace, u64>>,
+    space_freed: Notify,
+    /// Held while the store is reopened or closed.
+    closed: Mutex<bool>,
+}
+
+impl Cache {
+    pub fn new(store: Store, limits: Limits) -> Arc<Self> {
+        let cache = Arc::new(Self {
+            ledger: Mutex::new(ledger::Ledger::new(store.books().unwrap_or_default())),
+            store,
+            limits,
+            started: Instant::now(),
+            no_dependencies: Variant::of(&[]),
+            leases: lease::Leases::new(limits.max_lease, limits.leases_per_user),
+            problems: Default::default(),
+            uses: Default::default(),
+            saving: Default::default(),
+            room: Default::default(),
+            reserved: Default::default(),
+            space_freed: Default::default(),
+            closed: Default::default(),
+        });
+        cache.heal();
+        cache
+    }
+
+    /// Runs `work` on a thread that may block.
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let cache = self.clone();
+        tokio::task::spawn_blocking(move || work(&cache)).await?
+    }
+
+    pub fn stats(&self, caller: &Caller) -> StatsResponse {
+        let totals = self.store.totals();
+        let (leases, waiters) = self.leases.census(|holder| caller.oversees(holder));
+        StatsResponse {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            directory: self.store.path().to_string_lossy().into_owned(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            namespace: caller.namespace.to_string(),
+            max_bytes: self.limits.max_bytes,
+            bytes: totals.values().map(|sum| sum.bytes).sum(),
+            entries: totals.values().map(|sum| sum.entries).sum(),
+            counters: Some(lock(&self.ledger).sum(|namespace| caller.oversees(namespace))),
+            leases,
+            waiters,
+            problems: self.problems.current(),
+            ..StatsResponse::default()
+        }
+    }
+
+    /// The space that the namespaces that `covers` picks take up.
+    pub fn bytes(&self, covers: impl Fn(&Namespace) -> bool) -> u64 {
+        self.store.totals().iter().filter(|(name, _)| covers(name)).map(|(_, sum)| sum.bytes).sum()
+    }
+
+    pub fn explain(&self, caller: &Caller, limit: usize) -> Vec<Explanation> {
+        lock(&self.ledger).recent(|namespace| caller.oversees(namespace), limit)
+    }
+
+    /// Deletes the files that no entry names. It blocks.
+    pub fn sweep(&self) -> Result<()> {
+        Ok(self.store.sweep()?)
+    }
+}
+
+fn now_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}

@@ -1,0 +1,90 @@
+//! The work that no request waits for: saving recency and counters, and recovering from faults.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::sleep;
+
+use super::{Cache, Result};
+use crate::{
+    store::{self, Slot, Stored},
+    sync::lock,
+};
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+impl Cache {
+    pub async fn upkeep(self: Arc<Self>) {
+        loop {
+            let round = self.blocking(|cache| {
+                cache.heal();
+                cache.store.empty_trash();
+                cache.save()?;
+                // The limit may have been lowered since the store was last used.
+                let _room = lock(&cache.room);
+                cache.make_room(None)
+            });
+            if let Err(error) = round.await {
+                tracing::debug!(%error, "upkeep is put off");
+            }
+            sleep(PERIOD).await;
+        }
+    }
+
+    /// Saves what is pending, and lets another daemon have the store.
+    pub fn close(&self) {
+        let mut closed = lock(&self.closed);
+        if let Err(error) = self.save() {
+            tracing::warn!(%error, "the latest counters are not saved");
+        }
+        self.store.close();
+        *closed = true;
+    }
+
+    /// Tries to end the store's problem, if it has one.
+    pub(super) fn heal(&self) {
+        let closed = lock(&self.closed);
+        if *closed {
+            return;
+        }
+        if let Some(fault) = self.store.fault() {
+            let damaged = matches!(fault, store::Error::Damaged(_));
+            let outcome = if damaged || self.store.has_room_for(0) {
+                self.store.recover()
+            } else {
+                Err(fault)
+            };
+            if let Err(error) = outcome {
+                return self.problems.note(&error, 0);
+            }
+            lock(&self.ledger).mark_unsaved();
+        }
+        if let Some(size) = self.problems.failed_size()
+            && self.store.has_room_for(size)
+        {
+            self.problems.stored(size);
+        }
+    }
+
+    fn save(&self) -> Result<()> {
+        self.save_uses()?;
+        let unsaved = lock(&self.ledger).take_unsaved();
+        Ok(unsaved.map_or(Ok(()), |books| self.store.save(&books))?)
+    }
+
+    pub(super) fn save_uses(&self) -> Result<()> {
+        // Eviction must not overtake uses that another thread has taken and not yet written.
+        let _saving = lock(&self.saving);
+        let uses = std::mem::take(&mut *lock(&self.uses));
+        Ok(uses.into_iter().try_for_each(|(id, used)| self.store.touch(&id, used))?)
+    }
+
+    pub(super) fn with_unsaved_use(&self, Stored { id, slot }: &Stored) -> Slot {
+        let unsaved = lock(&self.uses).get(id).copied().unwrap_or_default();
+        Slot {
+            used: slot.used.max(unsaved.clock),
+            used_seconds: slot.used_seconds.max(unsaved.seconds),
+            hits: slot.hits + unsaved.hits,
+            ..slot.clone()
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The `jitcache.v1.Admin` service.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jitcache_proto::{
+    Digest, Key, Variant,
+    limits::MAX_ENTRY,
+    v1::{
+        ExplainRequest, ExplainResponse, FetchRequest, FetchResponse, Filter, FlushRequest,
+        FlushResponse, KeepAlive, ListRequest, ListResponse, RemoveRequest, RemoveResponse,
+        StatsRequest, StatsResponse, StopRequest, StopResponse, VerifyRequest, VerifyResponse,
+        admin_server, fetch_response::Reply,
+    },
+};
+use prost::Message;
+use tonic::{Request, Response, Status};
+
+use super::{
+    Service,
+    peer::Peer,
+    replies::{self, Replier, Replies},
+};
+use crate::{
+    cache::{self, Cache, Cursor, Error},
+    namespace::{Caller, EntryId, Namespace},
+    store::{Payload, Stored},
+};
+
+/// How long a walk works between two reports.
+const STINT: Duration = Duration::from_millis(100);
+
+#[tonic::async_trait]
+impl admin_server::Admin for Service {
+    type ListStream = Replies<ListResponse>;
+    type FetchStream = Replies<FetchResponse>;
+    type RemoveStream = Replies<RemoveResponse>;
+    type VerifyStream = Replies<VerifyResponse>;
+
+    async fn stats(
+        &self,
+        request: Request<StatsRequest>,
+    ) -> Result<Response<StatsResponse>, Status> {
+        let (peer, _) = Peer::of(request)?;
+        may_read(&peer.caller)?;
+        Ok(Response::new(StatsResponse { shared: self.shared, ..self.cache.stats(&peer.caller) }))
+    }
+
+    async fn list(
+        &self,
+        request: Request<ListRequest>,
+    ) -> Result<Response<Self::ListStream>, Status> {
+        let (peer, ListRequest { filter, dependencies }) = Peer::of(request)?;
+        may_read(&peer.caller)?;
+        let cursor =
+            self.cache.cursor(filter.unwrap_or_default(), |name| peer.caller.may_list(name))?;
+        let visit = move |cache: &Cache, stored: &Stored, batch: &mut ListResponse| {
+            batch.listings.extend(cache.listing(stored, dependencies)?);
+            Ok(())
+        };
+        let cache = self.cache.clone();
+        Ok(replies::stream(&self.lifecycle, |replier| async move {
+            walk(&cache, &replier, cursor, ListResponse::default(), visit, std::mem::take).await
+        }))
+    }
+
+    async fn fetch(
+        &self,
+        request: Request<FetchRequest>,
+    ) -> Result<Response<Self::FetchStream>, Status> {
+        let (peer, request) = Peer::of(request)?;
+        may_read(&peer.caller)?;
+        let id = EntryId {
+            namespace: Namespace::parse(&request.namespace).ok_or(Error::NoEntry)?,
+            key: Key(Digest::try_from(&request.key[..]).map_err(Error::from)?),
+            variant: Variant(Digest::try_from(&request.variant[..]).map_err(Error::from)?),
+        };
+        let cache = self.cache.clone();
+        Ok(replies::stream(&self.lifecycle, |replier| async move {
+            let reply = |reply| FetchResponse { reply: Some(reply) };
+            let fetch = cache.blocking(move |cache| cache.fetch(&peer.caller, &id));
+            let (entry, payload) =
+                replier.busy(|| reply(Reply::KeepAlive(KeepAlive {})), fetch).await?;
+            let size = entry.size();
+            replier.send(reply(Reply::Entry(entry))).await?;
+            match payload {
+                Payload::Inline(bytes) => replier.send(reply(Reply::Chunk(bytes))).await,
+                Payload::File(file) => {
+                    replier.send_file(file, size, |chunk| reply(Reply::Chunk(chunk))).await
+                }
+            }
+        }))
+    }
+
+    async fn remove(
+        &self,
+        request: Request<RemoveRequest>,
+    ) -> Result<Response<Self::RemoveStream>, Status> {
+        let (peer, RemoveRequest { filter }) = Peer::of(request)?;
+        let caller = &peer.caller;
+        if !caller.rights.administer && caller.target().is_none() {
+            return Err(Error::Denied("write").into());
+        }
+        let cursor = self.cache.cursor(filter.unwrap_or_default(), |n| caller.may_remove(n))?;
+        let visit = |cache: &Cache, stored: &Stored, sum: &mut RemoveResponse| {
+            if cache.remove(stored)? {
+                sum.entries += 1;
+                sum.bytes += stored.slot.charge;
+            }
+            Ok(())
+        };
+        let cache = self.cache.clone();
+        Ok(replies::stream(&self.lifecycle, |replier| async move {
+            walk(&cache, &replier, cursor, RemoveResponse::default(), visit, |sum| *sum).await
+        }))
+    }
+
+    async fn explain(
+        &self,
+        request: Request<ExplainRequest>,
+    ) -> Result<Response<ExplainResponse>, Status> {
+        let (peer, ExplainRequest { limit }) = Peer::of(request)?;
+        may_read(&peer.caller)?;
+        let limit = if limit == 0 { usize::MAX } else { limit as usize };
+        Ok(Response::new(ExplainResponse { explanations: self.cache.explain(&peer.caller, limit) }))
+    }
+
+    async fn verify(
+        &self,
+        request: Request<VerifyRequest>,
+    ) -> Result<Response<Self::VerifyStream>, Status> {
+        let (peer, _) = Peer::of(request)?;
+        may_read(&peer.caller)?;
+        let covers = |namespace: &Namespace| peer.caller.may_list(namespace);
+        let cursor = self.cache.cursor(Filter::default(), covers)?;
+        let start = VerifyResponse { total_bytes: self.cache.bytes(covers), ..Default::default() };
+        let visit = |cache: &Cache, stored: &Stored, sum: &mut VerifyResponse| {
+            sum.removed_entries += u64::from(cache.verify(stored)?);
+            sum.checked_entries += 1;
+            sum.checked_bytes += stored.slot.charge;
+            sum.total_bytes = sum.total_bytes.max(sum.checked_bytes);
+            Ok(())
+        };
+        let cache = self.cache.clone();
+        Ok(replies::stream(&self.lifecycle, |replier| async move {
+            if peer.caller.rights.administer {
+                replier.busy(|| start, cache.blocking(|cache| cache.sweep())).await?;
+            }
+            walk(&cache, &replier, cursor, start, visit, |sum| *sum).await
+        }))
+    }
+
+    async fn flush(
+        &self,
+        request: Request<FlushRequest>,
+    ) -> Result<Response<FlushResponse>, Status> {
+        Peer::of(request)?;
+        Ok(Response::new(FlushResponse { pending_uploads: 0 }))
+    }
+
+    async fn stop(&self, request: Request<StopRequest>) -> Result<Response<StopResponse>, Status> {
+        let (peer, _) = Peer::of(request)?;
+        if !peer.caller.rights.administer {
+            return Err(Error::Denied("administer").into());
+        }
+        self.lifecycle.stop();
+        Ok(Response::new(StopResponse {}))
+    }
+}
+
+fn may_read(caller: &Caller) -> Result<(), Error> {
+    if caller.rights.read || caller.rights.administer { Ok(()) } else { Err(Error::Denied("read")) }
+}
+
+/// Visits the cursor's entries on a blocking thread, and sends a `report` of `state` between
+/// stints. The last report is final.
+async fn walk<T: Message + Clone + 'static>(
+    cache: &Arc<Cache>,
+    replier: &Replier<T>,
+    mut cursor: Cursor,
+    mut state: T,
+    visit: impl Fn(&Cache, &Stored, &mut T) -> cache::Result<()> + Copy + Send + 'static,
+    report: impl Fn(&mut T) -> T,
+) -> Result<(), Status> {
+    let mut page = Some(Vec::new());
+    while let Some(mut rest) = page {
+        let unchanged = state.clone();
+        let stint = cache.blocking(move |cache| {
+            let start = Instant::now();
+            while start.elapsed() < STINT && state.encoded_len() < MAX_ENTRY {
+                let Some(stored) = rest.pop() else {
+                    return Ok((cache.advance(&mut cursor)?, cursor, state));
+                };
+                visit(cache, &stored, &mut state)?;
+            }
+            Ok((Some(rest), cursor, state))
+        });
+        (page, cursor, state) = replier.busy(|| unchanged.clone(), stint).await?;
+        replier.send(report(&mut state)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! The `jitcache.v1.Cache` service.
+
+use std::{future::ready, sync::Arc};
+
+use futures_util::{StreamExt, stream};
+use jitcache_proto::v1::{
+    Candidates, Descriptor, GetRequest, GetResponse, Hit, KeepAlive, Lease, Miss, PutRequest,
+    PutResponse, ReleaseRequest, ReleaseResponse, RenewRequest, RenewResponse, ReportBypassRequest,
+    ReportBypassResponse, Stored, cache_server, get_response::Reply, put_request::Piece,
+    put_response,
+};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{
+    Service,
+    peer::Peer,
+    replies::{self, Replier, Replies},
+};
+use crate::{
+    cache::{Answer, Error, RENEWAL},
+    store::Payload,
+};
+
+/// What has to follow a reply on its stream.
+enum Sequel {
+    Chunks(std::fs::File, u64),
+    Lease(crate::cache::Lease),
+}
+
+#[tonic::async_trait]
+impl cache_server::Cache for Service {
+    type GetStream = Replies<GetResponse>;
+    type PutStream = Replies<PutResponse>;
+
+    async fn get(&self, request: Request<GetRequest>) -> Result<Response<Self::GetStream>, Status> {
+        self.refuse_if_stopping()?;
+        let (peer, request) = Peer::of(request)?;
+        let by_descriptor = request.accept_descriptor;
+        let query = self.cache.query(&peer.caller, request)?;
+        let at_once = self.cache.get_at_once(&peer.caller, &query);
+        let at_once = match at_once.map(|answer| first_reply(answer, &peer, by_descriptor)) {
+            Some((reply, None)) => {
+                return Ok(Response::new(stream::once(ready(Ok(reply))).boxed()));
+            }
+            other => other,
+        };
+        let cache = self.cache.clone();
+        Ok(replies::stream(&self.lifecycle, |replier| async move {
+            let (reply, sequel) = match at_once {
+                Some(start) => start,
+                None => {
+                    let keep_alive = || get_reply(Reply::KeepAlive(KeepAlive {}));
+                    let answer = replier.busy(keep_alive, cache.get(&peer.caller, query));
+                    first_reply(replier.while_wanted(answer).await??, &peer, by_descriptor)
+                }
+            };
+            finish(&replier, &peer, reply, sequel).await
+        }))
+    }
+
+    async fn renew(
+        &self,
+        request: Request<RenewRequest>,
+    ) -> Result<Response<RenewResponse>, Status> {
+        let (peer, RenewRequest { lease }) = Peer::of(request)?;
+        self.cache.renew(&peer.caller, lease)?;
+        Ok(Response::new(RenewResponse {}))
+    }
+
+    async fn release(
+        &self,
+        request: Request<ReleaseRequest>,
+    ) -> Result<Response<ReleaseResponse>, Status> {
+        let (peer, ReleaseRequest { lease, bypass }) = Peer::of(request)?;
+        self.cache.release(&peer.caller, lease, bypass).await?;
+        Ok(Response::new(ReleaseResponse {}))
+    }
+
+    async fn put(
+        &self,
+        request: Request<Streaming<PutRequest>>,
+    ) -> Result<Response<Self::PutStream>, Status> {
+        let (peer, mut pieces) = Peer::of(request)?;
+        let cache = self.cache.clone();
+        Ok(replies::stream(&self.lifecycle, |replier| async move {
+            let put = async {
+                let Some(Piece::Header(header)) = pieces.message().await?.and_then(|m| m.piece)
+                else {
+                    return Err(Status::invalid_argument("a Put starts with a header"));
+                };
+                let chunks = pieces.map(|piece| match piece.map(|message| message.piece) {
+                    Ok(Some(Piece::Chunk(chunk))) => Ok(chunk),
+                    Ok(_) => Err(Error::Malformed("only chunks may follow the header")),
+                    Err(_) => Err(Error::Abandoned),
+                });
+                Ok(cache.put(&peer.caller, header, chunks).await?)
+            };
+            let reply = |reply| PutResponse { reply: Some(reply) };
+            replier.busy(|| reply(put_response::Reply::KeepAlive(KeepAlive {})), put).await?;
+            replier.send(reply(put_response::Reply::Stored(Stored {}))).await
+        }))
+    }
+
+    async fn report_bypass(
+        &self,
+        request: Request<ReportBypassRequest>,
+    ) -> Result<Response<ReportBypassResponse>, Status> {
+        let (peer, ReportBypassRequest { bypass, backend, program }) = Peer::of(request)?;
+        self.cache.report_bypass(&peer.caller, &bypass.unwrap_or_default(), backend, program)?;
+        Ok(Response::new(ReportBypassResponse {}))
+    }
+}
+
+fn get_reply(reply: Reply) -> GetResponse {
+    GetResponse { reply: Some(reply) }
+}
+
+fn first_reply(answer: Answer, peer: &Peer, by_descriptor: bool) -> (GetResponse, Option<Sequel>) {
+    let mut sequel = None;
+    let reply = match answer {
+        Answer::Hit { entry, payload, waited } => {
+            let size = entry.size();
+            let (parts, digest, build_micros) = (entry.parts, entry.digest, entry.build_micros);
+            let mut hit = Hit { parts, digest, build_micros, waited, ..Hit::default() };
+            match payload {
+                Payload::Inline(bytes) => hit.data = bytes,
+                Payload::File(file) => {
+                    match if by_descriptor { peer.pass(file) } else { Err(file) } {
+                        Ok(inode) => hit.descriptor = Some(Descriptor { inode }),
+                        Err(file) => sequel = Some(Sequel::Chunks(file, size)),
+                    }
+                }
+            }
+            Reply::Hit(hit)
+        }
+        Answer::Candidates { candidates, waited } => {
+            Reply::Candidates(Candidates { candidates, waited })
+        }
+        Answer::Lease(lease) => {
+            let id = lease.id();
+            sequel = Some(Sequel::Lease(lease));
+            Reply::Lease(Lease { id, renew_millis: RENEWAL.as_millis() as u32 })
+        }
+        Answer::Miss => Reply::Miss(Miss {}),
+    };
+    (get_reply(reply), sequel)
+}
+
+async fn finish(
+    replier: &Replier<GetResponse>,
+    peer: &Arc<Peer>,
+    reply: GetResponse,
+    sequel: Option<Sequel>,
+) -> Result<(), Status> {
+    match sequel {
+        None => replier.send(reply).await,
+        Some(Sequel::Chunks(file, size)) => {
+            replier.send(reply).await?;
+            replier.send_file(file, size, |chunk| get_reply(Reply::Chunk(chunk))).await
+        }
+        // The lease runs out even if its holder is too frozen to be told of it.
+        Some(Sequel::Lease(lease)) => tokio::select! {
+            biased;
+            Err(status) = replier.send(reply) => Err(status),
+            () = peer.death() => Ok(()),
+            ended = replier.while_wanted(lease.watch()) => ended,
+        },
+    }
+}

@@ -1,0 +1,145 @@
+//! A Unix stream that sends file descriptors along with the bytes that HTTP/2 writes.
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::{self, IoSlice},
+    mem::MaybeUninit,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::MetadataExt,
+    },
+    pin::Pin,
+    sync::{Arc, Mutex},
+    task::{Context, Poll, ready},
+};
+
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, sendmsg};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
+    net::UnixStream,
+};
+
+use crate::sync::lock;
+
+/// Descriptors that one connection may leave unread. Each keeps a file on the disk, and counts
+/// against a limit of the daemon's in the kernel. Further payloads are streamed.
+const MAX_IN_FLIGHT: usize = 4;
+
+#[derive(Default)]
+struct Outbox {
+    queued: VecDeque<File>,
+    /// Sent since the peer was last seen to have read everything.
+    sent: usize,
+}
+
+pub struct Socket {
+    stream: UnixStream,
+    outbox: Mutex<Outbox>,
+}
+
+impl Socket {
+    pub fn new(stream: UnixStream) -> Arc<Self> {
+        Arc::new(Self { stream, outbox: Mutex::default() })
+    }
+
+    /// Queues `file` for the next write and returns its inode, or gives it back.
+    pub fn pass(&self, file: File) -> Result<u64, File> {
+        let mut outbox = lock(&self.outbox);
+        if outbox.sent > 0 && self.is_all_read() {
+            outbox.sent = 0;
+        }
+        match file.metadata() {
+            Ok(metadata) if outbox.sent + outbox.queued.len() < MAX_IN_FLIGHT => {
+                outbox.queued.push_back(file);
+                Ok(metadata.ino())
+            }
+            _ => Err(file),
+        }
+    }
+
+    fn is_all_read(&self) -> bool {
+        let mut unread: libc::c_int = 0;
+        // SAFETY: the socket is open, and TIOCOUTQ writes one int through the pointer.
+        let result = unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &mut unread) };
+        result == 0 && unread == 0
+    }
+
+    fn send(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+        let mut outbox = lock(&self.outbox);
+        let send = |buffers: &[IoSlice<'_>], control: &mut SendAncillaryBuffer<'_, '_, '_>| {
+            sendmsg(&self.stream, buffers, control, SendFlags::NOSIGNAL)
+        };
+        let first = buffers.iter().find(|buffer| !buffer.is_empty());
+        let (Some(file), Some(first)) = (outbox.queued.front(), first) else {
+            return Ok(send(buffers, &mut SendAncillaryBuffer::default())?);
+        };
+        // One descriptor goes with each write, so a reader needs room for only one. A single byte
+        // carries each but the last, which keeps all of them ahead of the replies that name them.
+        let one_byte = [IoSlice::new(&first[..1])];
+        let buffers = if outbox.queued.len() > 1 { &one_byte } else { buffers };
+        let descriptors = [file.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        let written = send(buffers, &mut control)?;
+        outbox.queued.pop_front();
+        outbox.sent += 1;
+        Ok(written)
+    }
+}
+
+/// The byte stream of a `Socket`.
+pub struct Transport(pub Arc<Socket>);
+
+impl AsyncRead for Transport {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            ready!(self.0.stream.poll_read_ready(context))?;
+            match self.0.stream.try_read_buf(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                result => return Poll::Ready(result.map(drop)),
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Transport {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(buffer)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffers: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.0.stream.poll_write_ready(context))?;
+            match self.0.stream.try_io(Interest::WRITABLE, || self.0.send(buffers)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                result => return Poll::Ready(result),
+            }
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(rustix::net::shutdown(&self.0.stream, Shutdown::Write)?))
+    }
+}

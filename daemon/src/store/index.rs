@@ -1,0 +1,189 @@
+//! RocksDB, as a sorted map of bytes that can be reopened while it is in use.
+
+use std::{
+    path::PathBuf,
+    sync::{Mutex, PoisonError, RwLock},
+};
+
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, LogLevel,
+    Options, ReadOptions, WriteBatch,
+};
+
+use super::error::{Error, Result};
+use crate::sync::lock;
+
+const BLOCK_CACHE: usize = 64 << 20;
+
+/// Why the index must be reopened before it takes another write.
+#[derive(Clone, Debug)]
+pub enum Fault {
+    Damaged(String),
+    Unwritable(String),
+}
+
+/// Changes that are made together or not at all.
+#[derive(Default)]
+pub struct Batch(WriteBatch);
+
+impl Batch {
+    pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+        self.0.put(key, value);
+    }
+
+    pub fn delete(&mut self, key: impl AsRef<[u8]>) {
+        self.0.delete(key);
+    }
+}
+
+pub struct Index {
+    path: PathBuf,
+    options: Options,
+    /// Without a database the index reads as empty.
+    db: RwLock<Option<DB>>,
+    fault: Mutex<Option<Fault>>,
+}
+
+impl Index {
+    /// An index that is not open yet, tuned so that its own overhead is in proportion to `max_bytes`.
+    pub fn new(path: PathBuf, max_bytes: u64) -> Result<Self> {
+        let buffer = (max_bytes / 32).clamp(256 << 10, 8 << 20);
+        let mut table = BlockBasedOptions::default();
+        table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE));
+        table.set_bloom_filter(10.0, false);
+        // Partitioned and cached, so that memory and start-up time do not grow with the store.
+        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        table.set_partition_filters(true);
+        table.set_cache_index_and_filter_blocks(true);
+        table.set_pin_top_level_index_and_filter(true);
+
+        // RocksDB would otherwise claim megabytes of disk for each log in advance.
+        let mut options = Options::default()
+            .get_options_from_string("allow_fallocate=false")
+            .map_err(classify)?;
+        options.set_block_based_table_factory(&table);
+        options.create_if_missing(true);
+        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_write_buffer_size(buffer as usize);
+        options.set_target_file_size_base(8 * buffer);
+        options.set_max_bytes_for_level_base(8 * buffer);
+        options.set_max_manifest_file_size(buffer as usize);
+        options.set_max_open_files(256);
+        options.set_max_file_opening_threads(1);
+        options.set_log_level(LogLevel::Warn);
+        options.set_max_log_file_size(256 << 10);
+        options.set_keep_log_file_num(2);
+        options.set_stats_dump_period_sec(0);
+        options.set_stats_persist_period_sec(0);
+        Ok(Self { path, options, db: RwLock::default(), fault: Mutex::default() })
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.join("CURRENT").exists()
+    }
+
+    fn is_open(&self) -> bool {
+        self.db.read().unwrap_or_else(PoisonError::into_inner).is_some()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.is_open() && self.fault().is_none()
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        lock(&self.fault).clone()
+    }
+
+    /// Opens the index for writing. Readers are served by a read-only view meanwhile, and
+    /// afterwards if that fails.
+    pub fn reopen(&self) -> Result<()> {
+        if self.is_open() {
+            self.open_read_only();
+        }
+        let db = DB::open(&self.options, &self.path).map_err(|error| self.fail(classify(error)))?;
+        self.replace(Some(db));
+        *lock(&self.fault) = None;
+        Ok(())
+    }
+
+    pub fn open_read_only(&self) {
+        self.replace(DB::open_for_read_only(&self.options, &self.path, false).ok());
+    }
+
+    pub fn close(&self) {
+        self.replace(None);
+    }
+
+    fn replace(&self, db: Option<DB>) {
+        let old =
+            std::mem::replace(&mut *self.db.write().unwrap_or_else(PoisonError::into_inner), db);
+        drop(old);
+    }
+
+    /// Notes that `error` keeps the index from being written.
+    pub fn fail(&self, error: Error) -> Error {
+        let mut fault = lock(&self.fault);
+        match (&error, &*fault) {
+            (_, Some(Fault::Damaged(_))) => {}
+            (Error::Damaged(text), _) => *fault = Some(Fault::Damaged(text.clone())),
+            (Error::Index(text), _) => *fault = Some(Fault::Unwritable(text.clone())),
+            (other, _) => *fault = Some(Fault::Unwritable(other.to_string())),
+        }
+        error
+    }
+
+    fn read<T: Default>(
+        &self,
+        read: impl FnOnce(&DB) -> std::result::Result<T, rocksdb::Error>,
+    ) -> Result<T> {
+        let db = self.db.read().unwrap_or_else(PoisonError::into_inner);
+        db.as_ref().map_or_else(|| Ok(T::default()), read).map_err(|error| match classify(error) {
+            damage @ Error::Damaged(_) => self.fail(damage),
+            other => other,
+        })
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.read(|db| db.get(key))
+    }
+
+    /// Up to `limit` rows that start with `prefix`, from `start` on.
+    pub fn scan(&self, prefix: &[u8], start: &[u8], limit: usize) -> Result<Vec<[Vec<u8>; 2]>> {
+        self.read(|db| {
+            let mut options = ReadOptions::default();
+            options.set_iterate_range(rocksdb::PrefixRange(prefix));
+            let mut cursor = db.raw_iterator_opt(options);
+            cursor.seek(start.max(prefix));
+            let mut rows = Vec::new();
+            while let Some((key, value)) = cursor.item() {
+                rows.push([key.to_vec(), value.to_vec()]);
+                if rows.len() == limit {
+                    break;
+                }
+                cursor.next();
+            }
+            cursor.status().map(|()| rows)
+        })
+    }
+
+    /// Once this returns, the batch outlives the process. It may not outlive the kernel.
+    pub fn write(&self, batch: Batch) -> Result<()> {
+        match self.fault() {
+            Some(Fault::Damaged(text)) => return Err(Error::Damaged(text)),
+            Some(Fault::Unwritable(text)) => return Err(Error::Index(text)),
+            None => {}
+        }
+        let db = self.db.read().unwrap_or_else(PoisonError::into_inner);
+        let db = db.as_ref().ok_or_else(|| Error::Index("it is closed".into()))?;
+        db.write(batch.0).map_err(|error| self.fail(classify(error)))
+    }
+}
+
+/// Tells what is wrong with the index's own files from what is wrong with their surroundings.
+fn classify(error: rocksdb::Error) -> Error {
+    let damaged = match error.kind() {
+        ErrorKind::Corruption | ErrorKind::InvalidArgument | ErrorKind::NotSupported => true,
+        _ => error.as_ref().contains("No such file"),
+    };
+    if damaged { Error::Damaged(error.into_string()) } else { Error::Index(error.into_string()) }
+}

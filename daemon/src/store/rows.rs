@@ -1,0 +1,184 @@
+//! The index's keys and values. `docs/store.md` has the same as a table.
+
+use bytes::Bytes;
+use jitcache_proto::{
+    Digest, Hasher, Key, Variant, field,
+    v1::{Counters, Description, Entry, Explanation, Kind},
+};
+use prost::Message;
+
+use crate::namespace::{EntryId, Namespace};
+
+/// Payloads up to this size live in the index, and larger ones in files.
+pub const MAX_INLINE: u64 = 32 << 10;
+
+/// What eviction and listings need to know of an entry.
+#[derive(Clone, PartialEq, Message)]
+pub struct Slot {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub variant: Bytes,
+    #[prost(enumeration = "Kind", tag = "2")]
+    pub kind: i32,
+    /// The digest that names the payload's file, if it has one.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub blob: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub family: Bytes,
+    /// What the entry counts for against the size limit.
+    #[prost(uint64, tag = "5")]
+    pub charge: u64,
+    /// The eviction queue that it stands in.
+    #[prost(uint32, tag = "6")]
+    pub class: u32,
+    /// The store's clock when it was stored, which tells it from a replacement.
+    #[prost(uint64, tag = "7")]
+    pub born: u64,
+    /// The store's clock when it was last used.
+    #[prost(uint64, tag = "8")]
+    pub used: u64,
+    #[prost(uint64, tag = "9")]
+    pub created_seconds: u64,
+    #[prost(uint64, tag = "10")]
+    pub used_seconds: u64,
+    #[prost(uint64, tag = "11")]
+    pub hits: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Slots {
+    #[prost(message, repeated, tag = "1")]
+    pub slots: Vec<Slot>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Record {
+    #[prost(message, required, tag = "1")]
+    pub entry: Entry,
+    /// The payload, when it is not in a file.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub inline: Bytes,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Totals {
+    #[prost(uint64, tag = "1")]
+    pub bytes: u64,
+    #[prost(uint64, tag = "2")]
+    pub entries: u64,
+}
+
+/// Why a key that was built has no entry.
+#[derive(Clone, PartialEq, Message)]
+pub struct Ghost {
+    #[prost(string, tag = "1")]
+    pub cause: String,
+    #[prost(string, tag = "2")]
+    pub detail: String,
+}
+
+/// One remembered miss or bypass.
+#[derive(Clone, PartialEq, Message)]
+pub struct Note {
+    #[prost(uint64, tag = "1")]
+    pub sequence: u64,
+    #[prost(string, tag = "2")]
+    pub namespace: String,
+    #[prost(message, required, tag = "3")]
+    pub explanation: Explanation,
+}
+
+/// Counters and notes, as they are saved and loaded.
+#[derive(Default)]
+pub struct Books {
+    pub counters: Vec<(Namespace, Counters)>,
+    /// By place. A note takes over the place of an older one.
+    pub notes: Vec<(u16, Note)>,
+}
+
+/// What builds of the same code for the same API have in common.
+pub fn family(description: &Description) -> Digest {
+    let mut hasher = Hasher::default();
+    for field in &description.fields {
+        if [field::BACKEND, field::INPUTS].contains(&field.name.as_str()) {
+            hasher.piece(&field.digest);
+        }
+    }
+    hasher.finish()
+}
+
+pub(super) const CLOCK: &[u8] = b"t";
+pub(super) const COUNTERS: &[u8] = b"c";
+pub(super) const NOTES: &[u8] = b"x";
+pub(super) const ORPHANS: &[u8] = b"o";
+pub(super) const TOTALS: &[u8] = b"n";
+
+/// `table`, then the namespace behind its length, then `rest`.
+pub(super) fn key(table: &[u8], namespace: &Namespace, rest: &[&[u8]]) -> Vec<u8> {
+    let name = namespace.as_str().as_bytes();
+    let mut key = Vec::with_capacity(128);
+    for piece in [table, &[name.len() as u8], name].iter().chain(rest) {
+        key.extend_from_slice(piece);
+    }
+    key
+}
+
+/// The namespace of a key that has nothing after it.
+pub(super) fn namespace_of(key: &[u8]) -> Option<Namespace> {
+    Namespace::parse(str::from_utf8(key.get(2..)?).ok()?)
+}
+
+/// The entry that the end of a queue's or a family's key names.
+pub(super) fn entry_of(namespace: &Namespace, key: &[u8]) -> Option<EntryId> {
+    let (rest, variant) = key.split_last_chunk()?;
+    Some(EntryId {
+        namespace: namespace.clone(),
+        key: Key(Digest(*rest.last_chunk()?)),
+        variant: Variant(Digest(*variant)),
+    })
+}
+
+pub(super) fn slots(namespace: &Namespace, key_start: &[u8]) -> Vec<u8> {
+    key(b"k", namespace, &[key_start])
+}
+
+pub(super) fn record(id: &EntryId) -> Vec<u8> {
+    key(b"e", &id.namespace, &[&id.key.0.0, &id.variant.0.0])
+}
+
+pub(super) fn queue(namespace: &Namespace, class: u32) -> Vec<u8> {
+    key(b"q", namespace, &[&[class as u8]])
+}
+
+pub(super) fn queued(id: &EntryId, slot: &Slot) -> Vec<u8> {
+    let queue = queue(&id.namespace, slot.class);
+    [&queue[..], &slot.used.to_be_bytes(), &id.key.0.0, &id.variant.0.0].concat()
+}
+
+pub(super) fn relatives(namespace: &Namespace, family: &[u8]) -> Vec<u8> {
+    key(b"f", namespace, &[family])
+}
+
+/// Sorts the newest first.
+pub(super) fn relative(id: &EntryId, slot: &Slot) -> Vec<u8> {
+    let family = relatives(&id.namespace, &slot.family);
+    [&family[..], &(!slot.born).to_be_bytes(), &id.key.0.0, &id.variant.0.0].concat()
+}
+
+pub(super) fn references(blob: &[u8]) -> Vec<u8> {
+    [b"r", blob].concat()
+}
+
+pub(super) fn reference(id: &EntryId, slot: &Slot) -> Vec<u8> {
+    key(&references(&slot.blob), &id.namespace, &[&id.key.0.0, &id.variant.0.0])
+}
+
+pub(super) fn orphan(blob: &[u8]) -> Vec<u8> {
+    [ORPHANS, blob].concat()
+}
+
+/// A ghost's row, and the tag that its value starts with. Ghosts share 65,536 rows, so they need
+/// no eviction of their own.
+pub(super) fn ghost(namespace: &Namespace, key: Key) -> ([u8; 3], [u8; 32]) {
+    let tag = Hasher::default().piece(namespace.as_str()).piece(key.0.0).finish().0;
+    ([b'g', tag[0], tag[1]], tag)
+}

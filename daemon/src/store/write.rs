@@ -1,0 +1,222 @@
+//! Changes to the store, ordered so that a kill at any point leaves nothing wrong or leaked.
+//!
+//! A file may exist without an entry only while an orphan row names it. Opening the store collects
+//! those rows, and needs to look at nothing else.
+
+use std::{collections::HashMap, sync::atomic::Ordering};
+
+use bytes::Bytes;
+use jitcache_proto::{Digest, Key, v1::Entry};
+use prost::Message;
+
+use super::{
+    Books, Ghost, Incoming, Record, Result, Slot, Store, Stored, Totals, index::Batch, rows,
+};
+use crate::{
+    namespace::{EntryId, Namespace},
+    sync::lock,
+};
+
+/// A payload whose hash the caller has checked.
+pub enum Content {
+    Inline(Bytes),
+    File(Incoming, Digest),
+}
+
+/// An entry's hits since they were last written down.
+#[derive(Clone, Copy, Default)]
+pub struct Use {
+    pub clock: u64,
+    pub seconds: u64,
+    pub hits: u64,
+}
+
+type Floors = HashMap<(Namespace, u32), u64>;
+
+impl Store {
+    pub fn receive(&self) -> Result<Incoming> {
+        self.blobs.receive()
+    }
+
+    /// Stores an entry in place of any with its id. `slot` brings its charge, class and times.
+    pub fn insert(&self, id: &EntryId, entry: Entry, content: Content, slot: Slot) -> Result<()> {
+        let mut floors = lock(&self.writer);
+        let mut batch = Batch::default();
+        let (inline, blob) = match content {
+            Content::Inline(bytes) => (bytes, Bytes::new()),
+            Content::File(incoming, digest) => {
+                let mut intent = Batch::default();
+                intent.put(rows::orphan(&digest.0), []);
+                self.index.write(intent)?;
+                self.blobs.publish(incoming, digest)?;
+                batch.delete(rows::orphan(&digest.0));
+                (Bytes::new(), digest.to_bytes())
+            }
+        };
+        let born = self.clock.fetch_add(slot.charge, Ordering::Relaxed) + slot.charge;
+        let family = entry.description.as_ref().map(rows::family).map(Digest::to_bytes);
+        let slot = Slot {
+            variant: id.variant.0.to_bytes(),
+            kind: entry.kind,
+            blob,
+            family: family.unwrap_or_default(),
+            born,
+            used: born,
+            ..slot
+        };
+
+        let mut totals = self.totals_of(&id.namespace);
+        let mut variants = self.variants(&id.namespace, id.key)?;
+        let old = variants.extract_if(.., |stored| stored.id == *id).next();
+        if let Some(old) = &old {
+            unlist(&mut batch, &mut totals, old);
+        }
+        batch.put(rows::record(id), Record { entry, inline }.encode_to_vec());
+        batch.put(rows::relative(id, &slot), []);
+        if !slot.blob.is_empty() {
+            batch.put(rows::reference(id, &slot), []);
+        }
+        if self.ghost(&id.namespace, id.key)?.is_some() {
+            batch.delete(rows::ghost(&id.namespace, id.key).0);
+        }
+        enqueue(&mut batch, &mut floors, id, &slot);
+        totals.bytes += slot.charge;
+        totals.entries += 1;
+        variants.push(Stored { id: id.clone(), slot });
+        self.commit(batch, id, variants, totals)?;
+        old.map_or(Ok(()), |old| self.collect(&old.slot.blob))
+    }
+
+    /// Removes an entry, unless it has gone or been replaced since it was read.
+    pub fn remove(&self, stored: &Stored, ghost: &Ghost) -> Result<bool> {
+        let _writer = lock(&self.writer);
+        let id = &stored.id;
+        let mut variants = self.variants(&id.namespace, id.key)?;
+        let same = |now: &mut Stored| now.id == *id && now.slot.born == stored.slot.born;
+        let Some(old) = variants.extract_if(.., same).next() else { return Ok(false) };
+        let mut batch = Batch::default();
+        let mut totals = self.totals_of(&id.namespace);
+        unlist(&mut batch, &mut totals, &old);
+        batch.delete(rows::record(id));
+        if old.slot.kind() == jitcache_proto::v1::Kind::Binary {
+            haunt(&mut batch, &id.namespace, id.key, ghost);
+        }
+        self.commit(batch, id, variants, totals)?;
+        self.collect(&old.slot.blob).map(|()| true)
+    }
+
+    /// Notes why a build of `key` left no entry.
+    pub fn leave_ghost(&self, namespace: &Namespace, key: Key, ghost: &Ghost) -> Result<()> {
+        let mut batch = Batch::default();
+        haunt(&mut batch, namespace, key, ghost);
+        self.index.write(batch)
+    }
+
+    /// Moves an entry to the back of its eviction queue.
+    pub fn touch(&self, id: &EntryId, used: Use) -> Result<()> {
+        let mut floors = lock(&self.writer);
+        let mut variants = self.variants(&id.namespace, id.key)?;
+        let Some(Stored { slot, .. }) = variants.iter_mut().find(|stored| stored.id == *id) else {
+            return Ok(());
+        };
+        let mut batch = Batch::default();
+        batch.delete(rows::queued(id, slot));
+        slot.used = slot.used.max(used.clock);
+        slot.used_seconds = used.seconds;
+        slot.hits += used.hits;
+        enqueue(&mut batch, &mut floors, id, slot);
+        self.commit(batch, id, variants, self.totals_of(&id.namespace))
+    }
+
+    /// The least recently used entry of one queue.
+    pub fn oldest(&self, namespace: &Namespace, class: u32) -> Result<Option<Stored>> {
+        let mut floors = lock(&self.writer);
+        let floor = floors.entry((namespace.clone(), class)).or_default();
+        let queue = rows::queue(namespace, class);
+        let start = [&queue[..], &floor.to_be_bytes()].concat();
+        let Some([row, _]) = self.index.scan(&queue, &start, 1)?.pop() else {
+            *floor = u64::MAX;
+            return Ok(None);
+        };
+        let oldest = self.sound(self.find(&self.sound(rows::entry_of(namespace, &row))?)?)?;
+        *floor = oldest.slot.used;
+        Ok(Some(oldest))
+    }
+
+    pub fn save(&self, books: &Books) -> Result<()> {
+        let mut batch = Batch::default();
+        for (namespace, counters) in &books.counters {
+            batch.put(rows::key(rows::COUNTERS, namespace, &[]), counters.encode_to_vec());
+        }
+        for (place, note) in &books.notes {
+            batch.put([rows::NOTES, &place.to_be_bytes()].concat(), note.encode_to_vec());
+        }
+        self.index.write(batch)
+    }
+
+    fn totals_of(&self, namespace: &Namespace) -> Totals {
+        lock(&self.totals).get(namespace).copied().unwrap_or_default()
+    }
+
+    /// Writes `batch` together with the new state of `id`'s key and namespace.
+    fn commit(
+        &self,
+        mut batch: Batch,
+        id: &EntryId,
+        variants: Vec<Stored>,
+        totals: Totals,
+    ) -> Result<()> {
+        let slots = rows::Slots { slots: variants.into_iter().map(|stored| stored.slot).collect() };
+        for (row, value) in [
+            (rows::slots(&id.namespace, &id.key.0.0), slots.encode_to_vec()),
+            (rows::key(rows::TOTALS, &id.namespace, &[]), totals.encode_to_vec()),
+        ] {
+            if value.is_empty() { batch.delete(row) } else { batch.put(row, value) }
+        }
+        batch.put(rows::CLOCK, self.clock.load(Ordering::Relaxed).encode_to_vec());
+        self.index.write(batch)?;
+        match totals.entries {
+            0 => lock(&self.totals).remove(&id.namespace),
+            _ => lock(&self.totals).insert(id.namespace.clone(), totals),
+        };
+        Ok(())
+    }
+
+    /// Deletes a file unless an entry refers to it. The caller holds `writer`.
+    pub(super) fn collect(&self, blob: &[u8]) -> Result<()> {
+        let Ok(digest) = Digest::try_from(blob) else { return Ok(()) };
+        if !self.is_referenced(digest)? {
+            self.blobs.remove(digest)?;
+        }
+        let mut batch = Batch::default();
+        batch.delete(rows::orphan(blob));
+        self.index.write(batch)
+    }
+
+    pub(super) fn is_referenced(&self, blob: Digest) -> Result<bool> {
+        Ok(!self.index.scan(&rows::references(&blob.0), &[], 1)?.is_empty())
+    }
+}
+
+fn enqueue(batch: &mut Batch, floors: &mut Floors, id: &EntryId, slot: &Slot) {
+    batch.put(rows::queued(id, slot), []);
+    if let Some(floor) = floors.get_mut(&(id.namespace.clone(), slot.class)) {
+        *floor = slot.used.min(*floor);
+    }
+}
+
+fn unlist(batch: &mut Batch, totals: &mut Totals, Stored { id, slot }: &Stored) {
+    batch.delete(rows::queued(id, slot));
+    batch.delete(rows::relative(id, slot));
+    if !slot.blob.is_empty() {
+        batch.delete(rows::reference(id, slot));
+        batch.put(rows::orphan(&slot.blob), []);
+    }
+    totals.bytes = totals.bytes.saturating_sub(slot.charge);
+    totals.entries = totals.entries.saturating_sub(1);
+}
+
+fn haunt(batch: &mut Batch, namespace: &Namespace, key: Key, ghost: &Ghost) {
+    let (row, tag) = rows::ghost(namespace, key);
+    batch.put(row, [&tag[..], &ghost.encode_to_vec()].concat());
+}
