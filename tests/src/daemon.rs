@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, thread};
 
-use crate::{Output, Process, Run, Signal, wait_until};
+use jitcache_client::{Connection, Endpoint};
+use jitcache_proto::v1::{ExplainRequest, StatsRequest, StatsResponse};
+
+use crate::{DEADLINE, Output, Process, Run, Signal, wait_until};
 
 /// Killed when dropped. A failing test prints its log.
 pub struct Daemon {
@@ -32,6 +35,24 @@ impl Daemon {
     /// What it has logged since it last started.
     pub fn log(&self) -> String {
         self.process.stderr()
+    }
+
+    pub fn connect(&self) -> Connection {
+        let endpoint: Endpoint = format!("unix:{}", self.socket.display()).parse().unwrap();
+        Connection::open(&endpoint, DEADLINE).expect("the daemon answers")
+    }
+
+    pub fn stats(&self) -> StatsResponse {
+        let mut connection = self.connect();
+        connection.call(connection.admin().stats(StatsRequest {})).unwrap().into_inner()
+    }
+
+    /// The causes of the latest misses and bypasses, one a line, newest first.
+    pub fn explanations(&self) -> String {
+        let mut connection = self.connect();
+        let reply = connection.call(connection.admin().explain(ExplainRequest { limit: 20 }));
+        let causes = reply.unwrap().into_inner().explanations.into_iter();
+        causes.map(|e| format!("{}: {} {} {}\n", e.backend, e.cause, e.field, e.detail)).collect()
     }
 
     /// `kill -9`.

@@ -2,14 +2,18 @@
 //!
 //! Everything here panics with a message on failure, as a test should.
 
+mod counter;
 mod daemon;
+pub mod headers;
 pub mod images;
+pub mod opencl;
 mod process;
 pub mod product;
 mod sandbox;
 pub mod toolchain;
 mod workload;
 
+pub use counter::{Calls, Rig, Stall, Stalled, assert_same_lines};
 pub use daemon::Daemon;
 pub use process::{DEADLINE, Output, Process, Run, wait_until};
 pub use rustix::process::Signal;

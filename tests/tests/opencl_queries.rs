@@ -1,0 +1,123 @@
+//! After a hit, every OpenCL call answers as it does after a real build.
+
+use jitcache_tests::opencl::{Runtime, spirv_with_constant};
+use jitcache_tests::{Run, need, on_each_runtime};
+
+on_each_runtime!(
+    build,
+    source_in_pieces,
+    rebuild,
+    failed_builds,
+    bad_calls,
+    callbacks,
+    lifetimes,
+    own_binaries,
+    compile_and_link,
+    embedded_headers,
+    program_variables,
+    specialization_constants,
+    late_constant,
+    sub_devices,
+);
+
+#[track_caller]
+fn cached(runtime: &Runtime, arguments: &[&str]) -> String {
+    runtime.rig().caches(runtime.program("queries"), arguments)
+}
+
+/// For scenarios with calls that must reach the driver every time. Returns how many did when warm.
+#[track_caller]
+fn warm_compiles(runtime: &Runtime, scenario: &str) -> usize {
+    runtime.rig().compare(runtime.program("queries"), &[scenario]).1.compiles()
+}
+
+/// The numbers that the kernels computed.
+fn results(output: &str) -> Vec<u32> {
+    let lines =
+        output.lines().filter(|line| line.starts_with("result") || line.starts_with("run_"));
+    lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+}
+
+fn build(runtime: &Runtime) {
+    let output = cached(runtime, &["build"]);
+    assert_eq!(results(&output), [5, 41]);
+    assert!(output.contains("CL_PROGRAM_BUILD_LOG: marked 1") && output.contains("\"scratch\""));
+}
+
+fn source_in_pieces(runtime: &Runtime) {
+    assert_eq!(results(&cached(runtime, &["pieces"])), [1, 12]);
+}
+
+fn rebuild(runtime: &Runtime) {
+    let (output, warm) = runtime.rig().compare(runtime.program("queries"), &["rebuild"]);
+    assert_eq!(results(&output), [1, 2]);
+    assert_eq!(warm.compiles(), 0, "{warm:?}");
+}
+
+fn failed_builds(runtime: &Runtime) {
+    // Two builds, a compile and a link fail.
+    assert_eq!(warm_compiles(runtime, "failure"), 4);
+}
+
+fn bad_calls(runtime: &Runtime) {
+    // The five malformed calls are the driver's to refuse.
+    assert!(warm_compiles(runtime, "bad_calls") <= 5);
+}
+
+fn callbacks(runtime: &Runtime) {
+    let output = cached(runtime, &["notify"]);
+    assert!(output.contains("call 3: ours 1, status 0"), "{output}");
+}
+
+fn lifetimes(runtime: &Runtime) {
+    assert_eq!(results(&cached(runtime, &["lifetime"])), [41]);
+}
+
+fn own_binaries(runtime: &Runtime) {
+    assert_eq!(results(&cached(runtime, &["own_binary"])), [9]);
+    let (output, warm) = runtime.rig().compare(runtime.program("queries"), &["own_object"]);
+    assert_eq!((results(&output), warm.count("compile")), (vec![1, 2], 0));
+}
+
+fn compile_and_link(runtime: &Runtime) {
+    assert_eq!(results(&cached(runtime, &["compile_and_link"])), [1, 2]);
+}
+
+fn embedded_headers(runtime: &Runtime) {
+    assert_eq!(results(&cached(runtime, &["embedded_headers"])), [1, 2]);
+}
+
+fn program_variables(runtime: &Runtime) {
+    assert_eq!(results(&cached(runtime, &["program_variables"])), [11, 12, 11]);
+}
+
+fn specialization_constants(runtime: &Runtime) {
+    let module = need!(spirv_with_constant());
+    assert_eq!(results(&cached(runtime, &["specialization", &module])), [7, 8, 9]);
+}
+
+/// What a driver makes of a constant that came too late must not reach those who set it in time.
+fn late_constant(runtime: &Runtime) {
+    let (rig, module) = (runtime.rig(), need!(spirv_with_constant()));
+    rig.cached(runtime.program("queries")).args(["late_constant", &module]).succeed();
+    let timely = rig.cached(runtime.program("compute")).args(["-c", "8", &module]).succeed();
+    assert_eq!(timely.stdout, "8\n");
+}
+
+fn sub_devices(runtime: &Runtime) {
+    assert_eq!(results(&cached(runtime, &["sub_devices"])), [41, 41]);
+}
+
+#[test]
+fn several_devices() {
+    let runtime = need!(Runtime::pocl());
+    for (scenario, expected) in [
+        ("build", &[5, 5, 41, 41][..]),
+        ("compile_and_link", &[1, 1, 2, 2]),
+        ("some_devices", &[3]),
+    ] {
+        let mut rig = runtime.rig();
+        rig.set("POCL_DEVICES", "basic pthread");
+        assert_eq!(results(&rig.caches(runtime.program("queries"), &[scenario])), expected);
+    }
+}

@@ -1,0 +1,53 @@
+// Builds one program and prints what its kernel computes.
+//
+//   compute [-d DEVICE] [-o OPTIONS] [-l LINK_OPTIONS] [-c CONSTANT] SOURCE | FILE.spv
+//
+// -l compiles and links in two steps. -c sets specialization constant 1.
+#include "host.h"
+
+#include <unistd.h>
+
+static cl_program from_il(const char *path) {
+  size_t size;
+  char *il = read_file(path, &size);
+  cl_int status;
+  cl_program program = CL(clCreateProgramWithIL)(context, il, size, &status);
+  check(status, "clCreateProgramWithIL");
+  free(il);
+  return program;
+}
+
+int main(int argc, char **argv) {
+  const char *options = NULL, *link_options = NULL, *constant = NULL;
+  int device = 0;
+  for (int flag; (flag = getopt(argc, argv, "d:o:l:c:")) != -1;) {
+    if (flag == 'd') device = atoi(optarg);
+    if (flag == 'o') options = optarg;
+    if (flag == 'l') link_options = optarg;
+    if (flag == 'c') constant = optarg;
+  }
+  open_devices(device);
+  const char *input = argv[optind];
+  cl_program program = strstr(input, ".spv") ? from_il(input) : from_source(input);
+  if (constant) {
+    int number = atoi(constant);
+    CHECK(CL(clSetProgramSpecializationConstant)(program, 1, sizeof number, &number));
+  }
+  cl_int status = link_options
+                      ? CL(clCompileProgram)(program, 0, NULL, options, 0, NULL, NULL, NULL, NULL)
+                      : CL(clBuildProgram)(program, 0, NULL, options, NULL, NULL);
+  if (status) {
+    static char log[1 << 16];
+    CL(clGetProgramBuildInfo)(program, devices[0], CL_PROGRAM_BUILD_LOG, sizeof log, log, NULL);
+    check(status, log);
+  }
+  if (link_options) {
+    cl_program object = program;
+    program = CL(clLinkProgram)(context, 0, NULL, link_options, 1, &object, NULL, NULL, &status);
+    check(status, "clLinkProgram");
+    CHECK(CL(clReleaseProgram)(object));
+  }
+  printf("%d\n", run_program(program, devices[0]));
+  CHECK(CL(clReleaseProgram)(program));
+  CHECK(CL(clReleaseContext)(context));
+}
