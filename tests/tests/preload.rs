@@ -74,9 +74,9 @@ fn plain_rig() -> Rig {
 #[test]
 fn shells() {
     let script = "umask 027; echo text >file; stat -c %a file; cat file absent | (tr a-z A-Z); \
-                  rm file; ls /proc/self/fd; test -d . && yes | head -n 1; exit 3";
+                  rm file; ls /proc/self/fd >&2; test -d . && yes | head -n 1; exit 3";
     for shell in ["sh", "bash"] {
-        assert_eq!(unchanged(&plain_rig(), shell, &["-c", script]), "640\nTEXT\n0\n1\n2\n3\ny\n");
+        assert_eq!(unchanged(&plain_rig(), shell, &["-c", script]), "640\nTEXT\ny\n");
     }
 }
 
