@@ -2,81 +2,107 @@
 
 mod cache;
 mod lifecycle;
+mod logging;
+mod metrics;
 mod namespace;
 mod rpc;
+mod settings;
 mod store;
 mod sync;
+mod systemd;
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use std::{io::Write, process, sync::Arc};
 
 use anyhow::Context;
-use bytesize::ByteSize;
-use clap::Parser;
-use rpc::socket_file::{self, SocketFile};
+use listenfd::ListenFd;
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
-/// The jitcache daemon: stores compiled GPU programs, so that each is built once.
-#[derive(Parser)]
-#[command(version)]
-struct Flags {
-    /// The store's folder, on a local file system
-    #[arg(long)]
-    dir: PathBuf,
-    /// Where to listen: unix:PATH
-    #[arg(long)]
-    listen: String,
-    /// The store's size limit
-    #[arg(long, default_value = "10GiB")]
-    max_size: ByteSize,
-    /// The longest that others wait for one build
-    #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
-    max_lease: Duration,
-    /// Exit after this long without a request
-    #[arg(long, value_parser = humantime::parse_duration)]
-    idle_exit: Option<Duration>,
-}
+use crate::{
+    cache::Cache,
+    lifecycle::Lifecycle,
+    rpc::{Access, Server, Service, listeners, socket_file},
+    settings::Settings,
+    store::Store,
+};
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.with_env_var("JITCACHE_LOG").from_env_lossy())
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
-    let Err(error) = run(Flags::parse()).await else { std::process::exit(0) };
-    eprintln!("jitcached: {error:#}");
+/// Tells a launcher that the daemon it wanted to start is there already.
+const EXIT_HELD: i32 = 3;
+
+fn main() {
+    // This changes the environment, so it comes before any thread.
+    let passed = ListenFd::from_env();
+    logging::start();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let outcome = runtime.worker_threads(threads).enable_all().build().map(|runtime| {
+        let outcome = runtime.block_on(run(passed));
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome.unwrap_or_else(|error| Err(error.into())) else { return };
+    let _ = writeln!(std::io::stderr(), "jitcached: {error:#}");
     let held = matches!(error.downcast_ref(), Some(store::Error::Held(_)))
-        || matches!(error.downcast_ref(), Some(socket_file::Error::Held(_)));
-    ExitCode::from(if held { 3 } else { 1 })
+        || matches!(
+            error.downcast_ref(),
+            Some(listeners::Error::Unix(socket_file::Error::Held(_)))
+        );
+    process::exit(if held { EXIT_HELD } else { 1 });
 }
 
-async fn run(flags: Flags) -> anyhow::Result<()> {
-    let path = flags.listen.strip_prefix("unix:").context("--listen takes unix:PATH")?.as_ref();
+async fn run(passed: ListenFd) -> anyhow::Result<()> {
+    let settings = Settings::load()?;
+    let dir = settings.dir.as_ref().context("there is no folder for the store; give --dir DIR")?;
+    let plan = listeners::Plan::new(&settings, passed)?;
+    let access = Access::new(&settings)?;
+    let per_user = connections_per_user(&settings)?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let max_bytes = flags.max_size.as_u64();
-    let store = store::Store::open(&flags.dir, max_bytes, &flags.listen)?;
-    let limits = cache::Limits { max_bytes, max_lease: flags.max_lease, leases_per_user: 1024 };
-    let cache = cache::Cache::new(store, limits);
-    let lifecycle = Arc::new(lifecycle::Lifecycle::default());
+    // A write past `ulimit -f` then fails like one to a full disk.
+    let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+
+    let limits = settings.limits();
+    let cache = Cache::new(Store::open(dir, limits.max_bytes, &plan.first().to_string())?, limits);
+    let lifecycle = Arc::new(Lifecycle::default());
     let service =
-        rpc::Service { cache: cache.clone(), lifecycle: lifecycle.clone(), shared: false };
-    let server = rpc::Server::new(service).await?;
-    let (_name, listener) = SocketFile::bind(path, false)?;
-    listener.set_nonblocking(true)?;
-    tokio::spawn(server.clone().accept_unix(listener.try_into()?));
-    tokio::spawn(cache.clone().upkeep());
-    tracing::info!(endpoint = flags.listen, "ready");
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-        () = lifecycle.stopping() => {}
-        () = lifecycle.idle(flags.idle_exit.unwrap_or(Duration::MAX)) => {}
+        Service { cache: cache.clone(), lifecycle: lifecycle.clone(), shared: settings.shared };
+    let server = Server::new(service, access, per_user).await?;
+    if let Some(address) = settings.metrics {
+        let listener = listeners::bind_tcp(address.0)?;
+        tracing::info!("metrics at http://{}/metrics", listener.local_addr()?);
+        tokio::spawn(metrics::serve(listener.try_into()?, cache.clone()));
     }
+    let listeners::Listeners { sockets, files } = plan.bind(settings.shared)?;
+    for (endpoint, listener) in sockets {
+        server.listen(listener)?;
+        tracing::info!("listening on {}", endpoint.to_string().escape_debug());
+    }
+    tokio::spawn(cache.clone().upkeep());
+    tokio::spawn(cache.clone().scrub(settings.scrub_period()));
+    systemd::ready(cache.clone());
+
+    let idle_exit = settings.idle_exit.map(|time| time.0);
+    let why = tokio::select! {
+        _ = terminate.recv() => "SIGTERM",
+        _ = interrupt.recv() => "SIGINT",
+        () = lifecycle.stopping() => "a stop request",
+        () = lifecycle.idle(idle_exit.unwrap_or_default()), if idle_exit.is_some() => "idleness",
+        () = socket_file::all_deleted(&files), if idle_exit.is_some() => "its deleted socket",
+    };
+    tracing::info!("stopping because of {why}");
+    systemd::stopping();
     lifecycle.drain().await;
     cache.close();
     server.close().await;
     Ok(())
+}
+
+/// Takes all the descriptors that the system allows, and leaves one of several users a quarter.
+fn connections_per_user(settings: &Settings) -> std::io::Result<usize> {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit)?;
+    let several = settings.shared || !settings.credentials.is_empty();
+    let quarter = limit.maximum.filter(|_| several).map_or(usize::MAX, |all| all as usize / 4);
+    Ok(settings.connections_per_user().min(quarter))
 }

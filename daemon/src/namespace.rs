@@ -19,6 +19,12 @@ impl Namespace {
         Self(format!("uid:{uid}").into())
     }
 
+    /// The namespace that network credentials call `name`. It is never a local user's.
+    pub fn network(name: &str) -> Option<Self> {
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        (plain && (1..=64).contains(&name.len())).then(|| Self(format!("net:{name}").into()))
+    }
+
     /// A namespace as `as_str` spelled it.
     pub fn parse(name: &str) -> Option<Self> {
         (1..=usize::from(u8::MAX)).contains(&name.len()).then(|| Self(name.into()))

@@ -1,7 +1,7 @@
 //! Listing, fetching, removing and verifying entries, a page at a time. These methods block.
 
 use jitcache_proto::{
-    Key,
+    Digest, Key,
     v1::{Entry, Filter, Listing},
 };
 
@@ -15,12 +15,21 @@ use crate::{
 const KEYS_PER_PAGE: usize = 128;
 
 /// A place in a walk over the entries that match a filter.
+#[derive(Clone)]
 pub struct Cursor {
     namespaces: Vec<Namespace>,
     after: Option<Key>,
     filter: Filter,
     /// The whole bytes of the filter's key prefix.
     prefix: Vec<u8>,
+}
+
+impl Cursor {
+    /// Leaves out a random part of the walk's beginning.
+    pub(super) fn skip_at_random(&mut self) {
+        fastrand::shuffle(&mut self.namespaces);
+        self.after = Some(Key(Digest(std::array::from_fn(|_| fastrand::u8(..)))));
+    }
 }
 
 impl Cache {
@@ -86,6 +95,11 @@ impl Cache {
     /// Whether the entry was still there.
     pub fn remove(&self, stored: &Stored) -> Result<bool> {
         Ok(self.store.remove(stored, &Cause::Removed.ghost("it was removed by a command"))?)
+    }
+
+    /// Frees an entry's file ahead of its removal, for a disk too full to record that.
+    pub fn free_file(&self, stored: &Stored) -> Result<()> {
+        Ok(self.store.delete_file(stored)?)
     }
 
     /// Hashes an entry's payload again, and says whether it had to be removed.

@@ -8,6 +8,7 @@ mod lease;
 mod ledger;
 mod problems;
 mod put;
+mod scrub;
 mod space;
 mod upkeep;
 
@@ -71,7 +72,7 @@ impl Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub max_bytes: u64,
     pub max_lease: Duration,

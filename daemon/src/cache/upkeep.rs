@@ -41,7 +41,7 @@ impl Cache {
     }
 
     /// Tries to end the store's problem, if it has one.
-    pub(super) fn heal(&self) {
+    pub fn heal(&self) {
         let closed = lock(&self.closed);
         if *closed {
             return;

@@ -16,7 +16,7 @@ use jitcache_proto::{
     },
 };
 use prost::Message;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use super::{
     Service,
@@ -113,7 +113,20 @@ impl admin_server::Admin for Service {
         };
         let cache = self.cache.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
-            walk(&cache, &replier, cursor, RemoveResponse::default(), visit, |sum| *sum).await
+            let start = RemoveResponse::default();
+            match walk(&cache, &replier, cursor.clone(), start, visit, |sum| *sum).await {
+                Err(status) if status.code() == Code::ResourceExhausted => {}
+                done => return done,
+            }
+            // Removing entries is how a user cures a full disk, and it takes room in the index.
+            let free = |cache: &Cache, stored: &Stored, _: &mut _| cache.free_file(stored);
+            walk(&cache, &replier, cursor.clone(), start, free, |sum| *sum).await?;
+            let heal = cache.blocking(|cache| {
+                cache.heal();
+                Ok(())
+            });
+            replier.busy(|| start, heal).await?;
+            walk(&cache, &replier, cursor, start, visit, |sum| *sum).await
         }))
     }
 

@@ -88,12 +88,17 @@ impl cache_server::Cache for Service {
                 else {
                     return Err(Status::invalid_argument("a Put starts with a header"));
                 };
+                let mut broken = None;
                 let chunks = pieces.map(|piece| match piece.map(|message| message.piece) {
                     Ok(Some(Piece::Chunk(chunk))) => Ok(chunk),
                     Ok(_) => Err(Error::Malformed("only chunks may follow the header")),
-                    Err(_) => Err(Error::Abandoned),
+                    Err(status) => {
+                        broken = Some(status);
+                        Err(Error::Abandoned)
+                    }
                 });
-                Ok(cache.put(&peer.caller, header, chunks).await?)
+                let stored = cache.put(&peer.caller, header, chunks).await;
+                stored.map_err(|error| broken.unwrap_or_else(|| error.into()))
             };
             let reply = |reply| PutResponse { reply: Some(reply) };
             replier.busy(|| reply(put_response::Reply::KeepAlive(KeepAlive {})), put).await?;

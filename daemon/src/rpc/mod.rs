@@ -1,15 +1,22 @@
 //! gRPC: listeners, connections, callers and the two services.
 
+mod access;
 mod admin;
+mod authority;
 mod cache;
+mod connection;
+mod intake;
+pub mod listeners;
 mod passing;
 mod peer;
+mod quota;
 mod replies;
 mod server;
 pub mod socket_file;
 
 use std::sync::Arc;
 
+pub use access::Access;
 pub use server::Server;
 use tonic::Status;
 

@@ -1,7 +1,6 @@
 //! A Unix stream that sends file descriptors along with the bytes that HTTP/2 writes.
 
 use std::{
-    collections::VecDeque,
     fs::File,
     io::{self, IoSlice},
     mem::MaybeUninit,
@@ -14,12 +13,14 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, sendmsg};
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::UnixStream,
 };
 
+use super::authority::Mender;
 use crate::sync::lock;
 
 /// Descriptors that one connection may leave unread. Each keeps a file on the disk, and counts
@@ -28,7 +29,7 @@ const MAX_IN_FLIGHT: usize = 4;
 
 #[derive(Default)]
 struct Outbox {
-    queued: VecDeque<File>,
+    queued: Option<File>,
     /// Sent since the peer was last seen to have read everything.
     sent: usize,
 }
@@ -50,8 +51,8 @@ impl Socket {
             outbox.sent = 0;
         }
         match file.metadata() {
-            Ok(metadata) if outbox.sent + outbox.queued.len() < MAX_IN_FLIGHT => {
-                outbox.queued.push_back(file);
+            Ok(metadata) if outbox.queued.is_none() && outbox.sent < MAX_IN_FLIGHT => {
+                outbox.queued = Some(file);
                 Ok(metadata.ino())
             }
             _ => Err(file),
@@ -67,42 +68,51 @@ impl Socket {
 
     fn send(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
         let mut outbox = lock(&self.outbox);
-        let send = |buffers: &[IoSlice<'_>], control: &mut SendAncillaryBuffer<'_, '_, '_>| {
-            sendmsg(&self.stream, buffers, control, SendFlags::NOSIGNAL)
-        };
-        let first = buffers.iter().find(|buffer| !buffer.is_empty());
-        let (Some(file), Some(first)) = (outbox.queued.front(), first) else {
-            return Ok(send(buffers, &mut SendAncillaryBuffer::default())?);
-        };
-        // One descriptor goes with each write, so a reader needs room for only one. A single byte
-        // carries each but the last, which keeps all of them ahead of the replies that name them.
-        let one_byte = [IoSlice::new(&first[..1])];
-        let buffers = if outbox.queued.len() > 1 { &one_byte } else { buffers };
+        let send = |mut control| sendmsg(&self.stream, buffers, &mut control, SendFlags::NOSIGNAL);
+        let Some(file) = &outbox.queued else { return Ok(send(SendAncillaryBuffer::default())?) };
         let descriptors = [file.as_fd()];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        let written = send(buffers, &mut control)?;
-        outbox.queued.pop_front();
+        let written = match sendmsg(&self.stream, buffers, &mut control, SendFlags::NOSIGNAL) {
+            // The kernel holds too many already. A client that misses its descriptor asks again.
+            Err(Errno::TOOMANYREFS) => send(SendAncillaryBuffer::default())?,
+            written => written?,
+        };
+        outbox.queued = None;
         outbox.sent += 1;
         Ok(written)
     }
 }
 
 /// The byte stream of a `Socket`.
-pub struct Transport(pub Arc<Socket>);
+pub struct Transport {
+    socket: Arc<Socket>,
+    mender: Mender,
+}
+
+impl From<Arc<Socket>> for Transport {
+    fn from(socket: Arc<Socket>) -> Self {
+        Self { socket, mender: Mender::default() }
+    }
+}
 
 impl AsyncRead for Transport {
     fn poll_read(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         loop {
-            ready!(self.0.stream.poll_read_ready(context))?;
-            match self.0.stream.try_read_buf(buffer) {
+            ready!(self.socket.stream.poll_read_ready(context))?;
+            match self.socket.stream.try_read_buf(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                result => return Poll::Ready(result.map(drop)),
+                Err(error) => return Poll::Ready(Err(error)),
+                Ok(size) => {
+                    let start = buffer.filled().len() - size;
+                    self.mender.mend(&mut buffer.filled_mut()[start..]);
+                    return Poll::Ready(Ok(()));
+                }
             }
         }
     }
@@ -123,8 +133,8 @@ impl AsyncWrite for Transport {
         buffers: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         loop {
-            ready!(self.0.stream.poll_write_ready(context))?;
-            match self.0.stream.try_io(Interest::WRITABLE, || self.0.send(buffers)) {
+            ready!(self.socket.stream.poll_write_ready(context))?;
+            match self.socket.stream.try_io(Interest::WRITABLE, || self.socket.send(buffers)) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 result => return Poll::Ready(result),
             }
@@ -140,6 +150,6 @@ impl AsyncWrite for Transport {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(rustix::net::shutdown(&self.0.stream, Shutdown::Write)?))
+        Poll::Ready(Ok(rustix::net::shutdown(&self.socket.stream, Shutdown::Write)?))
     }
 }

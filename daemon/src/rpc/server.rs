@@ -1,39 +1,47 @@
-//! Accepts connections, and serves gRPC on them.
+//! Accepts connections, and establishes who made them.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
-use hyper::{body::Incoming, server::conn::http2, service::service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use jitcache_proto::{
     DESCRIPTORS,
     limits::MAX_MESSAGE,
     v1::{admin_server::AdminServer, cache_server::CacheServer},
 };
-use rustix::process::Pid;
+use rustix::{net::sockopt, process::Pid};
 use tokio::{
-    net::{UnixListener, UnixStream},
+    net::{TcpListener, TcpStream, UnixListener, UnixStream},
+    sync::Notify,
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tonic::{Status, service::Routes};
-use tower_service::Service as _;
+use tonic::service::Routes;
 
 use super::{
-    Service,
+    Access, Service,
+    connection::{Connection, INTRODUCTION, Identity},
+    listeners::Listener,
     passing::{Socket, Transport},
     peer::Peer,
+    quota::{Holder, Quotas, Seat},
 };
-use crate::namespace::{Caller, Namespace, Rights};
 
 pub struct Server {
-    service: Service,
-    routes: Routes,
+    pub(super) service: Service,
+    pub(super) routes: Routes,
+    pub(super) access: Access,
+    pub(super) quotas: Quotas,
+    /// Asks all idle connections to close.
+    pub(super) crowded: Notify,
+    pub(super) closing: CancellationToken,
     connections: TaskTracker,
-    closing: CancellationToken,
 }
 
 impl Server {
-    pub async fn new(service: Service) -> Result<Arc<Self>, tonic_reflection::server::Error> {
+    pub async fn new(
+        service: Service,
+        access: Access,
+        connections_per_user: usize,
+    ) -> Result<Arc<Self>, tonic_reflection::server::Error> {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<CacheServer<Service>>().await;
         reporter.set_serving::<AdminServer<Service>>().await;
@@ -44,66 +52,110 @@ impl Server {
         };
         let routes = Routes::new(health)
             .add_service(CacheServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE))
-            .add_service(AdminServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE))
+            .add_service(AdminServer::new(service.clone()))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .prepare();
-        let (connections, closing) = Default::default();
-        Ok(Arc::new(Self { service, routes, connections, closing }))
+        let quotas = Quotas::new(connections_per_user);
+        let (crowded, closing, connections) = Default::default();
+        Ok(Arc::new(Self { service, routes, access, quotas, crowded, closing, connections }))
     }
 
-    pub async fn accept_unix(self: Arc<Self>, listener: UnixListener) {
-        loop {
-            match listener.accept().await {
-                Ok((stream, _)) => drop(self.connections.spawn(self.clone().serve(stream))),
-                Err(_) => sleep(Duration::from_millis(20)).await,
+    /// Accepts connections from now on.
+    pub fn listen(self: &Arc<Self>, listener: Listener) -> io::Result<()> {
+        let server = self.clone();
+        match listener {
+            Listener::Unix(socket) => {
+                socket.set_nonblocking(true)?;
+                let socket = UnixListener::from_std(socket)?;
+                tokio::spawn(async move {
+                    loop {
+                        let (stream, _) = server.accept(|| socket.accept()).await;
+                        server.admit_local(stream);
+                    }
+                });
+            }
+            Listener::Tcp { socket, tls } => {
+                socket.set_nonblocking(true)?;
+                let socket = TcpListener::from_std(socket)?;
+                tokio::spawn(async move {
+                    loop {
+                        let (stream, from) = server.accept(|| socket.accept()).await;
+                        server.admit_remote(stream, from.ip(), tls);
+                    }
+                });
             }
         }
+        Ok(())
     }
 
     /// Lets the last replies go out.
     pub async fn close(&self) {
         self.closing.cancel();
         self.connections.close();
-        let _ = timeout(Duration::from_millis(200), self.connections.wait()).await;
+        // An idle client reads nothing, and so never agrees to close.
+        let _ = timeout(Duration::from_millis(100), self.connections.wait()).await;
     }
 
-    async fn serve(self: Arc<Self>, stream: UnixStream) {
-        self.service.lifecycle.note_request();
-        let Ok(credentials) = stream.peer_cred() else { return };
+    async fn accept<T, F: Future<Output = io::Result<T>>>(&self, accept: impl Fn() -> F) -> T {
+        loop {
+            let error = match accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) => error,
+            };
+            tracing::debug!(%error, "a connection was not accepted");
+            if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
+                self.service.cache.problems.out_of_descriptors();
+                self.crowded.notify_waiters();
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    fn admit_local(self: &Arc<Self>, stream: UnixStream) {
+        let caller = self.access.local(&stream);
+        let namespace = caller.as_ref().map(|caller| caller.namespace.clone());
+        let Some(seat) = self.quotas.seat(namespace.map_or(Holder::Stranger(None), Holder::Known))
+        else {
+            return;
+        };
+        let pid = stream.peer_cred().ok().and_then(|peer| Pid::from_raw(peer.pid()?));
         let socket = Socket::new(stream);
-        let rights = Rights { read: true, write: true, publish: false, administer: true };
-        let peer = (credentials.uid() == rustix::process::geteuid().as_raw()).then(|| {
-            Arc::new(Peer {
-                caller: Caller { namespace: Namespace::user(credentials.uid()), rights },
-                pid: credentials.pid().and_then(Pid::from_raw),
-                socket: Arc::downgrade(&socket),
-            })
-        });
-        let handle = service_fn(|mut request: http::Request<Incoming>| {
+        let peer = caller.map(|caller| Peer { caller, pid, socket: Arc::downgrade(&socket) });
+        if peer.is_ok() {
+            // A launcher only connects, and counts on the daemon to stay for its program.
             self.service.lifecycle.note_request();
-            let response = peer.clone().map(|peer| {
-                request.extensions_mut().insert(peer);
-                self.routes.clone().call(request)
-            });
-            async move {
-                match response {
-                    Some(response) => response.await,
-                    None => Ok::<_, Infallible>(
-                        Status::permission_denied("this daemon serves only its owner").into_http(),
-                    ),
-                }
+        }
+        let connection = Connection::new(self.clone(), Identity::Local(peer.map(Arc::new)), seat);
+        self.connections.spawn(connection.serve(Transport::from(socket)));
+    }
+
+    fn admit_remote(self: &Arc<Self>, stream: TcpStream, from: IpAddr, tls: bool) {
+        let Some(seat) = self.quotas.seat(Holder::Stranger(Some(from))) else { return };
+        let serve = self.clone().serve_remote(stream, tls, seat);
+        self.connections.spawn(async move {
+            if let Err(error) = serve.await {
+                tracing::debug!(%from, %error, "a connection failed its handshake");
             }
         });
-        let mut connection = pin!(
-            http2::Builder::new(TokioExecutor::new())
-                .auto_date_header(false)
-                .serve_connection(TokioIo::new(Transport(socket)), handle)
-        );
-        tokio::select! {
-            _ = connection.as_mut() => return,
-            () = self.closing.cancelled() => connection.as_mut().graceful_shutdown(),
+    }
+
+    async fn serve_remote(
+        self: Arc<Self>,
+        stream: TcpStream,
+        tls: bool,
+        seat: Seat,
+    ) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        sockopt::set_socket_keepalive(&stream, true)?;
+        if !tls {
+            Connection::new(self, Identity::Remote(None), seat).serve(stream).await;
+        } else if let Some(acceptor) = &self.access.tls {
+            let stream = timeout(INTRODUCTION, acceptor.accept(stream)).await??;
+            let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+            let caller = certificate.and_then(|certificate| self.access.certified(certificate));
+            Connection::new(self, Identity::Remote(caller), seat).serve(stream).await;
         }
-        let _ = connection.await;
+        Ok(())
     }
 }

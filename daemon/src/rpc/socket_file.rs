@@ -11,6 +11,7 @@ use std::{
         },
     },
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use rustix::{
@@ -41,7 +42,7 @@ pub struct SocketFile {
 
 impl SocketFile {
     /// Fails unless nothing is at `path`, or a socket that nobody listens on.
-    pub fn check_free(path: &Path) -> Result<(), Error> {
+    fn check_free(path: &Path) -> Result<(), Error> {
         if path.as_os_str().len() > MAX_PATH {
             return Err(Error::TooLong(path.into()));
         }
@@ -63,7 +64,11 @@ impl SocketFile {
         let failed = |error| Error::Io(path.into(), error);
         let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
         let (folder_mode, mode) = if shared { (0o755, 0o666) } else { (0o700, 0o600) };
-        DirBuilder::new().recursive(true).mode(folder_mode).create(folder).map_err(failed)?;
+        let missing: Vec<_> = folder.ancestors().take_while(|f| *f != "" && !f.exists()).collect();
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
+        for made in missing {
+            fs::set_permissions(made, Permissions::from_mode(folder_mode)).map_err(failed)?;
+        }
 
         // Two daemons that both find a dead socket must not both replace it.
         let mut options = File::options();
@@ -85,12 +90,23 @@ impl SocketFile {
         };
         publish().map_err(failed)
     }
+
+    /// If somebody deleted the name, another daemon may have it now.
+    fn exists(&self) -> bool {
+        self.path.symlink_metadata().is_ok_and(|file| file.ino() == self.inode)
+    }
+}
+
+/// Returns once the daemon has socket files, and none of them is left. A logout does that.
+pub async fn all_deleted(files: &[SocketFile]) {
+    while files.is_empty() || files.iter().any(SocketFile::exists) {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        // If somebody deleted the name, another daemon may have it now.
-        if self.path.symlink_metadata().is_ok_and(|file| file.ino() == self.inode) {
+        if self.exists() {
             let _ = fs::remove_file(&self.path);
         }
     }

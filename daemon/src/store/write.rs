@@ -105,6 +105,18 @@ impl Store {
         self.collect(&old.slot.blob).map(|()| true)
     }
 
+    /// Deletes the file that only this entry has, without a write. The entry is then damaged.
+    pub fn delete_file(&self, stored: &Stored) -> Result<()> {
+        let _writer = lock(&self.writer);
+        let Ok(digest) = Digest::try_from(&stored.slot.blob[..]) else { return Ok(()) };
+        match &self.index.scan(&rows::references(&digest.0), &[], 2)?[..] {
+            [[only, _]] if *only == rows::reference(&stored.id, &stored.slot) => {
+                self.blobs.remove(digest)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Notes why a build of `key` left no entry.
     pub fn leave_ghost(&self, namespace: &Namespace, key: Key, ghost: &Ghost) -> Result<()> {
         let mut batch = Batch::default();

@@ -1,0 +1,60 @@
+//! Logs go to standard error, in the journal's own form when that is where it leads.
+
+use std::{
+    env, fmt,
+    io::{self, IsTerminal},
+};
+
+use tracing::{Event, Level, Subscriber, level_filters::LevelFilter};
+use tracing_subscriber::{
+    EnvFilter,
+    fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
+    registry::LookupSpan,
+};
+
+pub fn start() {
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter.with_env_var("JITCACHE_LOG").from_env_lossy())
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        // A log on a full disk is no reason to panic.
+        .log_internal_errors(false);
+    if is_journal() {
+        logger.event_format(Journal).init()
+    } else {
+        logger.with_target(false).init()
+    }
+}
+
+/// `JOURNAL_STREAM` is inherited, so it counts only if it names standard error itself.
+fn is_journal() -> bool {
+    let stream = rustix::fs::fstat(io::stderr()).map(|s| format!("{}:{}", s.st_dev, s.st_ino));
+    stream.is_ok_and(|stream| env::var("JOURNAL_STREAM") == Ok(stream))
+}
+
+/// A syslog priority and the message. The journal adds the time.
+struct Journal;
+
+impl<S, N> FormatEvent<S, N> for Journal
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let priority = match *event.metadata().level() {
+            Level::ERROR => 3,
+            Level::WARN => 4,
+            Level::INFO => 6,
+            _ => 7,
+        };
+        write!(writer, "<{priority}>")?;
+        context.format_fields(writer.by_ref(), event)?;
+        writeln!(writer)
+    }
+}

@@ -1,0 +1,195 @@
+//! One HTTP/2 connection: it ties each request to a caller and a quota, and closes when it must.
+
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, server::conn::http2, service::service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep},
+};
+use tonic::{Status, body::Body};
+use tower_service::Service as _;
+
+use super::{
+    Server, intake,
+    peer::Peer,
+    quota::{Holder, Quota, Seat},
+};
+use crate::{namespace::Caller, sync::lock};
+
+/// How long a connection may stay without showing who made it.
+pub const INTRODUCTION: Duration = Duration::from_secs(10);
+/// When connections are short, one that has been unused for this long is closed. A client that
+/// finds its connection closed opens another.
+const IDLE: Duration = Duration::from_millis(500);
+/// What a client may send on one request before the daemon reads it.
+const WINDOW: u32 = 128 << 10;
+/// The one call that needs no credential over TCP, for the probes of an orchestrator.
+const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
+
+pub enum Identity {
+    Local(Result<Arc<Peer>, Status>),
+    /// With the caller that its certificate names.
+    Remote(Option<Caller>),
+}
+
+struct State {
+    seat: Seat,
+    introduced: bool,
+    requests: usize,
+    last_used: Instant,
+}
+
+pub struct Connection {
+    server: Arc<Server>,
+    identity: Identity,
+    state: Mutex<State>,
+}
+
+/// A request, from its arrival until its reply is sent.
+struct InFlight {
+    connection: Arc<Connection>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let mut state = lock(&self.connection.state);
+        state.requests -= 1;
+        state.last_used = Instant::now();
+    }
+}
+
+impl Connection {
+    pub fn new(server: Arc<Server>, identity: Identity, seat: Seat) -> Arc<Self> {
+        let introduced = matches!(identity, Identity::Local(Ok(_)));
+        let state = State { seat, introduced, requests: 0, last_used: Instant::now() };
+        Arc::new(Self { server, identity, state: state.into() })
+    }
+
+    pub async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let streams = self.server.quotas.limit as u32;
+        let mut http = http2::Builder::new(TokioExecutor::new());
+        http.auto_date_header(false)
+            .max_concurrent_streams(streams)
+            .max_pending_accept_reset_streams(streams as usize)
+            .initial_stream_window_size(WINDOW)
+            // Requests that wait must not hold up the others on their connection.
+            .initial_connection_window_size(WINDOW.saturating_mul(streams).min(i32::MAX as u32))
+            .max_frame_size(WINDOW);
+        let handler = service_fn(|request| self.clone().handle(request));
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), handler));
+        // In a set of its own, this is polled only when woken: it takes locks that all share.
+        let mut end = FuturesUnordered::from_iter([self
+            .server
+            .closing
+            .run_until_cancelled(self.dispensable())]);
+        let closed = tokio::select! {
+            biased;
+            closed = connection.as_mut() => closed,
+            Some(dispensable) = end.next() => {
+                if dispensable.is_some() {
+                    return;
+                }
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        };
+        if let Err(error) = closed {
+            tracing::debug!(%error, "a connection broke");
+        }
+    }
+
+    /// Returns when this connection should make way for others.
+    async fn dispensable(&self) {
+        let mut introduction = pin!(sleep(INTRODUCTION));
+        loop {
+            let (quota, introduced) = {
+                let state = lock(&self.state);
+                (state.seat.quota.clone(), state.introduced)
+            };
+            tokio::select! {
+                () = self.server.crowded.notified() => {}
+                () = quota.crowded.notified() => {}
+                () = introduction.as_mut(), if !introduced => {
+                    if lock(&self.state).introduced { continue } else { return }
+                }
+            }
+            let state = lock(&self.state);
+            if state.requests == 0 && state.last_used.elapsed() >= IDLE {
+                return;
+            }
+        }
+    }
+
+    async fn handle(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Infallible> {
+        let (in_flight, request) = match self.admit(request) {
+            Ok(admitted) => admitted,
+            Err(refusal) => return Ok(refusal.into_http()),
+        };
+        let response = self.server.routes.clone().call(request).await?;
+        Ok(response.map(|body| {
+            Body::new(body.map_frame(move |frame| {
+                let _lives_as_long_as_the_reply = &in_flight;
+                frame
+            }))
+        }))
+    }
+
+    fn admit(
+        self: &Arc<Self>,
+        mut request: Request<Incoming>,
+    ) -> Result<(InFlight, Request<Body>), Status> {
+        let (peer, quota) = match &self.identity {
+            Identity::Local(peer) => (Some(peer.clone()?), lock(&self.state).seat.quota.clone()),
+            Identity::Remote(certified) => {
+                match self.server.access.remote(request.headers(), certified.as_ref()) {
+                    Ok(caller) => {
+                        let quota = self.introduce(&caller)?;
+                        (Some(Peer { caller, pid: None, socket: Weak::new() }.into()), quota)
+                    }
+                    Err(_) if request.uri().path() == HEALTH_CHECK => {
+                        (None, lock(&self.state).seat.quota.clone())
+                    }
+                    Err(refusal) => return Err(refusal),
+                }
+            }
+        };
+        let permit = quota.requests.clone().try_acquire_owned();
+        let permit =
+            permit.map_err(|_| Status::resource_exhausted("this user has too many requests"))?;
+        if let Some(peer) = peer {
+            self.server.service.lifecycle.note_request();
+            request.extensions_mut().insert(peer);
+        }
+        lock(&self.state).requests += 1;
+        let in_flight = InFlight { connection: self.clone(), _permit: permit };
+        Ok((in_flight, request.map(|body| intake::guard(body, quota.intake.clone()))))
+    }
+
+    /// `caller`'s quota. A connection counts against that of its first caller.
+    fn introduce(&self, caller: &Caller) -> Result<Arc<Quota>, Status> {
+        let holder = Holder::Known(caller.namespace.clone());
+        let mut state = lock(&self.state);
+        if !state.introduced {
+            let seat = self.server.quotas.seat(holder.clone());
+            state.seat = seat
+                .ok_or_else(|| Status::resource_exhausted("this user has too many connections"))?;
+            state.introduced = true;
+        }
+        Ok(self.server.quotas.of(holder))
+    }
+}

@@ -1,0 +1,155 @@
+//! The daemon's flags and its configuration file. A flag wins over the file.
+
+mod network;
+mod values;
+
+use std::{
+    fs, io,
+    num::NonZeroU16,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use clap::Parser;
+pub use network::{Credential, Proof, Tls};
+use serde::Deserialize;
+pub use values::Endpoint;
+use values::{Address, Group, Period, Size};
+
+use crate::cache::Limits;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {0:?}: {1}")]
+    Unreadable(PathBuf, io::Error),
+    // The line itself is not shown, since a secret may have been put there by mistake.
+    #[error("{}, line {line}: {message}", path.display())]
+    Invalid { path: PathBuf, line: usize, message: String },
+}
+
+/// The jitcache daemon: it keeps compiled GPU programs, so that each is built once.
+#[derive(Debug, Default, Deserialize, Parser)]
+#[command(version, after_help = "JITCACHE_LOG sets what is logged, such as \"debug\" or \"warn\".")]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Settings {
+    /// A TOML file with these settings, and those for TLS and credentials
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+    /// The store's folder, on a local file system
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// unix:PATH, https://HOST:PORT or http://HOST:PORT. May be repeated
+    #[arg(long, value_name = "ENDPOINT")]
+    pub listen: Vec<Endpoint>,
+    /// The store's size limit [default: 10GiB]
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<Size>,
+    /// Serve every local user, each with entries of their own
+    #[arg(long)]
+    pub shared: bool,
+    /// The group whose members' builds are served to everybody
+    #[arg(long, value_name = "GROUP")]
+    pub publishers: Option<Group>,
+    /// The longest that others wait for one build [default: 1h]
+    #[arg(long, value_name = "DURATION")]
+    max_lease: Option<Period>,
+    /// Exit after this long without work, or once the daemon's socket is deleted
+    #[arg(long, value_name = "DURATION")]
+    pub idle_exit: Option<Period>,
+    /// Serve Prometheus metrics at http://HOST:PORT/metrics
+    #[arg(long, value_name = "HOST:PORT")]
+    pub metrics: Option<Address>,
+    /// Allow listening without TLS on an address other than loopback
+    #[arg(long)]
+    pub allow_plain_tcp: bool,
+    #[arg(skip)]
+    connections_per_user: Option<NonZeroU16>,
+    #[arg(skip)]
+    leases_per_user: Option<NonZeroU16>,
+    #[arg(skip)]
+    scrub_period: Option<Period>,
+    #[arg(skip)]
+    pub tls: Option<Tls>,
+    #[arg(skip)]
+    #[serde(rename = "credential")]
+    pub credentials: Vec<Credential>,
+}
+
+impl Settings {
+    /// Exits on a bad flag.
+    pub fn load() -> Result<Self, Error> {
+        let flags = Self::parse();
+        let Some(path) = &flags.config else { return Ok(flags) };
+        let text = fs::read_to_string(path).map_err(|e| Error::Unreadable(path.clone(), e))?;
+        let file = Self::from_text(path, &text)?;
+        Ok(flags.over(file))
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits {
+            max_bytes: self.max_size.map_or(10 << 30, |size| size.0),
+            max_lease: self.max_lease.map_or(HOUR, |time| time.0),
+            leases_per_user: self.leases_per_user.map_or(1024, NonZeroU16::get).into(),
+        }
+    }
+
+    pub fn connections_per_user(&self) -> usize {
+        self.connections_per_user.map_or(4096, NonZeroU16::get).into()
+    }
+
+    pub fn scrub_period(&self) -> Duration {
+        self.scrub_period.map_or(7 * 24 * HOUR, |time| time.0)
+    }
+
+    fn from_text(path: &Path, text: &str) -> Result<Self, Error> {
+        let mut file: Self = toml::from_str(text).map_err(|error| {
+            let before = &text.as_bytes()[..error.span().unwrap_or_default().start];
+            let line = 1 + before.iter().filter(|byte| **byte == b'\n').count();
+            Error::Invalid { path: path.into(), line, message: error.message().into() }
+        })?;
+        let folder = path.parent().unwrap_or(path);
+        for relative in file.paths() {
+            *relative = folder.join(&relative);
+        }
+        Ok(file)
+    }
+
+    fn paths(&mut self) -> Vec<&mut PathBuf> {
+        let mut paths = Vec::from_iter(&mut self.dir);
+        for endpoint in &mut self.listen {
+            if let Endpoint::Unix(path) = endpoint {
+                paths.push(path);
+            }
+        }
+        if let Some(Tls { certificate_file, key_file, client_ca_file }) = &mut self.tls {
+            paths.extend([certificate_file, key_file].into_iter().chain(client_ca_file));
+        }
+        for credential in &mut self.credentials {
+            if let Proof::TokenFile(path) = &mut credential.proof {
+                paths.push(path);
+            }
+        }
+        paths
+    }
+
+    fn over(self, file: Self) -> Self {
+        Self {
+            dir: self.dir.or(file.dir),
+            listen: if self.listen.is_empty() { file.listen } else { self.listen },
+            max_size: self.max_size.or(file.max_size),
+            shared: self.shared || file.shared,
+            publishers: self.publishers.or(file.publishers),
+            max_lease: self.max_lease.or(file.max_lease),
+            idle_exit: self.idle_exit.or(file.idle_exit),
+            metrics: self.metrics.or(file.metrics),
+            allow_plain_tcp: self.allow_plain_tcp || file.allow_plain_tcp,
+            ..file
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,95 @@
+//! The file's tables for TCP listeners.
+
+use std::path::PathBuf;
+
+use rustls::pki_types::ServerName;
+use serde::Deserialize;
+
+use crate::namespace::{Caller, Namespace, Rights};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Tls {
+    pub certificate_file: PathBuf,
+    pub key_file: PathBuf,
+    /// The authorities whose client certificates are accepted.
+    pub client_ca_file: Option<PathBuf>,
+}
+
+/// How a client shows that it holds a credential.
+#[derive(Debug)]
+pub enum Proof {
+    TokenFile(PathBuf),
+    /// A name among a client certificate's subject alternative names.
+    Certificate(ServerName<'static>),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Written")]
+pub struct Credential {
+    pub proof: Proof,
+    pub caller: Caller,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct Written {
+    namespace: Name,
+    rights: Vec<Right>,
+    token_file: Option<PathBuf>,
+    certificate_name: Option<CertificateName>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+enum Right {
+    Read,
+    Write,
+    Publish,
+    Administer,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Name(Namespace);
+
+impl TryFrom<String> for Name {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let namespace = Namespace::network(&name).map(Self);
+        namespace.ok_or("a namespace is 1 to 64 letters, digits, \"-\" and \"_\"")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct CertificateName(ServerName<'static>);
+
+impl TryFrom<String> for CertificateName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        name.try_into().map(Self).map_err(|_| "a certificate's name is a DNS name or an IP address")
+    }
+}
+
+impl TryFrom<Written> for Credential {
+    type Error = &'static str;
+
+    fn try_from(written: Written) -> Result<Self, Self::Error> {
+        let proof = match (written.token_file, written.certificate_name) {
+            (Some(path), None) => Proof::TokenFile(path),
+            (None, Some(CertificateName(name))) => Proof::Certificate(name),
+            _ => return Err("a credential has either a token-file or a certificate-name"),
+        };
+        let has = |right| written.rights.contains(&right);
+        let rights = Rights {
+            read: has(Right::Read),
+            write: has(Right::Write),
+            publish: has(Right::Publish),
+            administer: has(Right::Administer),
+        };
+        Ok(Self { proof, caller: Caller { namespace: written.namespace.0, rights } })
+    }
+}
