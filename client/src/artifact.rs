@@ -17,10 +17,14 @@ impl Artifact {
         Self { parts: vec![("binary".to_owned(), binary.into())] }
     }
 
-    /// Adds a part, such as the build log.
+    /// Adds a part, such as the build log, in place of any with that name.
     #[must_use]
     pub fn with(mut self, name: impl Into<String>, content: impl Into<Bytes>) -> Self {
-        self.parts.push((name.into(), content.into()));
+        let (name, content) = (name.into(), content.into());
+        match self.parts[1..].iter_mut().find(|part| part.0 == name) {
+            Some(part) => part.1 = content,
+            None => self.parts.push((name, content)),
+        }
         self
     }
 

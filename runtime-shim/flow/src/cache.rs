@@ -1,0 +1,154 @@
+//! A process's handle on the cache, and what it does besides the flow.
+
+use std::{
+    env,
+    os::unix::ffi::OsStringExt,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+    time::Duration,
+};
+
+use jitcache_client::{Artifact, Client};
+use jitcache_image::Format;
+use jitcache_proto::{
+    Digest, Hasher,
+    limits::{MAX_LABEL, clip},
+    v1::{self, Entry, Kind, ReportBypassRequest},
+};
+
+use crate::{
+    Bypass, Description, Mode, Settings,
+    events::{Event, Level, Outcome, log},
+    recipe::{Recipe, Variable},
+    settings::DISABLED,
+};
+
+/// The cache, for any number of threads. It connects when first used.
+pub struct Cache {
+    pub(crate) daemon: Result<Daemon, Bypass>,
+}
+
+pub(crate) struct Daemon {
+    pub client: Client,
+    pub settings: Settings,
+    pub program: String,
+}
+
+/// Names the entry that a build was served from, or belongs in.
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    pub(crate) description: v1::Description,
+    pub(crate) dependencies: Vec<v1::Dependency>,
+    pub(crate) build_time: Duration,
+}
+
+impl Receipt {
+    /// Stands for the result in the key of a later step, such as a link. It covers the build's key
+    /// and the files that it read.
+    pub fn digest(&self) -> Digest {
+        let variant = jitcache_proto::Variant::of(&self.dependencies);
+        Hasher::default().piece(self.description.key().0.0).piece(variant.0.0).finish()
+    }
+}
+
+impl Cache {
+    pub fn new(settings: Settings) -> Self {
+        let client = Client::new(settings.endpoint.clone());
+        Self { daemon: Ok(Daemon { client, settings, program: program_name() }) }
+    }
+
+    /// The cache that the environment describes.
+    pub fn global() -> &'static Self {
+        static GLOBAL: OnceLock<Cache> = OnceLock::new();
+        GLOBAL.get_or_init(|| {
+            Settings::from_env().map_or_else(|bypass| Self { daemon: Err(bypass) }, Self::new)
+        })
+    }
+
+    /// False when the cache is turned off. A hook then stays out of the way.
+    pub fn is_enabled(&self) -> bool {
+        !self.daemon.as_ref().is_err_and(|bypass| bypass.reason() == DISABLED)
+    }
+
+    pub fn base_directory(&self) -> Option<&Path> {
+        self.daemon.as_ref().ok()?.settings.base_directory.as_deref()
+    }
+
+    /// Records that a build does not go through [`Self::get_or_build`].
+    pub fn bypass(&self, backend: &str, bypass: &Bypass) {
+        if let Ok(daemon) = &self.daemon {
+            daemon.report(backend, bypass);
+        }
+        if self.is_enabled() {
+            announce_bypass(backend, bypass);
+        }
+    }
+
+    /// Replaces an entry with a better result of the same build, taken later.
+    pub fn improve(&self, receipt: &Receipt, artifact: &Artifact) {
+        if let Some(daemon) = self.daemon.as_ref().ok().filter(|daemon| daemon.may_write())
+            && let Err(error) = daemon.client.put(daemon.entry(receipt, artifact), artifact)
+        {
+            log(Level::Warning, format_args!("a later binary was not stored: {error}"));
+        }
+    }
+}
+
+pub(crate) fn announce_bypass(backend: &str, bypass: &Bypass) {
+    let reason = Some(bypass.reason().to_owned());
+    Event { reason, ..Event::new(Outcome::Bypass, backend) }.publish(bypass);
+}
+
+impl Daemon {
+    pub fn may_write(&self) -> bool {
+        self.settings.mode != Mode::ReadOnly
+    }
+
+    pub fn report(&self, backend: &str, bypass: &Bypass) {
+        _ = self.client.report_bypass(ReportBypassRequest {
+            bypass: Some(bypass.to_message()),
+            backend: clip(backend, MAX_LABEL).to_owned(),
+            program: self.program.clone(),
+        });
+    }
+
+    pub fn entry(&self, receipt: &Receipt, artifact: &Artifact) -> Entry {
+        Entry {
+            description: Some(receipt.description.clone()),
+            dependencies: receipt.dependencies.clone(),
+            format: Format::identify(artifact.binary()).map_or("", Format::name).to_owned(),
+            build_micros: receipt.build_time.as_micros() as u64,
+            program: self.program.clone(),
+            ..Entry::default()
+        }
+    }
+
+    /// Stores a recipe under its own hash, so that recording a build again adds nothing.
+    pub fn record(&self, mut recipe: Recipe, receipt: &Receipt) {
+        if !receipt.dependencies.is_empty() {
+            recipe.directory = env::current_dir().unwrap_or_default().into_os_string().into_vec();
+        }
+        recipe.environment.extend(self.settings.base_directory.clone().map(|base| Variable {
+            name: "JITCACHE_BASEDIR".to_owned(),
+            value: base.into_os_string().into_vec(),
+        }));
+        let artifact = Artifact::new(recipe.to_bytes());
+        let mut description = Description::default();
+        description.inputs.content("recipe", artifact.binary());
+        let entry = Entry {
+            description: Some(description.into_message(&recipe.backend)),
+            format: "recording".to_owned(),
+            kind: Kind::Recording.into(),
+            dependencies: Vec::new(),
+            ..self.entry(receipt, &artifact)
+        };
+        if let Err(error) = self.client.put(entry, &artifact) {
+            log(Level::Warning, format_args!("a recording was not stored: {error}"));
+        }
+    }
+}
+
+fn program_name() -> String {
+    let path = PathBuf::from(env::args_os().next().unwrap_or_default());
+    clip(&path.file_name().unwrap_or_default().to_string_lossy(), MAX_LABEL).to_owned()
+}

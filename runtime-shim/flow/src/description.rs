@@ -1,0 +1,159 @@
+//! The key, as a backend states it.
+
+use std::fmt::Write;
+
+use jitcache_proto::{
+    Digest, Hasher, KEY_FORMAT, field,
+    limits::{MAX_LABEL, MAX_TEXT, clip},
+    v1,
+};
+
+/// One field of the key: a sequence of labelled facts, and a line about each for people.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    /// The hash of the facts so far. Each is chained to those before it.
+    chain: Option<Digest>,
+    summary: String,
+}
+
+impl Facts {
+    /// A short value that people can read, such as a version.
+    pub fn text(&mut self, label: &str, value: impl AsRef<[u8]>) -> &mut Self {
+        let value = value.as_ref();
+        self.add(label, value, &format!("{label} {}", String::from_utf8_lossy(value)))
+    }
+
+    /// Code or data, such as an image.
+    pub fn content(&mut self, label: &str, content: impl AsRef<[u8]>) -> &mut Self {
+        self.digest(label, Digest::of(content.as_ref()))
+    }
+
+    /// Something that is hashed already, such as a library.
+    pub fn digest(&mut self, label: &str, digest: Digest) -> &mut Self {
+        self.add(label, &digest.0, &format!("{label} #{}", digest.short()))
+    }
+
+    /// Options, verbatim: one whole string, or one element of a list.
+    pub fn options(&mut self, options: impl AsRef<[u8]>) -> &mut Self {
+        let words = String::from_utf8_lossy(options.as_ref());
+        let lines = words.split_whitespace().collect::<Vec<_>>().join("\n");
+        self.add("", options.as_ref(), &lines)
+    }
+
+    /// A specialization constant. Add them in the order of their ids.
+    pub fn constant(&mut self, id: u32, value: &[u8]) -> &mut Self {
+        let digits = value.iter().rev().fold(String::from("0x"), |mut digits, byte| {
+            _ = write!(digits, "{byte:02x}");
+            digits
+        });
+        self.text(&format!("constant {id} ="), digits)
+    }
+
+    pub(crate) fn add(&mut self, label: &str, value: &[u8], line: &str) -> &mut Self {
+        let link = Hasher::default().piece(self.finish().0).piece(label).piece(value).finish();
+        self.chain = Some(link);
+        if !self.summary.is_empty() && !line.is_empty() && self.summary.len() < MAX_TEXT {
+            self.summary.push('\n');
+        }
+        self.summary += clip(line, MAX_TEXT - self.summary.len());
+        self
+    }
+
+    fn finish(&self) -> Digest {
+        self.chain.unwrap_or(Digest([0; 32]))
+    }
+}
+
+/// Everything that changes a build's output, apart from the files that it reads.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Description {
+    /// What decides the instruction set. Never a serial number, slot or ordinal.
+    pub device: Facts,
+    /// The driver's version and the identity of its libraries. Never a path or a time.
+    pub compiler: Facts,
+    /// Each image and link input, in order.
+    pub inputs: Facts,
+    pub compile_options: Facts,
+    pub link_options: Facts,
+    pub constants: Facts,
+    /// The variables and configuration files that change the code.
+    pub environment: Facts,
+}
+
+impl Description {
+    pub(crate) fn into_message(self, backend: &str) -> v1::Description {
+        let mut step = Facts::default();
+        step.add("", backend.as_bytes(), clip(backend, MAX_LABEL));
+        let fields = [
+            (field::BACKEND, step),
+            (field::DEVICE, self.device),
+            (field::COMPILER, self.compiler),
+            (field::INPUTS, self.inputs),
+            (field::COMPILE_OPTIONS, self.compile_options),
+            (field::LINK_OPTIONS, self.link_options),
+            (field::CONSTANTS, self.constants),
+            (field::ENVIRONMENT, self.environment),
+        ];
+        let fields = fields.map(|(name, facts)| v1::Field {
+            name: name.to_owned(),
+            digest: facts.finish().to_bytes(),
+            summary: facts.summary,
+        });
+        v1::Description { key_format: KEY_FORMAT, fields: fields.into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn message(fill: impl Fn(&mut Description)) -> v1::Description {
+        let mut description = Description::default();
+        fill(&mut description);
+        description.into_message("test/build")
+    }
+
+    #[test]
+    fn order_boundaries_and_fields_all_count() {
+        let descriptions = [
+            message(|_| {}),
+            message(|d| _ = d.compile_options.options("")),
+            message(|d| _ = d.compile_options.options("-a -b")),
+            message(|d| _ = d.compile_options.options("-a  -b")),
+            message(|d| _ = d.compile_options.options("-b -a")),
+            message(|d| _ = d.compile_options.options("-a").options("-b")),
+            message(|d| _ = d.link_options.options("-a -b")),
+            message(|d| _ = d.inputs.text("a", "bc")),
+            message(|d| _ = d.inputs.text("ab", "c")),
+            message(|d| _ = d.constants.constant(1, &[1])),
+            message(|d| _ = d.constants.constant(1, &[1, 0])),
+            message(|d| _ = d.constants.constant(2, &[1])),
+        ];
+        let keys: HashSet<_> = descriptions.iter().map(v1::Description::key).collect();
+        assert_eq!(keys.len(), descriptions.len());
+    }
+
+    #[test]
+    fn a_summary_is_cut_short_and_the_key_is_not() {
+        let long = |end| message(|d| _ = d.link_options.options("é".repeat(9000)).options(end));
+        assert_ne!(long("-a").validate().unwrap(), long("-b").validate().unwrap());
+    }
+
+    /// Stored entries are found by this value. A change to it needs a new `KEY_FORMAT`.
+    #[test]
+    fn the_key_of_a_known_build_stays_the_same() {
+        let key = message(|d| {
+            d.device.text("name", "cpu");
+            d.inputs.content("source", "kernel void k() {}");
+            d.compile_options.options("-O2");
+            d.constants.constant(7, &[1, 2]);
+        });
+        assert_eq!(
+            key.key().to_string(),
+            "0d05a9d5d73c2548ebfa7feb6dce4032352de41b197941861f16799d02a1880b"
+        );
+    }
+}

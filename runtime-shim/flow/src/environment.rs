@@ -1,0 +1,162 @@
+//! The variables and configuration files that change a backend's code.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs, io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use jitcache_proto::Digest;
+
+use crate::{Bypass, Facts, recipe::Variable, settings::means_on};
+
+/// Watches part of a process's environment.
+///
+/// A driver may read a setting once, when it starts, or at each build. So make this when the driver
+/// starts: if a setting differs by the time of a build, the key holds both values.
+#[derive(Clone)]
+pub struct Environment {
+    matters: Arc<dyn Fn(&str) -> bool + Send + Sync>,
+    files: Vec<(&'static str, PathBuf)>,
+    at_start: Vec<Setting>,
+}
+
+#[derive(Clone, PartialEq)]
+enum Setting {
+    Variable(String, OsString),
+    File(&'static str, Result<Vec<u8>, io::ErrorKind>),
+}
+
+impl Environment {
+    /// Watches the variables whose names `matters` picks.
+    pub fn new(matters: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        let mut watched = Self { matters: Arc::new(matters), files: vec![], at_start: vec![] };
+        watched.at_start = watched.now();
+        watched
+    }
+
+    /// Watches a configuration file too, which may be absent. Only `label` and its content count.
+    #[must_use]
+    pub fn with_file(mut self, label: &'static str, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        self.at_start.extend(read(label, &path));
+        self.files.push((label, path));
+        self
+    }
+
+    /// Keeps only the variables that `keep` picks, among those at the start too.
+    #[must_use]
+    pub(crate) fn narrowed(mut self, keep: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.at_start.retain(|it| !matches!(it, Setting::Variable(name, _) if !keep(name)));
+        self.matters = Arc::new(keep);
+        self
+    }
+
+    fn now(&self) -> Vec<Setting> {
+        let variables = self.variables().into_iter();
+        let variables = variables.map(|(name, value)| Setting::Variable(name, value));
+        variables.chain(self.files.iter().filter_map(|(label, path)| read(label, path))).collect()
+    }
+
+    fn variables(&self) -> Vec<(String, OsString)> {
+        let named =
+            env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+        let mut variables: Vec<_> = named.filter(|(name, _)| (self.matters)(name)).collect();
+        variables.sort_by(|a, b| a.0.cmp(&b.0));
+        variables
+    }
+
+    /// The watched variables, as a recipe keeps them.
+    pub fn for_recipe(&self) -> Vec<Variable> {
+        let variable = |(name, value): (String, OsString)| Variable {
+            name,
+            value: value.into_encoded_bytes(),
+        };
+        self.variables().into_iter().map(variable).collect()
+    }
+
+    /// The key's `environment` field. A setting that makes the compiler write dumps, or take code
+    /// from elsewhere, is a bypass.
+    pub fn facts(&self) -> Result<Facts, Bypass> {
+        let (mut facts, now) = (Facts::default(), self.now());
+        now.iter().try_for_each(|setting| setting.add_to(&mut facts, ""))?;
+        if now != self.at_start {
+            facts.text("changed", "since the driver started");
+            self.at_start.iter().try_for_each(|setting| setting.add_to(&mut facts, "at first "))?;
+        }
+        Ok(facts)
+    }
+}
+
+fn read(label: &'static str, path: &Path) -> Option<Setting> {
+    match fs::read(path).map_err(|error| error.kind()) {
+        Err(io::ErrorKind::NotFound) => None,
+        content => Some(Setting::File(label, content)),
+    }
+}
+
+impl Setting {
+    fn add_to(&self, facts: &mut Facts, when: &str) -> Result<(), Bypass> {
+        match self {
+            Self::Variable(name, value) => {
+                refuse_side_effect(name.as_bytes(), value.as_bytes())?;
+                facts.add(name, value.as_bytes(), &format!("{when}{name}={}", value.display()));
+            }
+            Self::File(label, Ok(content)) => {
+                for line in content.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
+                    if let Some(at) = memchr::memchr(b'=', line).filter(|_| line[0] != b'#') {
+                        refuse_side_effect(&line[..at], &line[at + 1..])?;
+                    }
+                }
+                facts.digest(&format!("{when}{label}"), Digest::of(content));
+            }
+            Self::File(label, Err(kind)) => _ = facts.text(label, format!("{kind:?}")),
+        }
+        Ok(())
+    }
+}
+
+/// Parts of the names of settings whose effect lies outside the binary.
+const SIDE_EFFECTS: [&str; 7] = [
+    "DUMP",
+    "LEAVE_KERNEL_COMPILER_TEMP_FILES",
+    "SAVE_TEMPS",
+    "REPLACE_IR",
+    "SHADEROVERRIDE",
+    "BITCODE_FINALIZER",
+    "OCLBACKEND_PLUGINS",
+];
+
+fn refuse_side_effect(name: &[u8], value: &[u8]) -> Result<(), Bypass> {
+    let name = String::from_utf8_lossy(name.trim_ascii());
+    let upper = name.to_uppercase();
+    // Intel's AUB dumps are of commands, and CUDA's core dumps of crashes: neither is the compiler's.
+    let is_others = upper.contains("AUB") || upper.contains("COREDUMP");
+    if means_on(value) && !is_others && SIDE_EFFECTS.iter().any(|part| upper.contains(part)) {
+        return Err(Bypass::new("side-effect", name));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_changes_after_the_start_gives_a_key_of_its_own() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("cl.cfg");
+        let watch = || Environment::new(|_| false).with_file("cl.cfg", &path);
+        let early = watch();
+        let absent = early.facts().unwrap();
+        fs::write(&path, "MODE = 4\r\nDUMP_BIN = False\r\n\r\n# DUMP_ASM = True\r\n").unwrap();
+        let (changed, present) = (early.facts().unwrap(), watch().facts().unwrap());
+        assert!(absent != changed && changed != present && present != absent);
+
+        fs::write(&path, "DUMP_BIN = True\n").unwrap();
+        assert_eq!(watch().facts(), Err(Bypass::new("side-effect", "DUMP_BIN")));
+    }
+}

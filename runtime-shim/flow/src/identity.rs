@@ -1,0 +1,179 @@
+//! Which compiler this is, in a form that every node agrees on.
+
+use std::{
+    collections::BTreeSet,
+    env,
+    ffi::{CStr, OsStr, c_int, c_void},
+    fs::{self, DirBuilder, File},
+    io,
+    mem::MaybeUninit,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{DirBuilderExt, MetadataExt, symlink},
+    },
+    path::{Path, PathBuf},
+};
+
+use jitcache_client::Endpoint;
+use jitcache_proto::{Digest, Hasher};
+use object::{
+    Endianness, ReadCache,
+    elf::{self, FileHeader64},
+    read::elf::{FileHeader, ProgramHeader},
+};
+
+use crate::{Bypass, Facts, files::Stamp};
+
+/// Adds the identity of some libraries to a key's `compiler` field. Their paths, their order and
+/// second copies do not count. There must be at least one.
+pub fn add_libraries(
+    compiler: &mut Facts,
+    label: &str,
+    paths: impl IntoIterator<Item = PathBuf>,
+) -> Result<(), Bypass> {
+    let unknown = |detail: String| Bypass::new("unknown-compiler", detail);
+    let identify =
+        |path: PathBuf| file(&path).map_err(|e| unknown(format!("{}: {e}", path.display())));
+    let all = paths.into_iter().map(identify).collect::<Result<BTreeSet<_>, _>>()?;
+    if all.is_empty() {
+        return Err(unknown(format!("{label} was not found")));
+    }
+    compiler.digest(label, Digest::of_chunks(all.iter().map(|digest| &digest.0[..])));
+    Ok(())
+}
+
+/// A file's ELF build id, or else the hash of its content.
+pub fn file(path: &Path) -> io::Result<Digest> {
+    build_id(&ReadCache::new(File::open(path)?)).map_or_else(|| content(path), Ok)
+}
+
+fn build_id(data: &ReadCache<File>) -> Option<Digest> {
+    let header = FileHeader64::<Endianness>::parse(data).ok()?;
+    let order = header.endian().ok()?;
+    let segments = header.program_headers(order, data).ok()?.iter();
+    let notes = segments.filter_map(|segment| segment.notes(order, data).ok()?).flatten();
+    let id = notes.map_while(Result::ok).find(|note| {
+        note.name() == elf::ELF_NOTE_GNU && note.n_type(order) == elf::NT_GNU_BUILD_ID
+    })?;
+    Some(Hasher::default().piece("build id").piece(id.desc()).finish())
+}
+
+/// The hash of a large file. It is worked out once per user and node while the file is unchanged.
+pub fn content(path: &Path) -> io::Result<Digest> {
+    let file = File::open(path)?;
+    let stamp = Stamp::of(&file.metadata()?);
+    // A symbolic link is a small file that appears whole and is read in one call.
+    let note =
+        notes().map(|notes| notes.join(Digest::of(format!("{stamp:?}").as_bytes()).to_string()));
+    let noted = note.as_ref().and_then(|note| fs::read_link(note).ok()?.to_str()?.parse().ok());
+    if let Some(digest) = noted {
+        return Ok(digest);
+    }
+    let is_settled = stamp.is_settled();
+    let digest = Digest::from(blake3::Hasher::new().update_reader(&file)?.finalize());
+    if let Some(note) = note
+        && is_settled
+        && Stamp::of(&file.metadata()?) == stamp
+    {
+        _ = symlink(digest.to_string(), note);
+    }
+    Ok(digest)
+}
+
+/// A private folder on this node, where device and inode numbers mean something.
+fn notes() -> Option<PathBuf> {
+    let Endpoint::Unix(socket) = Endpoint::user() else { return None };
+    let (private, notes) = (socket.parent()?, socket.with_file_name("hashes"));
+    for folder in [private, &notes] {
+        _ = DirBuilder::new().mode(0o700).create(folder);
+        let found = fs::symlink_metadata(folder).ok()?;
+        let is_ours =
+            found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o022 == 0;
+        if !(found.is_dir() && is_ours) {
+            return None;
+        }
+    }
+    Some(notes)
+}
+
+/// The library that holds `address`.
+///
+/// The address is looked up and never read, so any value is safe.
+#[allow(clippy::not_unsafe_ptr_arg_deref)]
+pub fn library_at(address: *const c_void) -> Option<PathBuf> {
+    let mut found = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: when `dladdr` succeeds it fills `found`, whose name is a C string.
+    let name = unsafe {
+        (libc::dladdr(address, found.as_mut_ptr()) != 0)
+            .then(|| CStr::from_ptr(found.assume_init().dli_fname))?
+    };
+    Some(OsStr::from_bytes(name.to_bytes()).into())
+}
+
+/// The libraries in this process, in the order in which they were loaded.
+pub fn loaded_libraries() -> Vec<PathBuf> {
+    unsafe extern "C" fn add(object: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid object with a name, and our own vector.
+        let (name, all) =
+            unsafe { (CStr::from_ptr((*object).dlpi_name), &mut *all.cast::<Vec<_>>()) };
+        all.push(PathBuf::from(OsStr::from_bytes(name.to_bytes())));
+        0
+    }
+    let mut all = Vec::<PathBuf>::new();
+    // SAFETY: `add` expects this vector.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut all).cast()) };
+    all
+}
+
+/// Whether the name of the file at `path` starts with one of `prefixes`.
+pub fn is_named(path: &Path, prefixes: &[&str]) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+/// The files in `folder` whose names start with one of `prefixes`.
+pub fn files_in(folder: &Path, prefixes: &[&str]) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| is_named(path, prefixes) && path.is_file()).collect()
+}
+
+/// Every library with one of `prefixes` that the driver at `driver` has loaded or might load. What
+/// is loaded so far varies from run to run, so this looks where the dynamic loader would.
+pub fn libraries_near(driver: &Path, prefixes: &[&str]) -> Vec<PathBuf> {
+    let system = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
+    let usual = [&system, "/usr/lib64", "/usr/local/lib", "/usr/local/lib64"].map(PathBuf::from);
+    let search = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let folders = driver.ancestors().skip(1).take(2).map(Path::to_owned);
+    let folders = folders.chain(env::split_paths(&search)).chain(usual);
+    let folders: BTreeSet<_> = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
+    let found = folders.iter().flat_map(|folder| files_in(folder, prefixes));
+    let loaded = loaded_libraries().into_iter().filter(|path| is_named(path, prefixes));
+    let all = found.chain(loaded).filter(|path| path.extension().is_none_or(|it| it != "a"));
+    all.filter_map(|path| path.canonicalize().ok()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// The instruction sets of this machine, which a CPU device's name does not tell.
+#[cfg(target_arch = "x86_64")]
+pub fn cpu_features() -> String {
+    macro_rules! present {
+        ($($feature:tt)*) => { [$(is_x86_feature_detected!($feature).then_some($feature)),*] };
+    }
+    let features = present!(
+        "sse3" "ssse3" "sse4.1" "sse4.2" "sse4a" "popcnt" "lzcnt" "bmi1" "bmi2" "adx" "movbe" "tbm"
+        "aes" "pclmulqdq" "sha" "gfni" "vaes" "vpclmulqdq" "f16c" "fma" "avx" "avx2" "avxvnni"
+        "avxifma" "avxneconvert" "avxvnniint8" "avxvnniint16" "avx512f" "avx512cd" "avx512er"
+        "avx512pf" "avx512bw" "avx512dq" "avx512vl" "avx512ifma" "avx512vbmi" "avx512vbmi2"
+        "avx512vnni" "avx512bitalg" "avx512vpopcntdq" "avx512bf16" "avx512fp16" "avx512vp2intersect"
+    );
+    // The model decides the tuning and any feature that is newer than this list.
+    let model = std::arch::x86_64::__cpuid(1).eax & !0xf;
+    format!("{model:x} {}", features.into_iter().flatten().collect::<Vec<_>>().join(" "))
+}
+
+/// The instruction sets of this machine, which a CPU device's name does not tell.
+#[cfg(not(target_arch = "x86_64"))]
+pub fn cpu_features() -> String {
+    // SAFETY: `getauxval` has no preconditions.
+    let bits = unsafe { [libc::getauxval(libc::AT_HWCAP), libc::getauxval(libc::AT_HWCAP2)] };
+    format!("{} {bits:x?}", env::consts::ARCH)
+}

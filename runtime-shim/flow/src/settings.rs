@@ -1,0 +1,90 @@
+//! What the environment says about caching.
+
+use std::{env, ffi::OsString, path::PathBuf};
+
+use jitcache_client::Endpoint;
+
+use crate::Bypass;
+
+/// What a process may do with the cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    #[default]
+    Normal,
+    /// Take hits, and store nothing.
+    ReadOnly,
+    /// Take no earlier result, and store the new one.
+    Rebuild,
+}
+
+/// How a [`crate::Cache`] behaves.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    pub endpoint: Endpoint,
+    pub mode: Mode,
+    /// Included files under this folder are shared with other processes' base folders.
+    pub base_directory: Option<PathBuf>,
+    /// Whether each build's inputs are stored too.
+    pub record: bool,
+}
+
+impl Settings {
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self { endpoint, mode: Mode::Normal, base_directory: None, record: false }
+    }
+
+    /// The settings in the `JITCACHE_*` variables, or why nothing is to be cached.
+    pub fn from_env() -> Result<Self, Bypass> {
+        if is_privileged() || is_on("JITCACHE_DISABLE") {
+            return Err(Bypass::new(DISABLED, "JITCACHE_DISABLE is set, or the program is setuid"));
+        }
+        let bad = |detail: String| Bypass::new("bad-setting", detail);
+        let mode = match variable("JITCACHE_MODE") {
+            None => Mode::Normal,
+            Some(mode) if mode == "normal" => Mode::Normal,
+            Some(mode) if mode == "read-only" => Mode::ReadOnly,
+            Some(mode) if mode == "rebuild" => Mode::Rebuild,
+            Some(mode) => {
+                return Err(bad(format!(
+                    "JITCACHE_MODE is {mode:?}; write normal, read-only or rebuild"
+                )));
+            }
+        };
+        let base_directory: Option<PathBuf> =
+            variable("JITCACHE_BASEDIR").map(|base| PathBuf::from(base).components().collect());
+        if let Some(base) = base_directory.as_ref().filter(|base| base.is_relative()) {
+            return Err(bad(format!("JITCACHE_BASEDIR is {base:?}; write an absolute path")));
+        }
+        Ok(Self {
+            endpoint: Endpoint::from_env().map_err(Bypass::daemon)?,
+            mode,
+            // Every reader has the same "/".
+            base_directory: base_directory.filter(|base| base.parent().is_some()),
+            record: is_on("JITCACHE_RECORD"),
+        })
+    }
+}
+
+pub(crate) const DISABLED: &str = "disabled";
+
+/// Whether the environment comes from somebody with fewer rights, as in a setuid program.
+fn is_privileged() -> bool {
+    // SAFETY: `getauxval` has no preconditions.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// The value of a variable that is set and not empty.
+pub(crate) fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty() && !is_privileged())
+}
+
+pub(crate) fn is_on(name: &str) -> bool {
+    variable(name).is_some_and(|value| means_on(value.as_encoded_bytes()))
+}
+
+pub(crate) fn means_on(value: &[u8]) -> bool {
+    let off = ["", "0", "false", "no", "off"];
+    !off.iter().any(|off| value.trim_ascii().eq_ignore_ascii_case(off.as_bytes()))
+}
