@@ -1,7 +1,7 @@
 CARGO ?= cargo
 SETUP := deploy/setup.sh
 TOOLCHAIN := $(shell $(SETUP) --where)
-TEST_PARTS := opencl sycl
+TEST_PARTS := opencl sycl debugger compilers dpnp
 
 .PHONY: build test test-long lint setup-build
 

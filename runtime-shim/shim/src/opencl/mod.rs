@@ -1,0 +1,21 @@
+//! OpenCL, as a loader layer or, where the loader has no layers, by preloading.
+//!
+//! Options are known only when a program is built, and by then the application holds its handle.
+//! So on a hit a hidden program, made from the cached binary, stands in for that handle.
+
+mod answers;
+mod build;
+mod create;
+mod devices;
+mod driver;
+mod entry;
+mod extensions;
+mod job;
+mod kernels;
+mod layer;
+mod pocl;
+mod program;
+mod queries;
+mod replay;
+
+pub use self::{entry::API, replay::replay};

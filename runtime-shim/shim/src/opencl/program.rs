@@ -1,0 +1,129 @@
+//! What we know about the application's programs.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use jitcache_flow::{Artifact, Receipt, recipe::Input};
+
+use super::{
+    answers::Answers,
+    devices::Class,
+    driver::{Context, Device, Handle, Owned},
+    job::Job,
+    pocl,
+};
+use crate::guard::lock;
+
+pub struct Program {
+    pub handle: Handle,
+    pub context: Context,
+    /// `None` for the result of a link.
+    pub code: Option<Input>,
+    pub state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// The application's references and kernels. Intel's reference count leaves kernels out.
+    pub references: usize,
+    pub kernels: usize,
+    pub constants: BTreeMap<u32, Vec<u8>>,
+    /// Whether a build was ever asked for, and whether one is under way.
+    pub was_built: bool,
+    pub is_building: bool,
+    /// The last build, if it succeeded and could be cached.
+    pub outcome: Option<Arc<Outcome>>,
+}
+
+/// A build that went through the cache.
+pub struct Outcome {
+    pub job: Job,
+    pub results: Vec<ClassResult>,
+    /// What is known of a hit. `None` after a real build.
+    pub hit: Option<Hit>,
+}
+
+pub struct ClassResult {
+    pub class: Class,
+    pub receipt: Option<Receipt>,
+    /// The entry, after a hit.
+    pub artifact: Option<Artifact>,
+    pub answers: Answers,
+    /// Kept for its `drop`, which must come before the program is released.
+    pub _harvest: Option<pocl::Harvest>,
+}
+
+pub struct Hit {
+    /// `None` for a link, where the application gets the loaded program itself.
+    pub stand_in: Option<StandIn>,
+    /// Whether the application's program has been built after all.
+    pub is_built: Mutex<bool>,
+}
+
+pub struct StandIn {
+    pub loaded: Owned,
+    /// The stand-in's kernels do not keep the application's program alive, so this does.
+    pub _original: Owned,
+}
+
+static PROGRAMS: Mutex<BTreeMap<Handle, Arc<Program>>> = Mutex::new(BTreeMap::new());
+
+impl Program {
+    /// Starts to track a program that the driver has just made.
+    pub fn track(handle: Handle, context: Context, code: Option<Input>) -> Arc<Self> {
+        let state = Mutex::new(State { references: 1, ..State::default() });
+        let program = Arc::new(Self { handle, context, code, state });
+        let _replaced = lock(&PROGRAMS).insert(handle, Arc::clone(&program));
+        program
+    }
+
+    pub fn find(handle: Handle) -> Option<Arc<Self>> {
+        lock(&PROGRAMS).get(&handle).cloned()
+    }
+
+    /// Gives up a reference or a kernel, and forgets the program if that was the last. Call it
+    /// before the driver's release, after which the handle may name another program.
+    pub fn let_go(&self, which: impl FnOnce(&mut State) -> &mut usize) {
+        let mut state = lock(&self.state);
+        let count = which(&mut state);
+        *count = count.saturating_sub(1);
+        if state.references == 0 && state.kernels == 0 {
+            // Releasing runs the application's callbacks, so no lock may be held.
+            let _outcome = state.outcome.take();
+            drop(state);
+            let _removed = lock(&PROGRAMS).remove(&self.handle);
+        }
+    }
+
+    pub fn outcome(&self) -> Option<Arc<Outcome>> {
+        lock(&self.state).outcome.clone()
+    }
+
+    /// Really makes the build that a hit stood in for, where the driver needs its traces.
+    pub fn build_after_all(&self) {
+        if let Some(outcome) = self.outcome()
+            && let Some(Hit { stand_in: Some(_), is_built }) = &outcome.hit
+            && !std::mem::replace(&mut *lock(is_built), true)
+        {
+            _ = outcome.job.run(Some(self.handle));
+        }
+    }
+}
+
+/// The program that holds `handle`'s code: its stand-in, or else itself.
+pub fn code_of(handle: Handle) -> Handle {
+    let outcome = Program::find(handle).and_then(|program| program.outcome());
+    outcome.and_then(|outcome| outcome.stand_in()).unwrap_or(handle)
+}
+
+impl Outcome {
+    pub fn stand_in(&self) -> Option<Handle> {
+        Some(self.hit.as_ref()?.stand_in.as_ref()?.loaded.handle())
+    }
+
+    pub fn result_for(&self, device: Device) -> Option<&ClassResult> {
+        self.results.iter().find(|result| result.class.devices.contains(&device))
+    }
+}

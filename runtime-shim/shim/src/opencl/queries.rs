@@ -1,0 +1,195 @@
+//! Answers queries about a hit as the driver would after a real build.
+//!
+//! Each function here is `unsafe` as its OpenCL namesake is.
+
+use std::{ffi::c_void, ptr, slice, sync::Arc};
+
+use opencl_sys::*;
+
+use super::{
+    answers::Question,
+    driver::{Device, Handle, Kernel, call, number, words},
+    kernels::program_of,
+    program::{ClassResult, Outcome, Program},
+};
+
+/// The three last arguments of a query.
+#[derive(Clone, Copy)]
+pub struct Reply {
+    room: usize,
+    to: *mut c_void,
+    size: *mut usize,
+}
+
+impl Reply {
+    /// # Safety
+    /// `to` is null or has `room` bytes, and `size` is null or writable.
+    pub unsafe fn new(room: usize, to: *mut c_void, size: *mut usize) -> Self {
+        Self { room, to, size }
+    }
+
+    pub fn with(self, value: &[u8]) -> cl_int {
+        if !self.to.is_null() {
+            if self.room < value.len() {
+                return CL_INVALID_VALUE;
+            }
+            // SAFETY: there is room.
+            unsafe { ptr::copy_nonoverlapping(value.as_ptr(), self.to.cast(), value.len()) };
+        }
+        self.with_size(value.len())
+    }
+
+    fn with_size(self, size: usize) -> cl_int {
+        // SAFETY: it is null or writable.
+        if let Some(place) = unsafe { self.size.as_mut() } {
+            *place = size;
+        }
+        CL_SUCCESS
+    }
+
+    /// The stored answer, if there is one.
+    fn stored(self, hit: &Outcome, result: &ClassResult, question: &Question) -> Option<cl_int> {
+        let answer = result.answers.get(question, hit.job.options())?;
+        Some(answer.map_or_else(|status| status, |value| self.with(value)))
+    }
+}
+
+fn hit_of(program: Option<Arc<Program>>) -> Option<Arc<Outcome>> {
+    program?.outcome().filter(|outcome| outcome.hit.is_some())
+}
+
+pub unsafe fn program(
+    program: cl_program,
+    parameter: cl_uint,
+    room: usize,
+    to: *mut c_void,
+    size: *mut usize,
+) -> cl_int {
+    // SAFETY: the application's arguments, for its program or the stand-in.
+    let forward = |it: Handle| unsafe { call!(clGetProgramInfo(it.0, parameter, room, to, size)) };
+    // SAFETY: the application's buffers.
+    let (original, reply) = (Handle(program), unsafe { Reply::new(room, to, size) });
+    let Some(hit) = hit_of(Program::find(original)) else { return forward(original) };
+    let loaded = hit.stand_in().unwrap_or(original);
+    match parameter {
+        CL_PROGRAM_CONTEXT
+        | CL_PROGRAM_NUM_DEVICES
+        | CL_PROGRAM_DEVICES
+        | CL_PROGRAM_SOURCE
+        | CL_PROGRAM_IL => forward(original),
+        CL_PROGRAM_REFERENCE_COUNT if loaded != original => {
+            // We hold one reference to each. Where kernels count, they count on the stand-in.
+            let others = |it: Handle| number(it.info(parameter)).unwrap_or(1).saturating_sub(1);
+            reply.with(&(others(original) + others(loaded)).to_ne_bytes())
+        }
+        CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES if original.devices() != loaded.devices() => {
+            binaries(original, loaded, parameter, reply).unwrap_or_else(|status| status)
+        }
+        _ => reply
+            .stored(&hit, &hit.results[0], &Question::about_program(parameter))
+            .unwrap_or_else(|| forward(loaded)),
+    }
+}
+
+/// The binaries of a program that was built for only some of its devices.
+fn binaries(
+    original: Handle,
+    loaded: Handle,
+    parameter: cl_uint,
+    reply: Reply,
+) -> Result<cl_int, cl_int> {
+    let (all, built) = (original.devices()?, loaded.devices()?);
+    if parameter == CL_PROGRAM_BINARY_SIZES {
+        let sizes = words(loaded.info(parameter))?;
+        let size =
+            |device| built.iter().zip(&sizes).find(|it| it.0 == device).map_or(0, |it| *it.1);
+        return Ok(
+            reply.with(&all.iter().flat_map(|it| size(it).to_ne_bytes()).collect::<Vec<_>>())
+        );
+    }
+    if !reply.to.is_null() {
+        if reply.room < size_of_val(&all[..]) {
+            return Err(CL_INVALID_VALUE);
+        }
+        // SAFETY: the application passes a pointer for each device.
+        let targets = unsafe { slice::from_raw_parts(reply.to.cast::<*mut u8>(), all.len()) };
+        for (&device, &target) in all.iter().zip(targets) {
+            if built.contains(&device) && !target.is_null() {
+                let binary = loaded.binary(device)?;
+                // SAFETY: the application has made room for the size that we reported.
+                unsafe { ptr::copy_nonoverlapping(binary.as_ptr(), target, binary.len()) };
+            }
+        }
+    }
+    Ok(reply.with_size(size_of_val(&all[..])))
+}
+
+pub unsafe fn build(
+    program: cl_program,
+    device: cl_device_id,
+    parameter: cl_uint,
+    room: usize,
+    to: *mut c_void,
+    size: *mut usize,
+) -> cl_int {
+    // SAFETY: the application's arguments, for its program or the stand-in.
+    let forward =
+        |it| unsafe { call!(clGetProgramBuildInfo(it, device, parameter, room, to, size)) };
+    let hit = hit_of(Program::find(Handle(program)));
+    let Some((hit, result)) =
+        hit.as_ref().and_then(|hit| Some((hit, hit.result_for(Device(device))?)))
+    else {
+        return forward(program);
+    };
+    // SAFETY: the application's buffers.
+    unsafe { Reply::new(room, to, size) }
+        .stored(hit, result, &Question::about_program(parameter))
+        .unwrap_or_else(|| forward(hit.stand_in().map_or(program, |loaded| loaded.0)))
+}
+
+fn about_kernel(
+    kernel: Kernel,
+    argument: cl_uint,
+    parameter: cl_uint,
+    reply: Reply,
+) -> Option<cl_int> {
+    let hit = hit_of(program_of(kernel))?;
+    reply.stored(&hit, &hit.results[0], &Question::about_kernel(kernel, argument, parameter))
+}
+
+pub unsafe fn kernel(
+    kernel: cl_kernel,
+    parameter: cl_uint,
+    room: usize,
+    to: *mut c_void,
+    size: *mut usize,
+) -> cl_int {
+    // SAFETY: the application's buffers.
+    let reply = unsafe { Reply::new(room, to, size) };
+    let ours = match parameter {
+        CL_KERNEL_PROGRAM => {
+            program_of(Kernel(kernel)).map(|it| reply.with(&(it.handle.0 as usize).to_ne_bytes()))
+        }
+        CL_KERNEL_ATTRIBUTES => about_kernel(Kernel(kernel), 0, parameter, reply),
+        _ => None,
+    };
+    // SAFETY: the application's arguments.
+    ours.unwrap_or_else(|| unsafe { call!(clGetKernelInfo(kernel, parameter, room, to, size)) })
+}
+
+pub unsafe fn argument(
+    kernel: cl_kernel,
+    index: cl_uint,
+    parameter: cl_uint,
+    room: usize,
+    to: *mut c_void,
+    size: *mut usize,
+) -> cl_int {
+    // SAFETY: the application's arguments.
+    unsafe {
+        (parameter != CL_KERNEL_ATTRIBUTES)
+            .then(|| about_kernel(Kernel(kernel), index, parameter, Reply::new(room, to, size)))
+            .flatten()
+            .unwrap_or_else(|| call!(clGetKernelArgInfo(kernel, index, parameter, room, to, size)))
+    }
+}

@@ -1,0 +1,133 @@
+//! Looks symbols up without passing through our own `dlsym`.
+
+use std::{
+    ffi::{CStr, CString, c_char, c_void},
+    mem::{self, MaybeUninit},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    ptr,
+    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+};
+
+use jitcache_flow::identity::{library_at, loaded_libraries};
+
+use super::Address;
+
+type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+/// The `dlsym` that the program would have had without us: libc's, or another interposer's.
+///
+/// A sanitizer calls this before it can serve `malloc`, so it allocates nothing and takes no lock.
+pub(super) fn next_dlsym() -> Dlsym {
+    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+    if NEXT.load(Relaxed).is_null() {
+        // SAFETY: the name is a C string.
+        let next = unsafe { system_dlsym()(libc::RTLD_NEXT, c"dlsym".as_ptr()) };
+        NEXT.store(if next.is_null() { system_dlsym() as *mut c_void } else { next }, Relaxed);
+    }
+    // SAFETY: it is a `dlsym`.
+    unsafe { mem::transmute::<*mut c_void, Dlsym>(NEXT.load(Relaxed)) }
+}
+
+/// libc's own. An interposer's may not keep the meaning of `RTLD_NEXT`.
+fn system_dlsym() -> Dlsym {
+    static SYSTEM: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+    if SYSTEM.load(Relaxed).is_null() {
+        // SAFETY: the names are C strings. Every glibc for x86-64 has this version.
+        let found =
+            unsafe { libc::dlvsym(libc::RTLD_DEFAULT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) };
+        SYSTEM.store(found, Relaxed);
+    }
+    // SAFETY: it is a `dlsym`.
+    unsafe { mem::transmute::<*mut c_void, Dlsym>(SYSTEM.load(Relaxed)) }
+}
+
+/// A lookup that leaves no error behind for the host's `dlerror`.
+pub(super) fn find(handle: *mut c_void, name: &CStr) -> Option<Address> {
+    // SAFETY: callers pass a live handle or a pseudo-handle.
+    quietly(unsafe { system_dlsym()(handle, name.as_ptr()) }).map(<*mut c_void>::cast_const)
+}
+
+pub(super) fn quietly(result: *mut c_void) -> Option<*mut c_void> {
+    if result.is_null() {
+        // SAFETY: no preconditions.
+        unsafe { libc::dlerror() };
+    }
+    (!result.is_null()).then_some(result)
+}
+
+fn base_of(address: Address) -> Option<*mut c_void> {
+    let mut found = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: when `dladdr` succeeds it fills `found`.
+    unsafe {
+        (libc::dladdr(address, found.as_mut_ptr()) != 0).then(|| found.assume_init().dli_fbase)
+    }
+}
+
+pub(super) fn is_ours(address: Address) -> bool {
+    base_of(address) == base_of(is_ours as Address)
+}
+
+fn open(path: &Path, flags: i32) -> Option<*mut c_void> {
+    let path = CString::new(path.as_os_str().as_bytes()).ok().filter(|path| !path.is_empty())?;
+    // SAFETY: the path is a C string.
+    quietly(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | flags) })
+}
+
+/// `name` as the loaded library at `path`, or one that it needs, defines it.
+fn find_from(path: &Path, name: &CStr) -> Option<Address> {
+    let handle = open(path, libc::RTLD_NOLOAD)?;
+    let found = find(handle, name);
+    // SAFETY: this gives back the reference that `open` took.
+    unsafe { libc::dlclose(handle) };
+    found.filter(|&found| !is_ours(found))
+}
+
+/// The function that a call of `name` from `caller` would have reached without us.
+pub(super) fn resolve(name: &CStr, caller: Address) -> Option<Address> {
+    let global = find(libc::RTLD_NEXT, name);
+    let own = library_at(caller).and_then(|path| find_from(&path, name));
+    match (global, own) {
+        // Symbol versions keep two releases of one library apart, and our export has none.
+        (Some(global), Some(own)) if stem(global) == stem(own) => Some(own),
+        (None, None) => loaded_libraries().iter().find_map(|path| find_from(path, name)),
+        _ => global.or(own),
+    }
+}
+
+/// `libnvrtc` for an address in `libnvrtc.so.13`.
+fn stem(address: Address) -> Option<String> {
+    Some(library_at(address)?.file_name()?.to_str()?.split(['.', '-']).next()?.to_owned())
+}
+
+/// A vendor's library. It stays loaded from now on, so its functions can be kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Library {
+    handle: usize,
+    path: PathBuf,
+}
+
+impl Library {
+    /// The loaded library that holds `address`.
+    pub fn containing(address: Address) -> Option<Self> {
+        let path = library_at(address)?;
+        Some(Self { handle: open(&path, libc::RTLD_NOLOAD)? as usize, path })
+    }
+
+    /// Loads the first of `names` that there is, as an application would.
+    pub fn load<'a>(names: impl IntoIterator<Item = &'a Path>) -> Option<Self> {
+        let load = |path: &Path| Some(Self { handle: open(path, 0)? as usize, path: path.into() });
+        names.into_iter().find_map(load)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The real function, never a hook. When the library is only an interposer for some functions,
+    /// the others are found behind it.
+    pub fn symbol(&self, name: &CStr) -> Option<Address> {
+        let own = find(self.handle as *mut c_void, name).filter(|&found| !is_ours(found));
+        own.or_else(|| find(libc::RTLD_NEXT, name))
+    }
+}
