@@ -84,6 +84,7 @@ fn dependency(dependency: v1::Dependency) -> Dependency {
             State::Absent => "absent",
             State::Directory => "folder",
             State::File => "present",
+            State::SameRoot => "same-root",
             State::Unspecified => "unknown",
         },
         path: String::from_utf8_lossy(&dependency.path).into(),
