@@ -1,0 +1,47 @@
+//! `make bench`: jitcache against what a user would pick instead. `docs/performance.md` has the
+//! method.
+
+mod chart;
+mod hits;
+mod measure;
+mod programs;
+mod redis;
+mod report;
+mod scale;
+
+use std::{env, process::ExitCode};
+
+use report::Report;
+
+type Group = (&'static str, fn(&mut Report));
+
+const GROUPS: [Group; 10] = [
+    ("sycl", programs::warm_sycl),
+    ("dpnp", programs::warm_dpnp),
+    ("pocl", programs::warm_pocl),
+    ("node", programs::new_node),
+    ("eight", programs::eight_cold),
+    ("cold", programs::cold),
+    ("hits", hits::latency),
+    ("start", programs::start),
+    ("million", scale::million),
+    ("clients", scale::clients),
+];
+
+fn main() -> ExitCode {
+    let chosen: Vec<_> = env::args().skip(1).filter(|word| word != "--bench").collect();
+    let names = GROUPS.map(|group| group.0);
+    if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
+        eprintln!("there is no group {unknown:?}; choose from: {}", names.join(" "));
+        return ExitCode::FAILURE;
+    }
+    let mut report = Report::new();
+    for (name, measure) in GROUPS {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            eprintln!("measuring {name}");
+            measure(&mut report);
+        }
+    }
+    report.publish(chosen.is_empty());
+    ExitCode::SUCCESS
+}

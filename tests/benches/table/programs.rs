@@ -1,0 +1,171 @@
+//! Whole processes, launcher included. No counter is loaded: a run that compiled would show.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use jitcache_tests::{Run, Sandbox, Workload, opencl::Runtime, product, source, toolchain};
+
+use crate::{
+    measure::{Samples, interleave, typical, wall},
+    report::{Report, Target},
+};
+
+/// A machine whose only OpenCL driver is `driver`, and where `jitcache run` starts the daemon.
+fn machine(driver: &Path) -> Sandbox {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("OCL_ICD_VENDORS", driver).unset("JITCACHE_ENDPOINT");
+    sandbox
+}
+
+fn intel() -> Sandbox {
+    let mut sandbox = machine(&Runtime::intel().unwrap().driver);
+    sandbox.set("ONEAPI_DEVICE_SELECTOR", "opencl:cpu");
+    sandbox
+}
+
+fn heavy_sycl() -> PathBuf {
+    let prefix = toolchain::part("sycl").unwrap();
+    Workload::sycl(&prefix, product::checkout().join("examples/pendulum.cpp")).build()
+}
+
+fn with_dpcpp_cache(sandbox: &Sandbox, program: impl AsRef<OsStr>) -> Command {
+    let mut command = sandbox.command(program);
+    command.env("SYCL_CACHE_PERSISTENT", "1").env("SYCL_CACHE_DIR", sandbox.path("dpcpp"));
+    command
+}
+
+/// Runs each until it is warm, then in turns.
+fn warm(rounds: usize, mut ours: Command, mut peer: Command) -> Samples {
+    interleave(2, || wall(&mut ours), || wall(&mut peer));
+    interleave(rounds, || wall(&mut ours), || wall(&mut peer))
+}
+
+fn with_argument(mut command: Command, argument: &Path) -> Command {
+    command.arg(argument);
+    command
+}
+
+pub fn warm_sycl(report: &mut Report) {
+    let (sandbox, program) = (intel(), heavy_sycl());
+    let samples = warm(61, sandbox.cached(&program), with_dpcpp_cache(&sandbox, &program));
+    report.row(
+        "Warm SYCL program, 12 heavy kernels",
+        "DPC++'s cache, warm",
+        Target::AtMost(1.02),
+        samples,
+    );
+}
+
+pub fn warm_dpnp(report: &mut Report) {
+    let prefix = toolchain::part("dpnp").unwrap();
+    let mut sandbox = machine(Path::new("/nonexistent"));
+    sandbox.set("OCL_ICD_FILENAMES", prefix.join("lib/libintelocl.so"));
+    sandbox.set("LD_LIBRARY_PATH", prefix.join("lib"));
+    let (python, script) = (prefix.join("bin/python"), source("python/dpnp_arrays.py"));
+    let commands = [sandbox.cached(&python), with_dpcpp_cache(&sandbox, &python)];
+    let [ours, peer] = commands.map(|command| with_argument(command, &script));
+    report.row("Warm dpnp", "DPC++'s cache, warm", Target::AtMost(1.02), warm(21, ours, peer));
+}
+
+pub fn warm_pocl(report: &mut Report) {
+    let runtime = Runtime::pocl().unwrap();
+    let mut sandbox = machine(&runtime.driver);
+    sandbox.unset("POCL_KERNEL_CACHE").set("LD_LIBRARY_PATH", runtime.prefix.unwrap().join("lib"));
+    let pair = |program: &Path| {
+        let mut ours = sandbox.cached(program);
+        ours.env("POCL_CACHE_DIR", sandbox.path("pocl"));
+        [ours, sandbox.command(program)]
+    };
+    let [ours, peer] = pair(Path::new("/usr/bin/clblast_test_xaxpy"));
+    report.row(
+        "Warm CLBlast on PoCL",
+        "PoCL's cache, warm",
+        Target::AtMost(1.05),
+        warm(11, ours, peer),
+    );
+
+    let python = toolchain::part("pyopencl").unwrap().join("bin/python");
+    let script = source("python/pyopencl_arrays.py");
+    let [ours, peer] = pair(&python).map(|command| with_argument(command, &script));
+    let against = "PoCL's and pyopencl's caches, warm";
+    report.row("Warm pyopencl on PoCL", against, Target::AtMost(1.05), warm(11, ours, peer));
+}
+
+pub fn new_node(_report: &mut Report) {}
+
+/// The CPU time of all children that have been waited for.
+fn children_seconds() -> f64 {
+    ticks_in("self", 13)
+}
+
+/// The sum of a user time and the system time after it, `index` fields after a process's name.
+fn ticks_in(process: &str, index: usize) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ').skip(index).take(2);
+    fields.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
+/// The CPU time of eight at once.
+fn eight(mut command: Command) -> f64 {
+    let before = children_seconds();
+    let children: Vec<_> = (0..8).map(|_| command.stdout(Stdio::null()).spawn().unwrap()).collect();
+    children.into_iter().for_each(|mut child| assert!(child.wait().unwrap().success()));
+    children_seconds() - before
+}
+
+pub fn eight_cold(report: &mut Report) {
+    let program = heavy_sycl();
+    let ours = || {
+        let sandbox = intel();
+        let applications = eight(sandbox.cached(&program));
+        let daemon = sandbox.jitcache(&["stats", "--json"]).succeed().json()["pid"].to_string();
+        applications + ticks_in(&daemon, 11)
+    };
+    let samples = interleave(3, ours, || eight(with_dpcpp_cache(&intel(), &program)));
+    let case = "8 cold SYCL processes, total CPU time";
+    report.row(case, "DPC++'s cache", Target::AtMost(1.0 / 6.0), samples);
+}
+
+/// A program that has never run, on a machine that has run others.
+fn first_runs(
+    rounds: usize,
+    sandbox: &Sandbox,
+    command: impl Fn(Command) -> Command,
+    program: &Path,
+) -> Samples {
+    wall(&mut command(sandbox.cached(program)));
+    let ours = || {
+        sandbox.jitcache(&["clear"]).succeed();
+        wall(&mut command(sandbox.cached(program)))
+    };
+    interleave(rounds, ours, || wall(&mut command(sandbox.command(program))))
+}
+
+pub fn cold(report: &mut Report) {
+    let samples = first_runs(5, &intel(), |command| command, &heavy_sycl());
+    report.row(
+        "Cold SYCL program on Intel's CPU runtime",
+        "no cache",
+        Target::AtMost(1.03),
+        samples,
+    );
+}
+
+pub fn start(report: &mut Report) {
+    let sandbox = Sandbox::new();
+    let starts = |mut command: Command| move || typical(20, || wall(&mut command));
+    let mut preloaded = sandbox.command("/bin/true");
+    preloaded.env("LD_PRELOAD", product::shim());
+    let samples = interleave(41, starts(preloaded), starts(sandbox.command("/bin/true")));
+    let case = "Starting `true` with the shim loaded";
+    report.row(case, "without it", Target::MillisecondsMore(1.0), samples);
+
+    let _daemon = sandbox.daemon();
+    let samples =
+        interleave(41, starts(sandbox.cached("/bin/true")), starts(sandbox.command("/bin/true")));
+    report.row("`jitcache run -- true`", "`true`", Target::None, samples);
+}
