@@ -36,7 +36,8 @@ pub struct Storage {
 impl Storage {
     /// Of `path`, or of where it would be created.
     pub fn of(path: &Path) -> io::Result<Self> {
-        let existing = CString::new(nearest_existing(path).as_os_str().as_bytes())?;
+        let existing = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(path);
+        let existing = CString::new(existing.as_os_str().as_bytes())?;
         let mut info = MaybeUninit::uninit();
         // SAFETY: the path ends with a NUL, and success fills `info` in.
         let info = unsafe {
@@ -78,10 +79,6 @@ fn medium(magic: u32) -> Medium {
     }
 }
 
-fn nearest_existing(path: &Path) -> &Path {
-    path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(path)
-}
-
 fn absolute_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
 }
@@ -92,7 +89,7 @@ pub fn temporary() -> impl Iterator<Item = PathBuf> {
     absolute_variable("TMPDIR").into_iter().chain(standard).filter(|path| path.is_dir())
 }
 
-/// The places where this user has, or could make, a folder of their own called `name`, best first.
+/// The places to try for a folder of the user's own called `name`, best first.
 pub fn candidates(name: &str) -> impl Iterator<Item = PathBuf> {
     // A home folder that does not exist is not ours to create.
     let home = absolute_variable("HOME").filter(|home| home.is_dir());
@@ -100,21 +97,12 @@ pub fn candidates(name: &str) -> impl Iterator<Item = PathBuf> {
     let shared = temporary().map(move |base| base.join(format!("{name}-{}", geteuid().as_raw())));
     // Anybody can plant a link in a temporary folder.
     let shared = shared.filter(|path| !path.is_symlink());
-    cache.map(|base| base.join(name)).into_iter().chain(shared).filter(|path| {
-        let existing = nearest_existing(path);
-        existing.is_dir()
-            && access(existing, Access::WRITE_OK | Access::EXEC_OK).is_ok()
-            && (existing != path || check_own(path).is_ok())
-    })
+    cache.map(|base| base.join(name)).into_iter().chain(shared)
 }
 
 /// Makes sure that `path` is a folder that only this user can change.
 pub fn create_own(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    check_own(path)
-}
-
-fn check_own(path: &Path) -> io::Result<()> {
     let metadata = fs::metadata(path)?;
     if metadata.uid() != geteuid().as_raw() {
         return Err(io::Error::other(format!("it belongs to user {}", metadata.uid())));
@@ -122,5 +110,6 @@ fn check_own(path: &Path) -> io::Result<()> {
     if metadata.mode() & 0o022 != 0 {
         return Err(io::Error::other("others can write to it (chmod 700 mends that)"));
     }
-    Ok(())
+    // It may lie on a read-only mount.
+    Ok(access(path, Access::WRITE_OK)?)
 }

@@ -29,7 +29,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Creates nothing.
     pub fn from_env() -> anyhow::Result<Self> {
         let size = parsed::<ByteSize>("JITCACHE_MAX_SIZE", "a size such as 10GiB")?;
         let idle_exit = match text("JITCACHE_IDLE_EXIT")?.as_deref() {
@@ -97,10 +96,14 @@ fn given_folder(folder: PathBuf) -> anyhow::Result<(PathBuf, Storage)> {
 
 /// The first place on a local disk, or else the first that is at least not on a network.
 fn default_folder() -> anyhow::Result<(PathBuf, Storage)> {
-    folders::candidates("jitcache")
+    let mut places: Vec<_> = folders::candidates("jitcache")
         .filter_map(|folder| Storage::of(&folder).ok().map(|storage| (folder, storage)))
         .filter(|(_, storage)| storage.medium != Medium::Network)
-        .min_by_key(|(_, storage)| storage.medium)
+        .collect();
+    places.sort_by_key(|(_, storage)| storage.medium);
+    places
+        .into_iter()
+        .find(|(folder, _)| folders::create_own(folder).is_ok())
         .context("there is no writable local folder for the store: set JITCACHE_DIR to one")
 }
 

@@ -7,6 +7,7 @@ mod daemon;
 pub mod headers;
 pub mod images;
 pub mod opencl;
+pub mod personal;
 mod process;
 pub mod product;
 mod sandbox;
