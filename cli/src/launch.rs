@@ -8,6 +8,7 @@ use std::{
 };
 
 use jitcache_client::Endpoint;
+use jitcache_flow::Bypass;
 
 use crate::{
     daemon::{self, Found, Origin},
@@ -51,12 +52,10 @@ pub fn environment(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variabl
     ];
     variables.extend(flags.iter().filter(|flag| flag.0).map(|flag| (flag.1, flag.2.into())));
     // The program may change its working folder, and run jitcache again.
-    for name in ["JITCACHE_DIR", "JITCACHE_BASEDIR"] {
-        if let Some(given) = env::var_os(name).filter(|given| Path::new(given).is_relative())
-            && let Ok(absolute) = path::absolute(given)
-        {
-            variables.push((name, absolute.into()));
-        }
+    if let Some(given) = env::var_os("JITCACHE_DIR").filter(|given| Path::new(given).is_relative())
+        && let Ok(absolute) = path::absolute(given)
+    {
+        variables.push(("JITCACHE_DIR", absolute.into()));
     }
     Ok(variables)
 }
@@ -88,6 +87,7 @@ fn with_option(variable: &str, option: &str, value: &str) -> OsString {
     options
 }
 
-pub fn is_disabled() -> bool {
-    env::var_os("JITCACHE_DISABLE").is_some_and(|value| !value.is_empty() && value != "0")
+/// Whether the user has turned the cache off, as opposed to setting it up wrongly.
+pub fn is_disabled(why_not: &Bypass) -> bool {
+    why_not.reason() == "disabled"
 }

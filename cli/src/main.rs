@@ -6,9 +6,9 @@ mod entries;
 mod folders;
 mod install;
 mod launch;
-#[allow(dead_code)]
 mod output;
 mod personal;
+mod probe;
 mod process;
 mod summary;
 
@@ -34,6 +34,8 @@ enum Command {
     Stats(commands::stats::Args),
     /// Explain recent misses and bypasses
     Why(commands::why::Args),
+    /// Check the set-up, with a real miss and hit on each backend
+    Doctor(commands::doctor::Args),
     /// List the entries
     Ls(commands::ls::Args),
     /// Show what one key was built from
@@ -62,6 +64,8 @@ enum Command {
     Man(commands::manual::Man),
     #[command(name = commands::start::NAME, hide = true)]
     Start,
+    #[command(name = probe::NAME, hide = true)]
+    Probe(probe::Args),
 }
 
 fn main() -> ExitCode {
@@ -70,6 +74,7 @@ fn main() -> ExitCode {
         Command::Env(args) => commands::env::run(args),
         Command::Stats(args) => commands::stats::run(args),
         Command::Why(args) => commands::why::run(args),
+        Command::Doctor(args) => commands::doctor::run(args),
         Command::Ls(args) => commands::ls::run(args),
         Command::Show(args) => commands::show::run(args),
         Command::Rm(args) => commands::rm::run(args),
@@ -84,6 +89,7 @@ fn main() -> ExitCode {
         Command::Completions(args) => commands::manual::completions(args),
         Command::Man(args) => commands::manual::man(args),
         Command::Start => commands::start::run(),
+        Command::Probe(args) => probe::run(args),
     };
     result.unwrap_or_else(|error| {
         if error.is::<output::Closed>() {

@@ -16,6 +16,9 @@ use jitcache_client::Endpoint;
 
 use crate::folders::{self, Medium, Storage};
 
+pub const VARIABLES: [&str; 4] =
+    ["JITCACHE_DIR", "JITCACHE_MAX_SIZE", "JITCACHE_IDLE_EXIT", "JITCACHE_REMOTE"];
+
 const DEFAULT_SIZE: u64 = 10 * GIB;
 const DEFAULT_SIZE_IN_MEMORY: u64 = GIB;
 const DEFAULT_IDLE_EXIT: Duration = Duration::from_secs(24 * 60 * 60);

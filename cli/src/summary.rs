@@ -10,35 +10,13 @@ use std::{
 };
 
 use anyhow::Context;
+use jitcache_flow::events::{Event, Outcome};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::{folders, output};
 
 const VARIABLE: &str = "JITCACHE_EVENTS";
-
-#[derive(serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Outcome {
-    Hit,
-    Miss,
-    Bypass,
-}
-
-#[derive(serde::Deserialize)]
-struct Event {
-    outcome: Outcome,
-    #[serde(default)]
-    waited: bool,
-    #[serde(default)]
-    reason: Option<String>,
-    #[serde(default)]
-    saved_micros: u64,
-    #[serde(default)]
-    build_micros: u64,
-    #[serde(default)]
-    bytes: u64,
-}
 
 /// The file, removed when dropped.
 pub struct Events(NamedTempFile);
@@ -153,8 +131,8 @@ impl Summary {
         self.build_micros += event.build_micros;
     }
 
-    pub fn lost_the_daemon(&self) -> bool {
-        self.tally.bypass_reasons.keys().any(|reason| reason.contains("daemon"))
+    pub fn found_the_daemon_silent(&self) -> bool {
+        self.tally.bypass_reasons.contains_key("silent-daemon")
     }
 
     pub fn json(&self) -> Value {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -104,7 +105,8 @@ fn a_killed_daemon_is_replaced_and_a_frozen_one_is_not_waited_for() {
     let sandbox = need!(personal::sandbox());
     let pid = || Pid::from_raw(stats(&sandbox)["pid"].as_i64().unwrap() as i32).unwrap();
     kill_process(pid(), Signal::KILL).unwrap();
-    wait_until("the daemon is dead", || daemons(&sandbox).is_empty());
+    let usual = sandbox.path("run/jitcache/jitcache.sock");
+    wait_until("the daemon is dead", || UnixStream::connect(&usual).is_err());
     socket(echo(&sandbox).finish());
     assert_eq!(daemons(&sandbox).len(), 1);
 
@@ -205,7 +207,7 @@ fn a_daemon_that_cannot_start_costs_one_line_and_not_the_run() {
     for (name, value, cause) in [
         ("JITCACHE_MAX_SIZE", "ten\x1b[2J\ngigs", r"JITCACHE_MAX_SIZE is 'ten\u{1b}[2J\ngigs'"),
         ("JITCACHE_IDLE_EXIT", "soon", "JITCACHE_IDLE_EXIT is 'soon'"),
-        ("JITCACHE_ENDPOINT", "somewhere", "JITCACHE_ENDPOINT: \"somewhere\" is no endpoint"),
+        ("JITCACHE_ENDPOINT", "somewhere", "\"somewhere\" is no endpoint"),
         ("JITCACHE_DIR", "/proc/store", "/proc/store"),
         ("JITCACHE_REMOTE", "nonsense", "remote"),
     ] {

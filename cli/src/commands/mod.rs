@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod clear;
+pub mod doctor;
 pub mod env;
 pub mod export;
 pub mod import;

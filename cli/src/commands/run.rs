@@ -53,7 +53,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::from(125));
         }
     };
-    let uploader = if launch::is_disabled() { None } else { prepare(&mut command, &args) };
+    let uploader = prepare(&mut command, &args);
     if !args.summary && summary_file.is_none() && uploader.is_none() {
         return Ok(not_started(&args, process::exec(command)));
     }
@@ -71,7 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         report(summary, &args, summary_file);
     }
     if let Some(endpoint) = uploader
-        && !summary.as_ref().is_some_and(Summary::lost_the_daemon)
+        && !summary.as_ref().is_some_and(Summary::found_the_daemon_silent)
     {
         flush(&endpoint).unwrap_or_else(|error| {
             output::warn(format_args!("uploads may be unfinished: {error}"))
@@ -87,8 +87,14 @@ fn create(path: &Path) -> anyhow::Result<File> {
 /// Gives `command` the cache, or says in one line why not. Returns the daemon if its uploads must
 /// be waited for: a scheduler kills a job's daemon with the job.
 fn prepare(command: &mut Command, args: &Args) -> Option<Endpoint> {
-    warn_of_launcher(&args.command);
     let uncached = |error| output::warn(format_args!("running without the cache: {error:#}"));
+    if let Err(why_not) = jitcache_flow::Settings::from_env() {
+        if !launch::is_disabled(&why_not) {
+            uncached(why_not.into());
+        }
+        return None;
+    }
+    warn_of_launcher(&args.command);
     let found = daemon::find_or_start();
     // Without a daemon the shim still counts builds, and uses one that is started later.
     let usual = Found::personal(Endpoint::user());

@@ -38,11 +38,16 @@ fn stop(Found { endpoint, origin }: &Found) -> anyhow::Result<bool> {
         Err(Error::Unreachable { cause, .. }) if daemon::is_absent(&cause) => return Ok(false),
         connection => connection?,
     };
+    let pid = daemon::stats(&mut connection)?.pid;
     connection.call(connection.admin().stop(StopRequest {}))?;
     drop(connection);
-    // systemd keeps the system's socket open, and each look would start the service again.
+    // Where systemd keeps the socket open, a look starts another daemon.
+    let replaced = || {
+        let stats = daemon::open(endpoint).and_then(|mut daemon| daemon::stats(&mut daemon));
+        stats.is_ok_and(|stats| stats.pid != pid)
+    };
     let began = Instant::now();
-    while *origin != daemon::Origin::System && daemon::listens(endpoint)? {
+    while *origin != daemon::Origin::System && daemon::listens(endpoint)? && !replaced() {
         ensure!(began.elapsed() < LIMIT, "the daemon at {endpoint} still runs after {LIMIT:?}");
         sleep(Duration::from_millis(10));
     }

@@ -51,7 +51,8 @@ fn json(miss: &Explanation) -> Value {
     })
 }
 
-fn row(miss: &Explanation) -> [String; 5] {
+/// For people.
+pub fn cause(miss: &Explanation) -> String {
     let mut cause = match (miss.cause.as_str(), miss.field.as_str()) {
         ("changed", field) => format!("{} changed", field.replace('_', " ")),
         (cause, "") => cause.replace('-', " "),
@@ -60,7 +61,11 @@ fn row(miss: &Explanation) -> [String; 5] {
     if !miss.detail.is_empty() {
         cause = format!("{cause}: {}", miss.detail.replace('\n', "; "));
     }
+    cause
+}
+
+fn row(miss: &Explanation) -> [String; 5] {
     let key =
         if miss.key.is_empty() { "-".into() } else { entries::short(&hex::encode(&miss.key)) };
-    [entries::time(miss.time), miss.program.clone(), miss.backend.clone(), key, cause]
+    [entries::time(miss.time), miss.program.clone(), miss.backend.clone(), key, cause(miss)]
 }

@@ -1,0 +1,170 @@
+//! A real miss and a real hit on each kind of device.
+
+use std::{
+    env,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    process::{Command, Stdio},
+    time::SystemTime,
+};
+
+use anyhow::{Context, anyhow, bail};
+use clap::ValueEnum;
+use jitcache_client::Endpoint;
+use jitcache_proto::v1::{ExplainRequest, Filter};
+
+use super::{Checks, Status};
+use crate::{
+    daemon,
+    entries::{self, Removed},
+    launch::{self, Modes},
+    output,
+    probe::{self, Answer, Backend},
+    summary::{Events, Summary},
+};
+
+/// What the probes are called in the daemon's reports.
+const PROGRAM: &str = "jitcache-doctor";
+
+struct Problem {
+    detail: String,
+    remedy: &'static str,
+}
+
+pub fn check(checks: &mut Checks, endpoint: &Endpoint) {
+    let mut devices = Vec::new();
+    for &backend in Backend::value_variants() {
+        match list(backend) {
+            Ok(names) => {
+                // Identical devices share their entries.
+                let firsts =
+                    (0..names.len()).filter(|&index| !names[..index].contains(&names[index]));
+                devices.extend(firsts.map(|index| (backend, index, names[index].clone())));
+            }
+            Err(error) => checks.add(Status::Absent, &name(backend), error, None),
+        }
+    }
+    if devices.is_empty() {
+        let remedy =
+            "run doctor where your program runs: on a compute node, with its modules loaded";
+        return checks.warning("backends", "there is none to try", remedy);
+    }
+    let bar = output::count_bar("Building", devices.len() as u64);
+    for (backend, index, device) in devices {
+        match miss_and_hit(backend, index, endpoint) {
+            Ok(detail) => checks.ok(&name(backend), format_args!("{device}: {detail}")),
+            Err(Problem { detail, remedy }) => {
+                checks.error(&name(backend), format_args!("{device}: {detail}"), remedy);
+            }
+        }
+        bar.inc(1);
+    }
+    if let Err(error) = remove_probes(endpoint) {
+        let detail = format!("the probes' entries are still there: {error:#}");
+        checks.warning("store", detail, "none is needed, as eviction removes them in time");
+    }
+}
+
+fn name(backend: Backend) -> String {
+    backend.to_possible_value().expect("no backend is hidden").get_name().to_owned()
+}
+
+fn command(backend: Backend) -> anyhow::Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.arg0(PROGRAM).arg(probe::NAME).arg(name(backend)).stdin(Stdio::null());
+    // The settings check reports these. Here they would only hide whether the rest works.
+    for name in ["JITCACHE_DISABLE", "JITCACHE_MODE", "JITCACHE_RECORD"] {
+        command.env_remove(name);
+    }
+    Ok(command)
+}
+
+fn ask(command: &mut Command) -> anyhow::Result<Answer> {
+    let output = command.output()?;
+    if output.status.signal() == Some(libc::SIGALRM) {
+        bail!("no answer within {} seconds", probe::LIMIT_SECONDS);
+    }
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let line = stdout.lines().find_map(|line| line.strip_prefix(probe::MARK));
+    let line = line.filter(|_| output.status.success());
+    match serde_json::from_str(
+        line.with_context(|| format!("the probe ended with {}", output.status))?,
+    )? {
+        Answer::Failed(error) => Err(anyhow!(error)),
+        answer => Ok(answer),
+    }
+}
+
+fn list(backend: Backend) -> anyhow::Result<Vec<String>> {
+    match ask(&mut command(backend)?)? {
+        Answer::Devices(names) if !names.is_empty() => Ok(names),
+        _ => bail!("no device"),
+    }
+}
+
+/// Builds `number`'s code in a new process, with the shim if there is an `endpoint`.
+fn build(
+    backend: Backend,
+    device: usize,
+    number: u32,
+    endpoint: Option<&Endpoint>,
+) -> anyhow::Result<Summary> {
+    let (mut command, events) = (command(backend)?, Events::new()?);
+    command.arg(device.to_string()).arg(number.to_string()).envs(events.variable());
+    match endpoint {
+        Some(endpoint) => command.envs(launch::environment(&Modes::default(), endpoint)?),
+        None => command.env("JITCACHE_DISABLE", "1"),
+    };
+    ask(&mut command)?;
+    events.summary()
+}
+
+fn miss_and_hit(backend: Backend, device: usize, endpoint: &Endpoint) -> Result<String, Problem> {
+    let number = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u32;
+    let cached = || {
+        build(backend, device, number, Some(endpoint)).map_err(|error| Problem {
+            detail: format!("{error:#}"),
+            remedy: match build(backend, device, number, None) {
+                Ok(_) => "it works without the cache: set JITCACHE_DISABLE=1, and report this",
+                Err(_) => "it fails without the cache too: check the driver's installation",
+            },
+        })
+    };
+    let cold = cached()?;
+    if cold.tally.hit_rate().is_none() {
+        return Err(Problem {
+            detail: "the build did not pass through the shim".into(),
+            remedy: "check that the shim loads, with `JITCACHE_LOG=debug jitcache run -- PROGRAM`",
+        });
+    }
+    let warm = cached()?;
+    if cold.tally.misses > 0 && warm.tally.hit_rate() == Some(1.0) {
+        return Ok(format!("a miss, built in {}, then a hit", output::micros(cold.build_micros)));
+    }
+    let unexplained = || format!("the first run had {cold}, and the second {warm}");
+    Err(Problem {
+        detail: format!("no hit: {}", latest_cause(endpoint).unwrap_or_else(unexplained)),
+        remedy: if warm.tally.bypasses() > 0 {
+            "remove the cause of the bypass; until then such builds are not cached"
+        } else {
+            "check that the store has room, and that your credential may write"
+        },
+    })
+}
+
+fn latest_cause(endpoint: &Endpoint) -> Option<String> {
+    let mut daemon = daemon::open(endpoint).ok()?;
+    let recent = daemon.call(daemon.admin().explain(ExplainRequest { limit: 0 })).ok()?;
+    let probe = recent.get_ref().explanations.iter().find(|miss| miss.program == PROGRAM);
+    probe.map(crate::commands::why::cause)
+}
+
+fn remove_probes(endpoint: &Endpoint) -> anyhow::Result<()> {
+    let mut daemon = daemon::open(endpoint)?;
+    for listing in entries::list(&mut daemon, Filter::default(), false)? {
+        if listing.entry.is_some_and(|entry| entry.program == PROGRAM) {
+            let filter = Filter { key_prefix: hex::encode(listing.key), kind: None };
+            Removed::default().remove(&mut daemon, filter)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Summaries, statistics and the modes, checked against the driver's own count of compiles.
+
+use std::fs;
+use std::process::Command;
+
+use jitcache_tests::opencl::{Runtime, kernel};
+use jitcache_tests::personal::stats;
+use jitcache_tests::{Rig, Run, Stall, need, product};
+use serde_json::{Value, json};
+
+/// `jitcache run FLAGS --summary-file NAME`, of a shell that runs `compute` for each expression.
+fn computing(
+    rig: &Rig,
+    runtime: &Runtime,
+    name: &str,
+    flags: &[&str],
+    expressions: &[&str],
+) -> Command {
+    let mut command = rig.jitcache(&["run", "--summary-file", name]);
+    command.args(flags).args(["sh", "-ec", r#"for source; do "$0" "$source"; done"#]);
+    command.arg(runtime.program("compute")).args(expressions.iter().map(|e| kernel(e)));
+    command
+}
+
+fn summary(rig: &Rig, name: &str) -> Value {
+    serde_json::from_slice(&fs::read(rig.path("work").join(name)).unwrap()).unwrap()
+}
+
+fn counts(report: &Value) -> [u64; 4] {
+    ["hits", "misses", "waits", "bypasses"].map(|name| report[name].as_u64().unwrap())
+}
+
+#[test]
+fn a_summary_counts_its_own_run_and_stats_counts_all() {
+    let runtime = need!(Runtime::pocl());
+    let rig = runtime.rig();
+    let mut first = computing(&rig, &runtime, "first", &[], &["1"]);
+    let builder = rig.stall(Stall::AfterCompiling, &mut first);
+    let builds = ["1", "1", "2", "__TIME__[0]"];
+    let mut second = rig.queue(&mut computing(&rig, &runtime, "second", &["--summary"], &builds));
+    builder.resume();
+    let line = second.wait().success().stderr;
+    assert_eq!(rig.take_calls().compiles(), 3);
+
+    let (first, second, all) = (summary(&rig, "first"), summary(&rig, "second"), stats(&rig));
+    assert_eq!([&first, &second, &all].map(counts), [[0, 1, 0, 0], [2, 1, 1, 1], [2, 2, 1, 1]]);
+    assert_eq!([&first["hit_rate"], &second["hit_rate"], &all["hit_rate"]], [0.0, 0.5, 0.4]);
+    assert_eq!(second["bypass_reasons"], json!({ "time-macro": 1 }));
+    assert_eq!(all["bypass_reasons"], second["bypass_reasons"]);
+    assert_eq!(second["saved_micros"], 2 * first["build_micros"].as_u64().unwrap());
+    assert_eq!(all["saved_micros"], second["saved_micros"]);
+    assert!(second["hit_bytes"].as_u64() > Some(0) && first["miss_bytes"].as_u64() > Some(0));
+    assert!(
+        line.starts_with("jitcache: 2 hits, 1 miss, 1 wait, 1 bypass (1 time-macro); "),
+        "{line}"
+    );
+    let text = rig.jitcache(&["stats"]).succeed().stdout;
+    assert!(
+        text.contains("2 (40.0% of builds)") && text.contains("of 10.0 GiB, 2 entries"),
+        "{text}"
+    );
+    let listed = &rig.jitcache(&["ls", "--json"]).succeed().json()[0];
+    assert_eq!([&listed["format"], &listed["backend"]], ["pocl", "opencl/build"]);
+}
+
+#[test]
+fn a_summary_needs_no_daemon_and_covers_a_run_inside_it() {
+    let runtime = need!(Runtime::pocl());
+    let mut rig = runtime.rig();
+    rig.daemon.kill();
+    let jitcache = product::jitcache();
+    let nested = [jitcache.to_str().unwrap(), "run", "--summary-file", "inner"];
+    rig.miss(&mut computing(&rig, &runtime, "outer", &nested, &["1"]));
+    assert_eq!(summary(&rig, "inner")["bypass_reasons"], json!({ "no-daemon": 1 }));
+    assert_eq!(summary(&rig, "outer"), summary(&rig, "inner"));
+    let left = fs::read_dir(rig.path("tmp")).unwrap().flatten().map(|entry| entry.file_name());
+    assert_eq!(left.filter(|name| name.to_string_lossy().contains("events")).count(), 0);
+
+    rig.jitcache(&["run", "--summary-file", "empty", "true"]).succeed();
+    assert_eq!(summary(&rig, "empty")["hit_rate"], Value::Null);
+}
+
+#[test]
+fn read_only_stores_nothing_and_rebuild_reuses_nothing() {
+    let runtime = need!(Runtime::pocl());
+    let rig = runtime.rig();
+    let with = |flags: &[&str]| computing(&rig, &runtime, "summary", flags, &["1"]);
+    rig.miss(&mut with(&["--read-only"]));
+    assert_eq!(stats(&rig)["entries"], 0);
+    rig.miss(&mut with(&[]));
+    rig.hit(&mut with(&["--read-only"]));
+    rig.miss(&mut with(&["--rebuild"]));
+    rig.hit(&mut with(&[]));
+
+    let mistyped = with(&[]).env("JITCACHE_MODE", "readonly").succeed();
+    assert_eq!((&*mistyped.stdout, mistyped.stderr.lines().count()), ("1\n", 1));
+    assert!(mistyped.stderr.contains("write normal, read-only or rebuild"), "{mistyped}");
+}
