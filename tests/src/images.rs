@@ -8,6 +8,8 @@ use crate::{Workload, source, toolchain};
 pub const APP_KERNELS: [&str; 3] = ["_ZTS5Scale", "_ZTS6Square", "_ZTS7Advance"];
 /// What `app.cpp` prints.
 pub const APP_OUTPUT: &str = "42 25\n";
+/// Makes an image of each kernel.
+pub const SPLIT: &str = "-fsycl-device-code-split=per_kernel";
 
 /// `kernels.cl` through `ocloc`. The SPIR-V for a single device is beside it, ending in `.spv`.
 pub fn ocloc(devices: &str, format: &str) -> Option<PathBuf> {
@@ -41,6 +43,12 @@ pub fn sycl_app(compile: &[&str], link: &[&str]) -> Option<PathBuf> {
 /// `app.cpp` with an image for Intel's CPU runtime before the portable one.
 pub fn fat_sycl_app(link: &[&str]) -> Option<PathBuf> {
     sycl_app(&["-fsycl-targets=spir64_x86_64,spir64"], link)
+}
+
+/// `imports.cpp`, whose kernels are linked with other images when it runs.
+pub fn importing_sycl_app() -> Option<PathBuf> {
+    let flags = ["-fsycl-allow-device-image-dependencies", SPLIT];
+    Some(Workload::sycl(&toolchain::part("sycl")?, "images/imports.cpp").args(flags).build())
 }
 
 /// One of the LLVM programs that come with DPC++.

@@ -26,6 +26,11 @@ pub fn shim() -> PathBuf {
     EVERYTHING.join("libjitcache.so")
 }
 
+/// One of the workspace's Rust examples.
+pub fn example(name: &str) -> PathBuf {
+    build(&["--example", name]).join("examples").join(name)
+}
+
 /// The root of the source tree.
 pub fn checkout() -> PathBuf {
     env::var_os("JITCACHE_TEST_CHECKOUT").map_or_else(

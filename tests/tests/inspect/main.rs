@@ -6,7 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use jitcache_image::{Binary, Format, fatbin, sycl};
-use jitcache_tests::images::{self, APP_KERNELS, clang, fat_sycl_app, nvcc, ocloc, sycl_app};
+use jitcache_tests::images::{
+    self, APP_KERNELS, SPLIT, clang, fat_sycl_app, nvcc, ocloc, sycl_app,
+};
 use jitcache_tests::{Output, Run, Sandbox, Workload, files_under, need};
 use serde_json::{Value, json};
 
@@ -16,7 +18,6 @@ const FATBIN: &str = "-fatbin -gencode=arch=compute_80,code=[sm_80,compute_80] \
     -gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_100f,code=compute_100f";
 const LZ4_FATBIN: &str =
     "-fatbin -rdc=true --compress-mode=speed -gencode=arch=compute_80,code=[lto_80,compute_80]";
-const SPLIT: &str = "-fsycl-device-code-split=per_kernel";
 
 fn inspect(file: &Path, flags: &[&str]) -> Output {
     Sandbox::new().jitcache(&["inspect"]).arg(file).args(flags).finish()
