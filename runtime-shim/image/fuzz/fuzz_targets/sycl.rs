@@ -8,6 +8,7 @@ fuzz_target!(|bytes: &[u8]| -> Corpus {
         return Corpus::Reject;
     }
     let _ = Report::of(bytes);
+    let _ = jitcache_image::sycl::library_folders(bytes);
     let _ = Image { binary: bytes, ..Image::default() }.bundle_ids();
     Corpus::Keep
 });

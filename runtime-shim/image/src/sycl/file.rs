@@ -4,8 +4,8 @@
 //! its first bytes together with its pointer into one of the sections that hold the binaries.
 
 use object::Endianness;
-use object::elf::{self, Rela64, Sym64};
-use object::read::elf::{Rela, Sym};
+use object::elf::{self, Dyn64, Rela64, Sym64};
+use object::read::elf::{Dyn, Rela, Sym};
 
 use super::Image;
 use super::descriptor::{KIND_SYCL, Memory, Structures, VERSIONS, binary_field};
@@ -18,6 +18,25 @@ pub(super) const BUNDLE: &str = "__CLANG_OFFLOAD_BUNDLE__";
 /// The images of an executable or a shared library, in the order in which it registers them.
 pub fn images_in_file(bytes: &[u8]) -> Result<Vec<Image<'_>>> {
     images_within(bytes, &Budget::for_input(bytes))
+}
+
+/// The folders in the file's `RPATH` and `RUNPATH`, as they are written.
+pub fn library_folders(bytes: &[u8]) -> Result<Vec<&str>> {
+    const WHAT: &str = "the library search path";
+    let budget = Budget::for_input(bytes);
+    let elf = Elf::parse(bytes, &budget)?;
+    let Some(table) = elf.sections.iter().find(|section| section.kind == elf::SHT_DYNAMIC) else {
+        return Ok(Vec::new());
+    };
+    let strings = elf.sections.get(table.link).ok_or(Error::Damaged(WHAT))?.data;
+    let mut folders = Vec::new();
+    for entry in table.entries::<Dyn64<Endianness>>()? {
+        if matches!(entry.d_tag(elf.endian), elf::DT_RPATH | elf::DT_RUNPATH) {
+            let list = strings.get(entry.d_val(elf.endian) as usize..).unwrap_or(&[]);
+            folders.extend(budget.c_string(list, WHAT)?.split(':'));
+        }
+    }
+    Ok(folders)
 }
 
 pub(crate) fn images_within<'a>(bytes: &'a [u8], budget: &Budget) -> Result<Vec<Image<'a>>> {

@@ -6,8 +6,8 @@ mod file;
 use std::borrow::Cow;
 
 pub use descriptor::{Memory, images_in_memory};
-pub use file::images_in_file;
 pub(crate) use file::images_within;
+pub use file::{images_in_file, library_folders};
 
 use crate::budget::Budget;
 use crate::compression::{Compression, zstd_content_size};
