@@ -11,6 +11,7 @@ mod report;
 mod serve;
 mod worker;
 
+use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -46,13 +47,14 @@ pub struct Args {
     dry_run: bool,
     #[command(flatten)]
     format: output::Format,
-    #[arg(long, hide = true, exclusive = true)]
-    worker: bool,
+    /// Be a worker. The value is the command's own LD_LIBRARY_PATH
+    #[arg(long, hide = true, exclusive = true, allow_hyphen_values = true)]
+    worker: Option<OsString>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    if args.worker {
-        return serve::serve().map(|()| ExitCode::SUCCESS);
+    if let Some(search_path) = &args.worker {
+        return serve::serve(search_path).map(|()| ExitCode::SUCCESS);
     }
     let settings = Settings::from_env().context("nothing would be cached")?;
     ensure!(settings.mode != Mode::ReadOnly, "nothing would be cached: JITCACHE_MODE is read-only");

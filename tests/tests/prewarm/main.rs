@@ -6,9 +6,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use jitcache_tests::images::{APP_OUTPUT, SPLIT, fat_sycl_app, importing_sycl_app, sycl_app};
+use jitcache_tests::images::{
+    APP_OUTPUT, SPLIT, fat_sycl_app, importing_sycl_app, site_packages, sycl_app,
+};
 use jitcache_tests::opencl::Runtime;
-use jitcache_tests::{Output, Process, Rig, Run, Signal, need};
+use jitcache_tests::{Output, Process, Rig, Run, Signal, files_under, need, toolchain};
 use rustix::process::{Pid, kill_process};
 use serde_json::json;
 
@@ -62,6 +64,21 @@ fn the_runtimes_variables_count() {
     let (mut rig, app) = (need!(intel()), need!(sycl_app(&["-O0"], &[])));
     rig.set("SYCL_PROGRAM_APPEND_COMPILE_OPTIONS", "-DA").set("SYCL_PROGRAM_LINK_OPTIONS", "-DB");
     assert_first_run_is_warm(&rig, &app, 1);
+}
+
+/// Its OpenCL loader is found through the library's `RPATH`, and needs more from that folder.
+#[test]
+fn a_library_of_dpnp_is_built_for_the_newest_runtime() {
+    let (prefix, packages) = (need!(toolchain::part("dpnp")), need!(site_packages("dpnp")));
+    let runtime = Runtime { driver: prefix.join("lib/libintelocl.so"), ..need!(Runtime::intel()) };
+    let mut rig = runtime.rig();
+    rig.set("OCL_ICD_FILENAMES", runtime.counter()).set("OCL_ICD_VENDORS", "/nonexistent");
+    let mut libraries = files_under(&packages.join("dpnp/tensor"));
+    libraries.retain(|file| file.to_string_lossy().contains("/_tensor_impl.cpython"));
+
+    rig.miss(&mut prewarm(&rig, &["--kernel", "linear_sequence_step_kernelIfE"], &libraries[0]));
+    let script = "import dpnp; print(dpnp.arange(3, dtype='f4'))";
+    assert_eq!(rig.hit(rig.cached(prefix.join("bin/python")).args(["-c", script])), "[0. 1. 2.]");
 }
 
 #[test]

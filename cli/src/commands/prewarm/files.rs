@@ -16,7 +16,7 @@ use memmap2::Mmap;
 use super::level_zero;
 use super::pool::Task;
 use super::report::{Build, Outcome};
-use super::worker::{Api, Launcher, Setting};
+use super::worker::{self, Api};
 use crate::commands::inspect;
 use crate::output;
 
@@ -108,8 +108,12 @@ pub fn tasks<'a>(
 
 /// Identical devices share their entries, so one of each kind is enough.
 fn devices(api: Api, loader: &OsString) -> Vec<Device> {
-    let worker = Launcher::default().start(&Setting::default());
-    let found = worker.and_then(|mut worker| worker.devices(api, loader)).unwrap_or_else(|error| {
+    let found = match worker::devices(api, loader) {
+        // The system does not have this API.
+        Ok(Err(_)) if Path::new(loader).is_relative() => Ok(Vec::new()),
+        found => found.and_then(|loaded| loaded.map_err(anyhow::Error::msg)),
+    };
+    let found = found.unwrap_or_else(|error| {
         output::warn(format_args!("cannot list the devices of {}: {error:#}", loader.display()));
         Vec::new()
     });

@@ -8,16 +8,21 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::Context;
 use jitcache_flow::events::{self, Event};
-use jitcache_programs::{Device, opencl};
+use jitcache_programs::Device;
+use jitcache_programs::opencl::{self, OpenClDevice};
 use jitcache_proto::limits::MAX_TEXT;
 use libloading::os::unix::Library;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::level_zero;
 use super::report::Outcome;
-use super::worker::{Api, Order};
+use super::worker::{Api, Order, SEARCH_PATH};
 
-pub fn serve() -> anyhow::Result<()> {
+pub fn serve(search_path: &OsStr) -> anyhow::Result<()> {
+    // The dynamic loader has read the longer path. The shim looks for compilers along the variable,
+    // and must find the same ones as in the application.
+    // SAFETY: this is the only thread.
+    unsafe { std::env::set_var(SEARCH_PATH, search_path) };
     // Otherwise a long compile would outlive the command.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let mut socket = BufReader::new(take_socket()?);
@@ -53,13 +58,13 @@ fn take_socket() -> io::Result<UnixStream> {
     }
 }
 
-/// An API that is not installed has no devices.
-fn devices(api: Api, loader: &OsStr) -> Vec<Device> {
+fn devices(api: Api, loader: &OsStr) -> Result<Vec<Device>, String> {
     match api {
-        Api::OpenCl => {
-            opencl::devices(loader).iter().flatten().map(|found| found.facts()).collect()
-        }
-        Api::LevelZero => level_zero::devices(loader).unwrap_or_default(),
+        Api::OpenCl => match opencl::devices(loader) {
+            Ok(found) => Ok(found.iter().map(OpenClDevice::facts).collect()),
+            Err(error) => Err(error.to_string()),
+        },
+        Api::LevelZero => level_zero::devices(loader).map_err(|error| error.to_string()),
     }
 }
 

@@ -25,6 +25,8 @@ use super::report::Outcome;
 use crate::summary::Events;
 use crate::{folders, launch};
 
+pub const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
+
 /// An API that SYCL images are built through.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Api {
@@ -34,7 +36,7 @@ pub enum Api {
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Answered by a `Vec<Device>`.
+    /// Answered by a `Result<Vec<Device>, String>`.
     Devices { api: Api, loader: OsString },
     /// Followed by a recipe of `size` bytes, and answered by an [`Outcome`].
     Build { device: String, size: u64 },
@@ -58,8 +60,7 @@ impl Setting {
     }
 }
 
-/// Starts workers. The default one's have no shim, and can only list devices.
-#[derive(Default)]
+/// Starts workers, with these variables.
 pub struct Launcher(launch::Variables);
 
 impl Launcher {
@@ -73,7 +74,16 @@ impl Launcher {
         let log = folders::temporary().find_map(|folder| tempfile::tempfile_in(folder).ok());
         let log = log.context("cannot make a temporary file")?;
         let mut command = Command::new(env::current_exe()?);
-        command.args(["prewarm", "--worker"]).envs(self.0.iter().cloned()).envs(events.variable());
+        let search_path = env::var_os(SEARCH_PATH).unwrap_or_default();
+        command.args(["prewarm", "--worker"]).arg(&search_path);
+        command.envs(self.0.iter().cloned()).envs(events.variable());
+        // Intel's loader finds its own libraries only through the application's RPATH.
+        let library = Path::new(OsStr::from_bytes(&setting.library));
+        if let Some(folder) = library.parent().filter(|folder| folder.is_absolute()) {
+            let folders =
+                [&search_path, folder.as_os_str()].into_iter().filter(|it| !it.is_empty());
+            command.env(SEARCH_PATH, folders.collect::<Vec<_>>().join(OsStr::new(":")));
+        }
         for Variable { name, value } in &setting.environment {
             command.env(name, OsStr::from_bytes(value));
         }
@@ -95,11 +105,13 @@ pub struct Worker {
     _events: Events,
 }
 
-impl Worker {
-    pub fn devices(&mut self, api: Api, loader: &OsStr) -> anyhow::Result<Vec<Device>> {
-        self.ask(&Order::Devices { api, loader: loader.into() }, &[])
-    }
+/// The devices that `loader` has, or why it cannot be loaded. The outer error is a crash.
+pub fn devices(api: Api, loader: &OsStr) -> anyhow::Result<Result<Vec<Device>, String>> {
+    let setting = Setting { library: loader.as_bytes().into(), ..Setting::default() };
+    Launcher(Vec::new()).start(&setting)?.ask(&Order::Devices { api, loader: loader.into() }, &[])
+}
 
+impl Worker {
     pub fn build(&mut self, recipe: &Recipe, device: &str) -> anyhow::Result<Outcome> {
         let recipe = recipe.to_bytes();
         self.ask(&Order::Build { device: device.into(), size: recipe.len() as u64 }, &recipe)
