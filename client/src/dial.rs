@@ -16,7 +16,7 @@ use rustix::{
     net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt},
 };
 
-use crate::{Endpoint, Error, endpoint::variable, threads};
+use crate::{Endpoint, Error, endpoint::variable, without_signals};
 
 /// A connected, non-blocking socket.
 pub(crate) fn dial(endpoint: &Endpoint, patience: Duration) -> Result<OwnedFd, Error> {
@@ -59,13 +59,14 @@ fn unix(path: &Path, patience: Duration) -> io::Result<OwnedFd> {
 fn tcp(host: String, port: u16, patience: Duration) -> io::Result<OwnedFd> {
     let outcome = Arc::new((Mutex::new(None), Condvar::new()));
     let report = Arc::clone(&outcome);
-    threads::spawn(move || {
+    let connect = move || {
         let stream = first_that_answers(&host, port, patience);
         if let Ok(mut slot) = report.0.lock() {
             *slot = Some(stream);
             report.1.notify_one();
         }
-    })?;
+    };
+    without_signals(|thread| thread.spawn(connect))?;
     let waited = outcome.0.lock().ok().and_then(|slot| {
         outcome.1.wait_timeout_while(slot, patience, |slot| slot.is_none()).ok()?.0.take()
     });

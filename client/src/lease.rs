@@ -12,7 +12,7 @@ use jitcache_proto::v1::{
 };
 use tonic::Streaming;
 
-use crate::{Artifact, Client, Connection, Error, calls, threads};
+use crate::{Artifact, Client, Connection, Error, calls, without_signals};
 
 /// A lease, which a thread renews while its holder builds. Dropping it hands it to a waiter.
 pub struct Lease {
@@ -52,7 +52,7 @@ impl Lease {
         let signal = Signal::default();
         let stop = Stop(Arc::clone(&signal));
         let interval = Duration::from_millis(terms.renew_millis.max(10).into());
-        let renewer = threads::spawn(move || {
+        let renew = move || {
             while !is_stopped(&signal, interval) {
                 let renewal = RenewRequest { lease: terms.id };
                 if connection.call(connection.cache().renew(renewal)).is_err() {
@@ -60,7 +60,8 @@ impl Lease {
                 }
             }
             connection
-        })?;
+        };
+        let renewer = without_signals(|thread| thread.spawn(renew))?;
         Ok(Self { id: terms.id, client, stop, renewer, stream })
     }
 

@@ -27,3 +27,4 @@ pub use connection::Connection;
 pub use endpoint::{Endpoint, SYSTEM_SOCKET};
 pub use error::Error;
 pub use lease::Lease;
+pub use threads::without_signals;

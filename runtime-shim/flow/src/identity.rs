@@ -4,17 +4,13 @@ use std::{
     collections::BTreeSet,
     env,
     ffi::{CStr, OsStr, c_int, c_void},
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io,
     mem::MaybeUninit,
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{DirBuilderExt, MetadataExt, symlink},
-    },
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use jitcache_client::Endpoint;
 use jitcache_proto::{Digest, Hasher};
 use object::{
     Endianness, ReadCache,
@@ -22,7 +18,8 @@ use object::{
     read::elf::{FileHeader, ProgramHeader},
 };
 
-use crate::{Bypass, Facts, files::Stamp};
+pub(crate) use crate::hashes::of as content;
+use crate::{Bypass, Facts};
 
 /// Adds the identity of some libraries to a key's `compiler` field. Their paths, their order and
 /// second copies do not count. There must be at least one.
@@ -56,44 +53,6 @@ fn build_id(data: &ReadCache<File>) -> Option<Digest> {
         note.name() == elf::ELF_NOTE_GNU && note.n_type(order) == elf::NT_GNU_BUILD_ID
     })?;
     Some(Hasher::default().piece("build id").piece(id.desc()).finish())
-}
-
-/// The hash of a large file. It is worked out once per user and node while the file is unchanged.
-pub fn content(path: &Path) -> io::Result<Digest> {
-    let file = File::open(path)?;
-    let stamp = Stamp::of(&file.metadata()?);
-    // A symbolic link is a small file that appears whole and is read in one call.
-    let note =
-        notes().map(|notes| notes.join(Digest::of(format!("{stamp:?}").as_bytes()).to_string()));
-    let noted = note.as_ref().and_then(|note| fs::read_link(note).ok()?.to_str()?.parse().ok());
-    if let Some(digest) = noted {
-        return Ok(digest);
-    }
-    let is_settled = stamp.is_settled();
-    let digest = Digest::from(blake3::Hasher::new().update_reader(&file)?.finalize());
-    if let Some(note) = note
-        && is_settled
-        && Stamp::of(&file.metadata()?) == stamp
-    {
-        _ = symlink(digest.to_string(), note);
-    }
-    Ok(digest)
-}
-
-/// A private folder on this node, where device and inode numbers mean something.
-fn notes() -> Option<PathBuf> {
-    let Endpoint::Unix(socket) = Endpoint::user() else { return None };
-    let (private, notes) = (socket.parent()?, socket.with_file_name("hashes"));
-    for folder in [private, &notes] {
-        _ = DirBuilder::new().mode(0o700).create(folder);
-        let found = fs::symlink_metadata(folder).ok()?;
-        let is_ours =
-            found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o022 == 0;
-        if !(found.is_dir() && is_ours) {
-            return None;
-        }
-    }
-    Some(notes)
 }
 
 /// The library that holds `address`.

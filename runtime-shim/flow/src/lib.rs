@@ -11,6 +11,7 @@ mod environment;
 pub mod events;
 pub mod files;
 mod flow;
+mod hashes;
 pub mod identity;
 pub mod opencl;
 pub mod recipe;

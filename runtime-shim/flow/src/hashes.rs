@@ -1,0 +1,156 @@
+//! The hashes of large files, worked out once per user and node while a file is unchanged.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io,
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, symlink},
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
+
+use blake3::hazmat::{self, ChainingValue, HasherExt, Mode};
+use jitcache_client::{Endpoint, without_signals};
+use jitcache_proto::Digest;
+
+use crate::files::Stamp;
+
+/// How long to wait for another process that is hashing, before doing it too.
+const MAX_WAIT: Duration = Duration::from_secs(3);
+/// What one thread hashes at a time. BLAKE3 needs a power of two.
+const STRETCH: u64 = 1 << 20;
+const MAX_THREADS: usize = 4;
+
+/// The BLAKE3 hash of the file at `path`.
+pub fn of(path: &Path) -> io::Result<Digest> {
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    let stamp = Stamp::of(&metadata);
+    let Some(notes) = notes().filter(|_| stamp.is_settled()) else {
+        return hash(&file, metadata.len());
+    };
+    // A symbolic link is a small file that appears whole and is read in one call.
+    let note = notes.join(Digest::of(format!("{stamp:?}").as_bytes()).to_string());
+    let noted = || fs::read_link(&note).ok()?.to_str()?.parse().ok();
+    let mut turn = None;
+    // The ranks of a job all start at once, and one of them is enough.
+    if let Some(digest) = noted().or_else(|| {
+        turn = Turn::wait(&notes, || noted().is_some());
+        noted()
+    }) {
+        return Ok(digest);
+    }
+    let digest = hash(&file, metadata.len())?;
+    if Stamp::of(&file.metadata()?) == stamp {
+        _ = symlink(digest.to_string(), &note);
+    }
+    Ok(digest)
+}
+
+/// A private folder on this node, where device and inode numbers mean something.
+fn notes() -> Option<PathBuf> {
+    let Endpoint::Unix(socket) = Endpoint::user() else { return None };
+    let (private, notes) = (socket.parent()?, socket.with_file_name("hashes"));
+    for folder in [private, &notes] {
+        _ = DirBuilder::new().mode(0o700).create(folder);
+        let found = fs::symlink_metadata(folder).ok()?;
+        let is_ours = found.uid() == rustix::process::geteuid().as_raw();
+        if !found.is_dir() || !is_ours || found.mode() & 0o022 != 0 {
+            return None;
+        }
+    }
+    Some(notes)
+}
+
+/// The lock on the folder of notes.
+struct Turn(File);
+
+impl Turn {
+    fn wait(notes: &Path, is_needless: impl Fn() -> bool) -> Option<Self> {
+        let (folder, start) = (File::open(notes).ok()?, Instant::now());
+        while let Err(error) = folder.try_lock() {
+            if !matches!(error, TryLockError::WouldBlock)
+                || is_needless()
+                || start.elapsed() > MAX_WAIT
+            {
+                return None;
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+        Some(Self(folder))
+    }
+}
+
+impl Drop for Turn {
+    /// Closing is not enough, if a child was forked meanwhile.
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
+}
+
+/// Hashes on several threads: a new node's first build waits for this.
+fn hash(file: &File, size: u64) -> io::Result<Digest> {
+    if size <= STRETCH {
+        return Ok(blake3::Hasher::new().update_reader(file)?.finalize().into());
+    }
+    let next = AtomicU64::new(0);
+    let work = || -> io::Result<Vec<(u64, ChainingValue)>> {
+        let (mut buffer, mut done) = (vec![0; 128 << 10], Vec::new());
+        loop {
+            let start = next.fetch_add(STRETCH, Relaxed);
+            if start >= size {
+                return Ok(done);
+            }
+            let mut hasher = blake3::Hasher::new();
+            hasher.set_input_offset(start);
+            for at in (start..size.min(start + STRETCH)).step_by(buffer.len()) {
+                let length = buffer.len().min((size - at) as usize);
+                file.read_exact_at(&mut buffer[..length], at)?;
+                hasher.update(&buffer[..length]);
+            }
+            done.push((start, hasher.finalize_non_root()));
+        }
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let mut stretches = thread::scope(|scope| {
+        let spawn = |_| without_signals(|thread| thread.spawn_scoped(scope, work)).ok();
+        let others: Vec<_> = (1..threads).filter_map(spawn).collect();
+        let mut all = work()?;
+        for other in others {
+            all.extend(other.join().map_err(|_| io::Error::other("a thread panicked"))??);
+        }
+        io::Result::Ok(all)
+    })?;
+    stretches.sort_unstable();
+    let [left, right] = halves(&stretches);
+    Ok(hazmat::merge_subtrees_root(&left, &right, Mode::Hash).into())
+}
+
+/// The two subtrees of BLAKE3's tree over two or more stretches.
+fn halves(stretches: &[(u64, ChainingValue)]) -> [ChainingValue; 2] {
+    let (left, right) = stretches.split_at(stretches.len().next_power_of_two() / 2);
+    [left, right].map(|side| match side {
+        [(_, only)] => *only,
+        _ => {
+            let [left, right] = halves(side);
+            hazmat::merge_subtrees_non_root(&left, &right, Mode::Hash)
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_arrive_at_the_plain_hash() {
+        for size in [0, STRETCH, STRETCH + 1, 2 * STRETCH, 3 * STRETCH - 5, 5 * STRETCH + 1025] {
+            let mut content = vec![0; size as usize];
+            blake3::Hasher::new().finalize_xof().fill(&mut content);
+            let file = tempfile::tempfile().unwrap();
+            file.write_all_at(&content, 0).unwrap();
+            assert_eq!(hash(&file, size).unwrap(), Digest::of(&content), "{size} bytes");
+        }
+    }
+}
