@@ -15,7 +15,7 @@ use std::{io::Write, process, sync::Arc};
 
 use anyhow::Context;
 use listenfd::ListenFd;
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -55,7 +55,7 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
     let dir = settings.dir.as_ref().context("there is no folder for the store; give --dir DIR")?;
     let plan = listeners::Plan::new(&settings, passed)?;
     let access = Access::new(&settings)?;
-    let per_user = connections_per_user(&settings)?;
+    let per_user = connections_per_user(&settings);
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     // A write past `ulimit -f` then fails like one to a full disk.
@@ -98,11 +98,12 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
 }
 
 /// Takes all the descriptors that the system allows, and leaves one of several users a quarter.
-fn connections_per_user(settings: &Settings) -> std::io::Result<usize> {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    setrlimit(Resource::Nofile, limit)?;
+fn connections_per_user(settings: &Settings) -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!(%error, "the limit on descriptors stays as it was");
+    }
     let several = settings.shared || !settings.credentials.is_empty();
-    let quarter = limit.maximum.filter(|_| several).map_or(usize::MAX, |all| all as usize / 4);
-    Ok(settings.connections_per_user().min(quarter))
+    let all = getrlimit(Resource::Nofile).current.filter(|_| several);
+    settings.connections_per_user().min(all.map_or(usize::MAX, |all| all as usize / 4))
 }

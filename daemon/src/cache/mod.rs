@@ -34,6 +34,9 @@ use crate::{
     sync::lock,
 };
 
+/// Keep-alives would otherwise make an application wait for ever on a disk that hangs.
+const MAX_BLOCKING: Duration = Duration::from_secs(120);
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -49,6 +52,10 @@ pub enum Error {
     OverLimit { size: u64, limit: u64 },
     #[error("the entry takes {}, more than one user's share of the full store", ByteSize(*size))]
     Share { size: u64 },
+    #[error("writes that are under way hold all the store's space")]
+    Crowded,
+    #[error("the store's disk does not answer")]
+    Stuck,
     #[error("this caller lacks the right to {0}")]
     Denied(&'static str),
     #[error("there is no such lease")]
@@ -126,7 +133,8 @@ impl Cache {
         work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let cache = self.clone();
-        tokio::task::spawn_blocking(move || work(&cache)).await?
+        let work = tokio::task::spawn_blocking(move || work(&cache));
+        tokio::time::timeout(MAX_BLOCKING, work).await.map_err(|_| Error::Stuck)??
     }
 
     pub fn stats(&self, caller: &Caller) -> StatsResponse {
@@ -167,3 +175,6 @@ impl Cache {
 fn now_seconds() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
 }
+
+#[cfg(test)]
+mod tests;

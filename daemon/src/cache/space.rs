@@ -1,6 +1,8 @@
 //! Keeps the store within its limit: space is made and reserved before a payload is written.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     Cache, Error, Result,
@@ -8,6 +10,8 @@ use super::{
     explain::Cause,
 };
 use crate::{namespace::Namespace, store::Stored, sync::lock};
+
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// Space for one entry. Dropping it gives the space back.
 pub struct Reservation {
@@ -26,12 +30,13 @@ impl Drop for Reservation {
 }
 
 impl Cache {
-    /// Waits only while writes that are under way hold the space.
+    /// Waits only while the same namespace's writes hold the space, and not for long.
     pub(super) async fn reserve(
         self: &Arc<Self>,
         namespace: &Namespace,
         bytes: u64,
     ) -> Result<Reservation> {
+        let deadline = Instant::now() + MAX_WAIT;
         loop {
             let freed = self.space_freed.notified();
             let namespace = namespace.clone();
@@ -44,7 +49,7 @@ impl Cache {
             });
             match attempt.await? {
                 Some(reservation) => return Ok(reservation),
-                None => freed.await,
+                None => timeout_at(deadline, freed).await.map_err(|_| Error::Crowded)?,
             }
         }
     }
@@ -74,8 +79,13 @@ impl Cache {
             };
             match self.stalest(payer)? {
                 Some(victim) => self.evict(&victim, "the store was full")?,
-                None if busy.contains(payer) => return Ok(false),
-                None => return Err(Error::Share { size: wanted.map_or(0, |(_, size)| size) }),
+                None => {
+                    return match wanted {
+                        Some((asker, _)) if asker != payer => Err(Error::Crowded),
+                        Some((_, size)) if !busy.contains(payer) => Err(Error::Share { size }),
+                        _ => Ok(false),
+                    };
+                }
             }
         }
     }

@@ -1,9 +1,9 @@
 //! The file's tables for TCP listeners.
 
-use std::path::PathBuf;
+use std::{fmt, path::PathBuf};
 
 use rustls::pki_types::ServerName;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 use crate::namespace::{Caller, Namespace, Rights};
 
@@ -24,8 +24,7 @@ pub enum Proof {
     Certificate(ServerName<'static>),
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "Written")]
+#[derive(Debug)]
 pub struct Credential {
     pub proof: Proof,
     pub caller: Caller,
@@ -91,5 +90,27 @@ impl TryFrom<Written> for Credential {
             administer: has(Right::Administer),
         };
         Ok(Self { proof, caller: Caller { namespace: written.namespace.0, rights } })
+    }
+}
+
+impl<'de> Deserialize<'de> for Credential {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        source.deserialize_map(Table)
+    }
+}
+
+/// With `#[serde(try_from)]`, every credential's error would have the first one's line.
+struct Table;
+
+impl<'de> de::Visitor<'de> for Table {
+    type Value = Credential;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a [[credential]] table")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Credential, A::Error> {
+        let written = Written::deserialize(de::value::MapAccessDeserializer::new(table))?;
+        written.try_into().map_err(de::Error::custom)
     }
 }

@@ -31,7 +31,10 @@ fn a_mistake_is_named_with_its_line() {
         ("listen = [\n\"unix:a\",\n\"tcp:1\"]", "line 3: \"tcp:1\" is not unix:PATH"),
         ("[[credential]]\nnamespace = \"a/b\"", "line 2: a namespace is"),
         ("[[credential]]\nnamespace = \"a\"\nrights = [\"all\"]", "line 3: unknown variant `all`"),
-        ("\n[[credential]]\nnamespace = \"a\"\nrights = []", "line 2: a credential has either"),
+        (
+            "credential = [{namespace='a', rights=[], token-file='a'},\n{namespace='b', rights=[]}]",
+            "line 2: a credential has either",
+        ),
         ("dir = 'a'\ndir = 'b'", "line 2: duplicate key"),
     ] {
         let error = read(text).unwrap_err();

@@ -3,6 +3,7 @@
 use std::{
     ffi::CString,
     fmt,
+    marker::PhantomData,
     mem::MaybeUninit,
     net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,
@@ -11,20 +12,35 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Deserializer, de::Error as _};
+use serde::{Deserialize, Deserializer, de};
 
 /// Reads each of these types from a string in the file, as it is read from a flag.
 macro_rules! deserialize_from_str {
     ($($type:ty),*) => {$(
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-                String::deserialize(source)?.trim().parse().map_err(D::Error::custom)
+                source.deserialize_str(Parse(PhantomData))
             }
         }
     )*};
 }
 
 deserialize_from_str!(Address, Endpoint, Group, Period);
+
+/// An error from within a visitor has the line of its own value, and not that of its array.
+struct Parse<T>(PhantomData<T>);
+
+impl<T: FromStr<Err = String>> de::Visitor<'_> for Parse<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string in quotes")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        text.trim().parse().map_err(E::custom)
+    }
+}
 
 /// `HOST:PORT`.
 #[derive(Clone, Copy, Debug, PartialEq)]
