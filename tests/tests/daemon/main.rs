@@ -1,0 +1,14 @@
+//! The real `jitcached`, driven over gRPC by a stock tonic client.
+
+mod client;
+mod contract;
+mod crashes;
+mod damage;
+mod faults;
+mod leases;
+mod limits;
+mod network;
+mod observing;
+mod process;
+mod systemd;
+mod users;
