@@ -1,6 +1,7 @@
 //! A real `jitcached`, and the things that can happen to one.
 
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, thread};
@@ -23,7 +24,7 @@ impl Daemon {
     #[track_caller]
     pub fn start(mut command: Command, socket: PathBuf) -> Self {
         let recipe = copy(&command);
-        let mut daemon = Self { process: command.start(), recipe, socket };
+        let mut daemon = Self { process: start_ahead(&mut command), recipe, socket };
         daemon.wait_for_socket();
         daemon
     }
@@ -73,7 +74,7 @@ impl Daemon {
         if self.process.is_running() {
             self.terminate();
         }
-        self.process = copy(&self.recipe).start();
+        self.process = start_ahead(&mut copy(&self.recipe));
         self.wait_for_socket();
     }
 
@@ -110,6 +111,20 @@ impl Drop for Daemon {
             eprintln!("--- the daemon's log\n{}", self.log());
         }
     }
+}
+
+/// Clients give up on a daemon that a busy machine keeps waiting, so where that is allowed it gets
+/// the processor first.
+#[track_caller]
+fn start_ahead(command: &mut Command) -> Process {
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe {
+        command.pre_exec(|| {
+            let _ = rustix::process::setpriority_process(None, -15);
+            Ok(())
+        });
+    }
+    command.start()
 }
 
 fn copy(command: &Command) -> Command {

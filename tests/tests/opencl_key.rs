@@ -22,7 +22,7 @@ fn options(runtime: &Runtime) {
         (&["-o", "-DN=2 -DN=3"], "3"),
         (&["-o", "-DN=3 -DN=2"], "2"),
         (&["-l", ""], "1"),
-        (&["-l", "-cl-no-signed-zeros"], "1"),
+        (&["-l", "-cl-denorms-are-zero"], "1"),
         (&["-l", "", "-o", "-DN=4"], "4"),
     ];
     for (flags, result) in cases {

@@ -7,6 +7,7 @@ on_each_runtime!(
     build,
     source_in_pieces,
     rebuild,
+    second_thoughts,
     failed_builds,
     bad_calls,
     callbacks,
@@ -52,6 +53,14 @@ fn rebuild(runtime: &Runtime) {
     let (output, warm) = runtime.rig().compare(runtime.program("queries"), &["rebuild"]);
     assert_eq!(results(&output), [1, 2]);
     assert_eq!(warm.compiles(), 0, "{warm:?}");
+}
+
+/// Intel's runtime ignores the options of a build that follows a compile. That must not reach a
+/// program that is simply built with them.
+fn second_thoughts(runtime: &Runtime) {
+    let (rig, queries) = (runtime.rig(), runtime.program("queries"));
+    assert_eq!(results(&rig.compare(&queries, &["second_thoughts"]).0)[1..], [4, 5]);
+    assert_eq!(results(&rig.cached(queries).arg("rebuild").succeed().stdout), [1, 2]);
 }
 
 fn failed_builds(runtime: &Runtime) {

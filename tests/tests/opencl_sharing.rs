@@ -20,23 +20,18 @@ fn assert_all_print(processes: Vec<Process>, expected: &str) {
     }
 }
 
-/// With its cache off, PoCL removes a binary's folder from under other processes that loaded it.
-fn rig(runtime: &Runtime) -> Rig {
-    let mut rig = runtime.rig();
-    rig.unset("POCL_KERNEL_CACHE");
-    rig
-}
-
 fn sixteen_processes(runtime: &Runtime) {
-    let rig = rig(runtime);
+    let rig = runtime.rig();
     assert_all_print((0..16).map(|_| compute(runtime, &rig, "5").start()).collect(), "5");
     let calls = rig.take_calls();
     assert_eq!(calls.compiles(), 1, "{calls:?}");
 }
 
 fn sixteen_processes_with_threads(runtime: &Runtime) {
-    let (rig, many) = (rig(runtime), runtime.program("many"));
-    let start = |seed: u32| rig.cached(&many).args(["6", "3", &seed.to_string()]).start();
+    let (rig, many) = (runtime.rig(), runtime.program("many"));
+    // A daemon that 48 threads keep from the processor would count as frozen.
+    let start =
+        |seed: u32| rig.cached("nice").arg(&many).args(["6", "3", &seed.to_string()]).start();
     assert_all_print((0..16).map(start).collect(), "right");
     let calls = rig.take_calls();
     assert_eq!(calls.compiles(), 6, "{calls:?}");

@@ -159,19 +159,32 @@ fn address_sanitizer() {
     assert!(report.stderr.contains("AddressSanitizer: heap-buffer-overflow"), "{report}");
 }
 
-#[test]
-fn an_address_sanitizer_build_is_served() {
-    let runtime = need!(Runtime::pocl());
+fn sanitized(runtime: &Runtime) -> (Rig, PathBuf) {
     let mut rig = runtime.rig();
     // The driver's leaks are not ours.
     rig.set("ASAN_OPTIONS", "detect_leaks=0");
     let program = runtime.workload("opencl/compute.c").args(["-fsanitize=address", "-lOpenCL"]);
-    let program = program.build();
+    (rig, program.build())
+}
+
+#[test]
+fn an_address_sanitizer_build_is_served() {
+    let (rig, program) = sanitized(&need!(Runtime::intel()));
     for value in ["5", "6"] {
         rig.write("work/value.h", format!("#define VALUE {value}\n"));
         let source = "#include \"value.h\"\n".to_owned() + &kernel("VALUE");
         assert_eq!(rig.caches(&program, &[&source]), value);
     }
+}
+
+/// The sanitizer would abort in PoCL's code for loading a binary.
+#[test]
+fn an_address_sanitizer_build_gets_no_binary_from_pocl() {
+    let runtime = need!(Runtime::pocl());
+    let (rig, program) = sanitized(&runtime);
+    rig.miss(rig.cached(runtime.program("compute")).arg(kernel("5")));
+    assert_eq!(rig.miss(rig.cached(program).arg(kernel("5"))), "5");
+    assert_eq!(rig.daemon.stats().counters.unwrap().bypasses["sanitizer"], 1);
 }
 
 #[test]

@@ -78,7 +78,14 @@ static void rebuild(void) {
 static void failure(void) {
   cl_program program = built(SOURCE, "-DN=1");
   SHOW(clBuildProgram(program, 0, NULL, "-DN=" MARK, NULL, NULL));
-  dump_program("after a failure", program);
+  // Intel's runtime goes on reporting the earlier binary's type, which after a hit it never saw.
+  static const struct query failed[] = {
+      QUERY(CL_PROGRAM_BUILD_STATUS, NUMBERS),
+      QUERY(CL_PROGRAM_BUILD_OPTIONS, TEXT),
+      QUERY(CL_PROGRAM_BUILD_LOG, LOG),
+      {0},
+  };
+  print_answers((struct subject){.program = program, .device = devices[0]}, ask_build, failed);
   cl_int status;
   clCreateKernel(program, "value", &status);
   SHOW(status);
@@ -257,6 +264,18 @@ static void late_constant(void) {
   SHOW(run_program(program, devices[0]));
 }
 
+// A driver may start a build from what an earlier step left, whatever the new options say.
+static void second_thoughts(void) {
+  cl_program program = compiled(SOURCE, "-DN=1");
+  CHECK(clBuildProgram(program, 0, NULL, "-DN=2", NULL, NULL));
+  SHOW(run_program(program, devices[0]));
+  program = built(SOURCE, "-DN=3");
+  CHECK(clCompileProgram(program, 0, NULL, "-DN=4", 0, NULL, NULL, NULL, NULL));
+  SHOW(run_program(linked(NULL, 1, &program), devices[0]));
+  CHECK(clCompileProgram(program, 0, NULL, "-DN=5", 0, NULL, NULL, NULL, NULL));
+  SHOW(run_program(linked(NULL, 1, &program), devices[0]));
+}
+
 static void some_devices(void) {
   cl_program program = from_source(SOURCE);
   cl_device_id last = devices[device_count - 1];
@@ -279,7 +298,7 @@ int main(int argc, char **argv) {
       SCENARIO(lifetime),         SCENARIO(own_binary),       SCENARIO(own_object),
       SCENARIO(compile_and_link), SCENARIO(embedded_headers), SCENARIO(program_variables),
       SCENARIO(specialization),   SCENARIO(some_devices),     SCENARIO(sub_devices),
-      SCENARIO(late_constant),    {NULL, NULL},
+      SCENARIO(late_constant),    SCENARIO(second_thoughts),  {NULL, NULL},
   };
   check(argc < 2, "usage: queries SCENARIO [FILE.spv]");
   if (argv[2]) il = read_file(argv[2], &il_size);

@@ -19,7 +19,10 @@ const OF_BUILD: [cl_uint; 5] = [
     CL_PROGRAM_BINARY_TYPE,
     CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE,
 ];
-const OF_ARGUMENT: [cl_uint; 5] = [
+/// The others depend on the launch's arguments or on the device's present limits.
+pub const OF_GROUP: [cl_uint; 2] =
+    [CL_KERNEL_COMPILE_WORK_GROUP_SIZE, CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE];
+pub const OF_ARGUMENT: [cl_uint; 5] = [
     CL_KERNEL_ARG_ADDRESS_QUALIFIER,
     CL_KERNEL_ARG_ACCESS_QUALIFIER,
     CL_KERNEL_ARG_TYPE_NAME,
@@ -62,11 +65,12 @@ impl Question {
         Self { parameter, ..Self::default() }
     }
 
+    /// The first index past a kernel's arguments stands for all that are.
     pub fn about_kernel(kernel: Kernel, argument: cl_uint, parameter: cl_uint) -> Self {
         Self {
             parameter,
             kernel: kernel.info(CL_KERNEL_FUNCTION_NAME).unwrap_or_default(),
-            argument,
+            argument: argument.min(kernel.argument_count()),
         }
     }
 }
@@ -90,11 +94,14 @@ pub fn attach(artifact: Artifact, program: Handle, device: Device, options: &CSt
     let has_kernels = kind.is_none_or(|kind| kind == CL_PROGRAM_BINARY_TYPE_EXECUTABLE);
     for kernel in has_kernels.then(|| program.kernels().ok()).flatten().unwrap_or_default() {
         let attributes = Question::about_kernel(kernel, 0, CL_KERNEL_ATTRIBUTES);
-        for argument in 0..number(kernel.info(CL_KERNEL_NUM_ARGS)).unwrap_or(0) {
+        for argument in 0..=kernel.argument_count() {
             for parameter in OF_ARGUMENT {
                 let question = Question { parameter, argument, ..attributes.clone() };
                 add(question, kernel.argument_info(argument, parameter));
             }
+        }
+        for parameter in OF_GROUP {
+            add(Question { parameter, ..attributes.clone() }, kernel.group_info(device, parameter));
         }
         add(attributes, kernel.info(CL_KERNEL_ATTRIBUTES));
         kernel.release();

@@ -15,8 +15,9 @@ use opencl_sys::*;
 use super::{
     create::SOURCE,
     driver::{Context, Device, Handle, call},
-    job::{Action, Header, Job, LinkInput},
-    program::{Program, code_of},
+    job::{Action, Header, Job},
+    link_input::{LinkInput, for_linking},
+    program::Program,
 };
 use crate::guard::{Outermost, lock};
 
@@ -124,9 +125,11 @@ pub unsafe fn compile(
         let request = lists.and(Request::read(count, devices, options, notify, data));
         let (programs, their_names) = lists.unwrap_or_default();
         let header = |(&program, &name)| {
-            let source = Program::find(Handle(program))?.code.clone()?;
-            let handle = (source.kind == SOURCE).then_some(Handle(program))?;
-            Some(Header { handle, name: text(name)?, source: source.content })
+            let source = Program::find(Handle(program))?.code.clone();
+            Some(Header {
+                name: text(name)?,
+                source: source.filter(|it| it.kind == SOURCE)?.content,
+            })
         };
         let action = programs.iter().zip(their_names).map(header).collect::<Option<_>>();
         let action = action.map(Action::Compile).ok_or("a header is not a program with source");
@@ -157,7 +160,7 @@ fn in_place(
     let backend = action.as_ref().map_or("opencl/compile", Action::backend);
     let unknown = action.as_ref().err().map(|detail| Bypass::new("unknown-input", detail));
     let mut job = request.job(action.unwrap_or(Action::Build), program.context, &available)?;
-    let code = program.code.clone()?;
+    (job.code, job.constants) = (Some(program.code.clone()?), program.constants());
 
     let was_built = {
         let mut state = lock(&program.state);
@@ -167,13 +170,11 @@ fn in_place(
         if state.kernels > 0 || mem::replace(&mut state.is_building, true) {
             return Some(CL_INVALID_OPERATION);
         }
-        job.constants = state.constants.clone().into_iter().collect();
         mem::replace(&mut state.was_built, true)
     };
     let building = Building(&program);
 
-    // A driver keeps the earlier result for other devices, and the earlier constants of an IL.
-    let depends_on_past = was_built && (code.kind != SOURCE || job.devices != available);
+    let depends_on_past = was_built && !starts_afresh(&program, &job, &available);
     let bypass = depends_on_past.then(|| Bypass::new("rebuild", "the program was built before"));
     let outermost = Outermost::enter();
     if depends_on_past {
@@ -187,11 +188,23 @@ fn in_place(
         return None;
     }
 
-    job.code = Some(code);
     let (_, status, outcome) = job.serve(Some(handle));
     lock(&program.state).outcome = outcome.map(Arc::new);
     drop((outermost, building));
     Some(request.finish(handle, status))
+}
+
+/// Whether a driver makes `job` of a program that was built before as it would of a new one.
+///
+/// Drivers keep the earlier result for other devices, and the earlier constants of an IL. Intel's
+/// CPU runtime builds from the earlier object, whatever the new options say, and does not recover
+/// from a failure.
+fn starts_afresh(program: &Program, job: &Job, available: &[Device]) -> bool {
+    job.code.as_ref().is_some_and(|code| code.kind == SOURCE)
+        && job.devices == available
+        && program.outcome().is_some_and(|earlier| {
+            !matches!((&earlier.job.action, &job.action), (Action::Compile(_), Action::Build))
+        })
 }
 
 /// Ends a program's `is_building`.
@@ -252,20 +265,4 @@ fn linked(context: Context, request: &Request, inputs: &[Handle]) -> Option<(Han
     }
     drop(outermost);
     Some((program, request.finish(program, status)))
-}
-
-/// What a real link takes for the application's `input`.
-///
-/// Intel's GPU driver applies constants only when it links, and a stored object has lost them. Such
-/// an input is IL, which is known to compile and reads no files, so it is compiled now.
-pub fn for_linking(input: Handle) -> Handle {
-    match Program::find(input)
-        .filter(|it| it.outcome().is_some_and(|it| !it.job.constants.is_empty()))
-    {
-        Some(program) => {
-            program.build_after_all();
-            input
-        }
-        None => code_of(input),
-    }
 }

@@ -4,16 +4,21 @@ use std::{
     collections::BTreeMap,
     ffi::c_void,
     mem::offset_of,
-    sync::{Arc, Mutex},
+    process,
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use jitcache_flow::{
     Bypass,
+    drivers::Family,
     opencl::{self, Target},
 };
 use opencl_sys::{cl_icd::cl_icd_dispatch, *};
 
-use super::driver::{Device, ask, below, call, words};
+use super::{
+    driver::{Device, ask, below, call, words},
+    pocl,
+};
 use crate::guard::lock;
 
 /// Identical devices.
@@ -35,19 +40,29 @@ pub fn classes(devices: &[Device]) -> Result<Vec<Class>, Bypass> {
     Ok(classes)
 }
 
-/// Worked out once for each root device. A sub-device's handle may be freed and used again.
+/// Worked out once for each root device, as a sub-device's handle may be freed and used again.
+/// Other threads wait for that, but never the child of a `fork`, which has not got the first thread.
 fn target(mut device: Device) -> Result<Arc<Target>, Bypass> {
-    static KNOWN: Mutex<BTreeMap<Device, Arc<Target>>> = Mutex::new(BTreeMap::new());
+    type Slot = Arc<OnceLock<Result<Arc<Target>, Bypass>>>;
+    static KNOWN: Mutex<BTreeMap<(u32, Device), Slot>> = Mutex::new(BTreeMap::new());
 
     while let Ok(&[parent @ (1..)]) = words(device.info(CL_DEVICE_PARENT_DEVICE)).as_deref() {
         device = Device(parent as _);
     }
-    if let Some(target) = lock(&KNOWN).get(&device) {
-        return Ok(Arc::clone(target));
-    }
-    let target = Arc::new(Target::identify(&device, below().start.clone())?);
-    lock(&KNOWN).insert(device, Arc::clone(&target));
-    Ok(target)
+    let key = (process::id(), device);
+    let slot = Arc::clone(lock(&KNOWN).entry(key).or_default());
+    slot.get_or_init(|| {
+        let target =
+            Target::identify(&device, below().start.clone()).and_then(|target| {
+                match target.family {
+                    Family::Pocl => pocl::refuse_sanitizer().map(|()| target),
+                    _ => Ok(target),
+                }
+            });
+        // The cause may pass, as a lack of descriptors does.
+        target.map(Arc::new).inspect_err(|_| _ = lock(&KNOWN).remove(&key))
+    })
+    .clone()
 }
 
 impl opencl::Device for Device {

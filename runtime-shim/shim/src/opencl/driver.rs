@@ -182,6 +182,22 @@ impl Owned {
         Self(program)
     }
 
+    pub fn from_source(context: Context, source: &[u8]) -> Option<Self> {
+        // An empty source has no length, and is read up to its NUL.
+        let mut start = if source.is_empty() { c"".as_ptr() } else { source.as_ptr().cast() };
+        // SAFETY: one string, of the stated length.
+        let program = unsafe {
+            call!(clCreateProgramWithSource(
+                context.0,
+                1,
+                &mut start,
+                &source.len(),
+                ptr::null_mut()
+            ))
+        };
+        (!program.is_null()).then(|| Self(Handle(program)))
+    }
+
     pub fn from_binaries(context: Context, binaries: &[(Device, &[u8])]) -> Option<Self> {
         let devices: Vec<_> = binaries.iter().map(|binary| binary.0.0).collect();
         let sizes: Vec<_> = binaries.iter().map(|binary| binary.1.len()).collect();
@@ -224,6 +240,17 @@ impl Kernel {
     pub fn info(self, parameter: cl_uint) -> Answer {
         // SAFETY: `ask` passes a buffer of the stated size.
         ask(|n, to, size| unsafe { call!(clGetKernelInfo(self.0, parameter, n, to, size)) })
+    }
+
+    pub fn group_info(self, device: Device, parameter: cl_uint) -> Answer {
+        // SAFETY: `ask` passes a buffer of the stated size.
+        ask(|n, to, size| unsafe {
+            call!(clGetKernelWorkGroupInfo(self.0, device.0, parameter, n, to, size))
+        })
+    }
+
+    pub fn argument_count(self) -> cl_uint {
+        number(self.info(CL_KERNEL_NUM_ARGS)).unwrap_or(0)
     }
 
     pub fn argument_info(self, index: cl_uint, parameter: cl_uint) -> Answer {

@@ -140,6 +140,10 @@ entry_points! {
     fn clGetKernelInfo(
         kernel: cl_kernel, parameter: cl_uint, room: usize, to: *mut c_void, size: *mut usize
     ) -> cl_int = queries::kernel;
+    fn clGetKernelWorkGroupInfo(
+        kernel: cl_kernel, device: cl_device_id, parameter: cl_uint, room: usize, to: *mut c_void,
+        size: *mut usize
+    ) -> cl_int = queries::work_group;
     fn clGetKernelArgInfo(
         kernel: cl_kernel, index: cl_uint, parameter: cl_uint, room: usize, to: *mut c_void,
         size: *mut usize

@@ -18,7 +18,7 @@ use std::{
     sync::{Arc, Mutex, Once, Weak},
 };
 
-use jitcache_flow::{Artifact, Cache, Digest, Receipt, drivers::Family};
+use jitcache_flow::{Artifact, Bypass, Cache, Digest, Receipt, drivers::Family};
 use memchr::memmem;
 
 use crate::guard::{lock, protect};
@@ -33,6 +33,18 @@ pub struct Folder(PathBuf);
 
 fn has_own_cache() -> bool {
     env::var_os("POCL_KERNEL_CACHE").is_none_or(|value| value.as_bytes().starts_with(b"1"))
+}
+
+/// PoCL copies a string onto itself when it loads a binary, and AddressSanitizer aborts on that.
+pub fn refuse_sanitizer() -> Result<(), Bypass> {
+    // SAFETY: the name is a C string. The lookup's error is ours to clear.
+    let is_absent = unsafe {
+        libc::dlsym(libc::RTLD_DEFAULT, c"__asan_init".as_ptr()).is_null()
+            && !libc::dlerror().is_null()
+    };
+    is_absent
+        .then_some(())
+        .ok_or_else(|| Bypass::new("sanitizer", "PoCL cannot load a binary under AddressSanitizer"))
 }
 
 /// Where a binary's header names its folder: like `AB/CDEF…`, or `_UNCACHED_abcdef`.

@@ -101,6 +101,11 @@ impl Program {
         lock(&self.state).outcome.clone()
     }
 
+    /// The specialization constants that are set now, by id.
+    pub fn constants(&self) -> Vec<(u32, Vec<u8>)> {
+        lock(&self.state).constants.clone().into_iter().collect()
+    }
+
     /// Really makes the build that a hit stood in for, where the driver needs its traces.
     pub fn build_after_all(&self) {
         if let Some(outcome) = self.outcome()

@@ -7,8 +7,8 @@ use std::{ffi::c_void, ptr, slice, sync::Arc};
 use opencl_sys::*;
 
 use super::{
-    answers::Question,
-    driver::{Device, Handle, Kernel, call, number, words},
+    answers::{OF_ARGUMENT, OF_GROUP, Question},
+    driver::{Device, Handle, Kernel, call, number},
     kernels::program_of,
     program::{ClassResult, Outcome, Program},
 };
@@ -82,46 +82,37 @@ pub unsafe fn program(
             let others = |it: Handle| number(it.info(parameter)).unwrap_or(1).saturating_sub(1);
             reply.with(&(others(original) + others(loaded)).to_ne_bytes())
         }
-        CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES if original.devices() != loaded.devices() => {
-            binaries(original, loaded, parameter, reply).unwrap_or_else(|status| status)
-        }
+        CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES => original
+            .devices()
+            .map_or_else(|status| status, |it| binaries(&hit, &it, parameter, reply)),
         _ => reply
             .stored(&hit, &hit.results[0], &Question::about_program(parameter))
             .unwrap_or_else(|| forward(loaded)),
     }
 }
 
-/// The binaries of a program that was built for only some of its devices.
-fn binaries(
-    original: Handle,
-    loaded: Handle,
-    parameter: cl_uint,
-    reply: Reply,
-) -> Result<cl_int, cl_int> {
-    let (all, built) = (original.devices()?, loaded.devices()?);
+/// The binaries as they were stored. PoCL does not return an object that it has only loaded, and a
+/// stand-in lacks the devices that were not built for.
+fn binaries(hit: &Outcome, devices: &[Device], parameter: cl_uint, reply: Reply) -> cl_int {
+    let binaries = devices.iter().map(|&device| {
+        let artifact = hit.result_for(device).and_then(|result| result.artifact.as_ref());
+        artifact.map_or(&[][..], |artifact| artifact.binary())
+    });
     if parameter == CL_PROGRAM_BINARY_SIZES {
-        let sizes = words(loaded.info(parameter))?;
-        let size =
-            |device| built.iter().zip(&sizes).find(|it| it.0 == device).map_or(0, |it| *it.1);
-        return Ok(
-            reply.with(&all.iter().flat_map(|it| size(it).to_ne_bytes()).collect::<Vec<_>>())
-        );
+        return reply.with(&binaries.flat_map(|it| it.len().to_ne_bytes()).collect::<Vec<_>>());
     }
     if !reply.to.is_null() {
-        if reply.room < size_of_val(&all[..]) {
-            return Err(CL_INVALID_VALUE);
+        if reply.room < size_of_val(devices) {
+            return CL_INVALID_VALUE;
         }
         // SAFETY: the application passes a pointer for each device.
-        let targets = unsafe { slice::from_raw_parts(reply.to.cast::<*mut u8>(), all.len()) };
-        for (&device, &target) in all.iter().zip(targets) {
-            if built.contains(&device) && !target.is_null() {
-                let binary = loaded.binary(device)?;
-                // SAFETY: the application has made room for the size that we reported.
-                unsafe { ptr::copy_nonoverlapping(binary.as_ptr(), target, binary.len()) };
-            }
+        let targets = unsafe { slice::from_raw_parts(reply.to.cast::<*mut u8>(), devices.len()) };
+        for (binary, &target) in binaries.zip(targets).filter(|(_, target)| !target.is_null()) {
+            // SAFETY: the application has made room for the size that we reported.
+            unsafe { ptr::copy_nonoverlapping(binary.as_ptr(), target, binary.len()) };
         }
     }
-    Ok(reply.with_size(size_of_val(&all[..])))
+    reply.with_size(size_of_val(devices))
 }
 
 pub unsafe fn build(
@@ -177,6 +168,29 @@ pub unsafe fn kernel(
     ours.unwrap_or_else(|| unsafe { call!(clGetKernelInfo(kernel, parameter, room, to, size)) })
 }
 
+pub unsafe fn work_group(
+    kernel: cl_kernel,
+    device: cl_device_id,
+    parameter: cl_uint,
+    room: usize,
+    to: *mut c_void,
+    size: *mut usize,
+) -> cl_int {
+    // SAFETY: the application's arguments.
+    let status =
+        unsafe { call!(clGetKernelWorkGroupInfo(kernel, device, parameter, room, to, size)) };
+    let stored = || {
+        let hit = hit_of(program_of(Kernel(kernel)))?;
+        // The driver has accepted the device, so a null one is the only one.
+        let result =
+            if device.is_null() { &hit.results[0] } else { hit.result_for(Device(device))? };
+        // SAFETY: the application's buffers.
+        let reply = unsafe { Reply::new(room, to, size) };
+        reply.stored(&hit, result, &Question::about_kernel(Kernel(kernel), 0, parameter))
+    };
+    (status == CL_SUCCESS && OF_GROUP.contains(&parameter)).then(stored).flatten().unwrap_or(status)
+}
+
 pub unsafe fn argument(
     kernel: cl_kernel,
     index: cl_uint,
@@ -187,7 +201,8 @@ pub unsafe fn argument(
 ) -> cl_int {
     // SAFETY: the application's arguments.
     unsafe {
-        (parameter != CL_KERNEL_ATTRIBUTES)
+        OF_ARGUMENT
+            .contains(&parameter)
             .then(|| about_kernel(Kernel(kernel), index, parameter, Reply::new(room, to, size)))
             .flatten()
             .unwrap_or_else(|| call!(clGetKernelArgInfo(kernel, index, parameter, room, to, size)))
