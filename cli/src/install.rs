@@ -1,7 +1,9 @@
 //! Finds the shim and the daemon that belong to this command.
 
 use std::{
-    env, fs, io,
+    env,
+    fs::{self, File},
+    io::{self, Write},
     os::unix::{ffi::OsStrExt, fs::symlink},
     path::{Path, PathBuf},
 };
@@ -13,6 +15,9 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use crate::folders;
 
 pub const SHIM: &str = "libjitcache.so";
+
+/// Empty, unless `cargo install` built this command.
+const EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/embedded-shim"));
 
 fn own_folder() -> anyhow::Result<PathBuf> {
     let mut path = env::current_exe().context("cannot find this program's own file")?;
@@ -30,6 +35,12 @@ pub fn daemon() -> anyhow::Result<PathBuf> {
 
 /// The shim, by a path that LD_PRELOAD and OPENCL_LAYERS can hold.
 pub fn shim() -> anyhow::Result<PathBuf> {
+    if !EMBEDDED.is_empty() {
+        return provide(env!("EMBEDDED_SHIM_HASH"), |path| {
+            let mut file = File::create_new(path)?;
+            file.write_all(EMBEDDED).and_then(|()| file.sync_all())
+        });
+    }
     let folder = own_folder()?;
     let library = folder.with_file_name("lib");
     let Some(path) = [&folder, &library].map(|f| f.join(SHIM)).into_iter().find(|p| p.is_file())

@@ -51,13 +51,25 @@ pub fn environment(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variabl
         (modes.record, "JITCACHE_RECORD", "1"),
     ];
     variables.extend(flags.iter().filter(|flag| flag.0).map(|flag| (flag.1, flag.2.into())));
-    // The program may change its working folder, and run jitcache again.
-    if let Some(given) = env::var_os("JITCACHE_DIR").filter(|given| Path::new(given).is_relative())
-        && let Ok(absolute) = path::absolute(given)
-    {
-        variables.push(("JITCACHE_DIR", absolute.into()));
-    }
+    variables.extend(absolute_paths());
     Ok(variables)
+}
+
+/// The settings that are relative paths, for a process that may leave the working folder.
+pub fn absolute_paths() -> impl Iterator<Item = (&'static str, OsString)> {
+    let names = [
+        "JITCACHE_DIR",
+        "JITCACHE_CA_FILE",
+        "JITCACHE_CERT_FILE",
+        "JITCACHE_KEY_FILE",
+        "JITCACHE_TOKEN_FILE",
+        "JITCACHE_SIGNING_KEY_FILE",
+        "JITCACHE_TRUSTED_KEYS_FILE",
+    ];
+    names.into_iter().filter_map(|name| {
+        let given = env::var_os(name).filter(|given| Path::new(given).is_relative())?;
+        Some((name, path::absolute(given).ok()?.into()))
+    })
 }
 
 /// Like [`environment`], for a program that may run `jitcache` in its turn.

@@ -16,8 +16,17 @@ use jitcache_client::Endpoint;
 
 use crate::folders::{self, Medium, Storage};
 
-pub const VARIABLES: [&str; 4] =
-    ["JITCACHE_DIR", "JITCACHE_MAX_SIZE", "JITCACHE_IDLE_EXIT", "JITCACHE_REMOTE"];
+/// What a daemon that we start goes by. It reads the last four itself.
+pub const VARIABLES: [&str; 8] = [
+    "JITCACHE_DIR",
+    "JITCACHE_MAX_SIZE",
+    "JITCACHE_IDLE_EXIT",
+    "JITCACHE_REMOTE",
+    "JITCACHE_REMOTE_READ_ONLY",
+    "JITCACHE_REMOTE_PATIENCE",
+    "JITCACHE_SIGNING_KEY_FILE",
+    "JITCACHE_TRUSTED_KEYS_FILE",
+];
 
 const DEFAULT_SIZE: u64 = 10 * GIB;
 const DEFAULT_SIZE_IN_MEMORY: u64 = GIB;

@@ -24,7 +24,7 @@ pub struct Events(NamedTempFile);
 impl Events {
     pub fn new() -> anyhow::Result<Self> {
         let create = |folder| NamedTempFile::with_prefix_in("jitcache-events-", folder).ok();
-        let file = folders::temporary().find_map(create);
+        let file = [env::temp_dir()].into_iter().chain(folders::temporary()).find_map(create);
         file.map(Self).context("there is no writable temporary folder: set TMPDIR to one")
     }
 

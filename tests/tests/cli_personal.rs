@@ -125,6 +125,15 @@ fn sessions_with_different_runtime_folders_share_the_stores_daemon() {
 }
 
 #[test]
+fn a_remote_store_that_the_running_daemon_lacks_is_warned_of() {
+    let sandbox = need!(personal::sandbox());
+    socket(echo(&sandbox).finish());
+    let remote = format!("file://{}", sandbox.path("work").display());
+    let output = echo(&sandbox).env("JITCACHE_REMOTE", remote).succeed();
+    assert!(output.stderr.contains("started without JITCACHE_REMOTE"), "{output}");
+}
+
+#[test]
 fn a_logout_that_removes_the_socket_does_not_lock_the_store() {
     let sandbox = need!(personal::sandbox());
     socket(echo(&sandbox).finish());

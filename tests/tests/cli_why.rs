@@ -141,7 +141,7 @@ fn rejected() {
 
 #[test]
 fn evicted() {
-    let scene = need!(Scene::with_size_limit("1MiB"));
+    let scene = need!(Scene::with_size_limit("256KiB"));
     let (mut keys, mut seed) = (Vec::new(), 0);
     let listed = || scene.rig.jitcache(&["ls"]).succeed().stdout;
     let gone = loop {
@@ -153,7 +153,7 @@ fn evicted() {
             break *seed;
         }
         seed += 1;
-        assert!(seed < 40, "{left}");
+        assert!(seed < 10, "{left}");
     };
     scene.explains(&mut scene.compute(&large(32, gone)), "evicted", &["evicted"]);
 }

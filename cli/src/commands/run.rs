@@ -137,6 +137,9 @@ fn report(summary: &Summary, args: &Args, file: Option<File>) {
 fn flush(endpoint: &Endpoint) -> Result<(), Error> {
     // Flush is silent while it waits, so a frozen daemon must be found out by a quick call first.
     let stats = daemon::stats(&mut Connection::open(endpoint, MAX_SILENCE)?)?;
+    if stats.remote.is_none() {
+        output::warn("your daemon was started without JITCACHE_REMOTE; `jitcache stop` mends that");
+    }
     if stats.remote.is_none_or(|remote| remote.pending_uploads == 0) {
         return Ok(());
     }

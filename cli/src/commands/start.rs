@@ -16,7 +16,7 @@ use anyhow::{Context, bail};
 use jitcache_client::Endpoint;
 
 use crate::{
-    daemon, folders, install, output,
+    daemon, folders, install, launch, output,
     personal::{self, Settings},
     process,
 };
@@ -99,6 +99,7 @@ fn spawn(settings: &Settings, endpoint: &Endpoint, log: &Path) -> anyhow::Result
     command.arg(format!("--listen={endpoint}")).arg(format!("--max-size={}", settings.max_size));
     command.args(settings.idle_exit.map(|idle| format!("--idle-exit={}ms", idle.as_millis())));
     command.args(settings.remote.as_ref().map(|url| format!("--remote={url}")));
+    command.envs(launch::absolute_paths());
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
     // What was meant for the program, or for the service that runs it.
     for name in ["LD_PRELOAD", "LD_AUDIT", "OPENCL_LAYERS", "NOTIFY_SOCKET", "JOURNAL_STREAM"] {

@@ -114,5 +114,7 @@ fn handles(
     let (mut handles, mut count) = (vec![std::ptr::null_mut(); MAX_HANDLES], MAX_HANDLES as u32);
     fill(handles.as_mut_ptr(), &mut count)?;
     handles.truncate(count as usize);
+    // Intel's Level Zero driver 22.43 leaves a count that is too large as it is.
+    handles.retain(|handle| !handle.is_null());
     Ok(handles)
 }

@@ -3,11 +3,11 @@
 use std::{
     env,
     os::unix::process::{CommandExt, ExitStatusExt},
-    process::{Command, Stdio},
+    process::{Command, ExitStatus, Stdio},
     time::SystemTime,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use clap::ValueEnum;
 use jitcache_client::Endpoint;
 use jitcache_proto::v1::{ExplainRequest, Filter};
@@ -25,6 +25,14 @@ use crate::{
 /// What the probes are called in the daemon's reports.
 const PROGRAM: &str = "jitcache-doctor";
 
+#[derive(Debug, thiserror::Error)]
+enum Died {
+    #[error("the probe gave no answer within {} seconds", probe::LIMIT_SECONDS)]
+    Hung,
+    #[error("the probe ended with {0}")]
+    Crashed(ExitStatus),
+}
+
 struct Problem {
     detail: String,
     remedy: &'static str,
@@ -39,6 +47,9 @@ pub fn check(checks: &mut Checks, endpoint: &Endpoint) {
                 let firsts =
                     (0..names.len()).filter(|&index| !names[..index].contains(&names[index]));
                 devices.extend(firsts.map(|index| (backend, index, names[index].clone())));
+            }
+            Err(error) if error.is::<Died>() => {
+                checks.warning(&name(backend), error, "check the driver's installation");
             }
             Err(error) => checks.add(Status::Absent, &name(backend), error, None),
         }
@@ -81,14 +92,12 @@ fn command(backend: Backend) -> anyhow::Result<Command> {
 fn ask(command: &mut Command) -> anyhow::Result<Answer> {
     let output = command.output()?;
     if output.status.signal() == Some(libc::SIGALRM) {
-        bail!("no answer within {} seconds", probe::LIMIT_SECONDS);
+        bail!(Died::Hung);
     }
     let stdout = String::from_utf8_lossy(&output.stdout);
     let line = stdout.lines().find_map(|line| line.strip_prefix(probe::MARK));
     let line = line.filter(|_| output.status.success());
-    match serde_json::from_str(
-        line.with_context(|| format!("the probe ended with {}", output.status))?,
-    )? {
+    match serde_json::from_str(line.ok_or(Died::Crashed(output.status))?)? {
         Answer::Failed(error) => Err(anyhow!(error)),
         answer => Ok(answer),
     }

@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Builds the .tar.gz and the .deb into target/dist/. `make package` sets up first, and runs this.
+set -euo pipefail
+umask 022
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+cargo=${CARGO:-cargo}
+machine=$(uname -m)
+dist=target/dist
+work=$dist/work
+binaries=target/package/release
+
+# The packages go to clusters and containers that are older than the machine that builds them.
+compilers=$(deploy/setup.sh --where)/package/bin/$machine-conda-linux-gnu
+if [ -x "$compilers-gcc" ]; then
+  export CC=$compilers-gcc CXX=$compilers-g++
+  export "CARGO_TARGET_${machine^^}_UNKNOWN_LINUX_GNU_LINKER=$CC"
+fi
+"$cargo" build --release --locked --target-dir target/package
+
+version=$("$binaries/jitcache" --version)
+version=${version#* }
+glibc=$(readelf --version-info "$binaries"/{jitcache,jitcached,libjitcache.so} |
+  grep -oP 'Name: GLIBC_\K[0-9.]+' | sort --version-sort | tail -n 1)
+
+# lay_out PREFIX FOLDER
+lay_out() {
+  deploy/install.sh "$binaries" "$1" "$2"
+  "$cargo" tree --locked --edges normal,no-proc-macro --prefix none --format '{p}: {l}' |
+    grep -v -e '^jitcache' -e '^$' -e '(\*)$' | sort -u >"$2/share/doc/jitcache/crates.txt"
+}
+
+make_tarball() {
+  local name=jitcache-$version-$machine-linux
+  lay_out /usr/local "$work/$name"
+  tar --create --gzip --file "$dist/$name.tar.gz" --sort=name --owner=0 --group=0 --numeric-owner \
+    --directory "$work" "$name"
+}
+
+make_deb() {
+  local root=$work/deb
+  lay_out /usr "$root/usr"
+  mv "$root"/usr/share/zsh/{site-functions,vendor-completions}
+  gzip -9n "$root"/usr/share/man/man?/*
+  install -D --mode=644 --target-directory="$root/etc/jitcache" deploy/jitcached.toml
+  local script size
+  size=$(du -sk "$root" | cut -f 1)
+  for script in postinst prerm postrm; do
+    install -D --mode=755 "deploy/debian/$script.sh" "$root/DEBIAN/$script"
+  done
+  echo /etc/jitcache/jitcached.toml >"$root/DEBIAN/conffiles"
+  echo 'activate-noawait ldconfig' >"$root/DEBIAN/triggers"
+  sed -e "s/@VERSION@/$version/; s/@GLIBC@/$glibc/; s/@SIZE@/$size/" \
+    -e "s/@ARCHITECTURE@/$(dpkg --print-architecture)/" deploy/debian/control >"$root/DEBIAN/control"
+  # Older versions of dpkg read no zstd.
+  dpkg-deb --root-owner-group -Zxz --build "$root" "$dist" >/dev/null
+}
+
+rm -rf "$dist"
+make_tarball
+if command -v dpkg-deb >/dev/null; then
+  make_deb
+else
+  echo "package: there is no dpkg-deb, so no .deb is made" >&2
+fi
+rm -rf "$work"
+echo "These need glibc $glibc:"
+ls -1 "$dist"/*
