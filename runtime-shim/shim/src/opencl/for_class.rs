@@ -1,0 +1,145 @@
+//! What the get-or-build flow needs of a job: its key, its sources, and its binary.
+
+use std::{borrow::Cow, cell::OnceCell, os::unix::ffi::OsStrExt};
+
+use jitcache_flow::{
+    Artifact, Build, Bypass, Cache, Description,
+    drivers::{Family, refuse_side_effects},
+    files::{Root, Sources, without_base},
+    recipe::Recipe,
+};
+use opencl_sys::*;
+
+use super::{
+    answers,
+    create::SOURCE,
+    devices::Class,
+    driver::{Handle, Owned, below},
+    job::{Action, Job, Ran},
+    pocl,
+};
+
+/// A job as the flow sees it, for one class of devices.
+pub struct ForClass<'a> {
+    job: &'a Job,
+    class: &'a Class,
+    subject: Option<Handle>,
+    ran: &'a OnceCell<Ran>,
+    /// The options as the key holds them.
+    options: Cow<'a, [u8]>,
+    /// What was loaded or captured.
+    pub artifact: Option<Artifact>,
+    pub folder: Option<pocl::Folder>,
+}
+
+impl<'a> ForClass<'a> {
+    pub fn new(
+        job: &'a Job,
+        class: &'a Class,
+        subject: Option<Handle>,
+        ran: &'a OnceCell<Ran>,
+    ) -> Self {
+        let options = without_base(job.options().to_bytes(), Cache::global().base_directory());
+        Self { job, class, subject, ran, options, artifact: None, folder: None }
+    }
+
+    /// Options that the driver takes from the environment.
+    fn further_options(&self) -> impl Iterator<Item = Vec<u8>> {
+        let variables = self.class.target.environment.for_recipe().into_iter();
+        let is_options = |name: &str| name.contains("_OPTIONS") || name.ends_with("_FLAGS");
+        variables.filter(move |it| is_options(&it.name)).map(|it| it.value)
+    }
+}
+
+impl Build for ForClass<'_> {
+    /// The loaded program. A real build leaves its own in `ran`.
+    type Output = Option<Owned>;
+    type Error = ();
+
+    fn backend(&self) -> &str {
+        self.job.action.backend()
+    }
+
+    fn describe(&self) -> Result<Description, Bypass> {
+        refuse_side_effects(&self.options)?;
+        self.further_options().try_for_each(|options| refuse_side_effects(&options))?;
+        let mut key = self.class.target.describe()?;
+        if let Some(code) = &self.job.code {
+            key.inputs.content(&code.kind, &code.content);
+        }
+        for header in self.job.headers() {
+            key.inputs.text("header", header.name.to_bytes()).content("text", &header.source);
+        }
+        for (id, value) in &self.job.constants {
+            key.constants.constant(*id, value);
+        }
+        let Action::Link(inputs) = &self.job.action else {
+            key.compile_options.options(&self.options);
+            return Ok(key);
+        };
+        for (index, input) in inputs.iter().enumerate() {
+            let mut each = self.class.devices.iter().map(|&device| input.digest(device));
+            let first = each.next().flatten().filter(|first| each.all(|it| it == Some(*first)));
+            let uncached =
+                || Bypass::new("uncached-input", format_args!("input {index} of a link"));
+            key.inputs.digest("object", first.ok_or_else(uncached)?);
+        }
+        key.link_options.options(&self.options);
+        Ok(key)
+    }
+
+    fn sources(&self) -> Option<Sources<'_>> {
+        let source = self.job.code.as_ref().filter(|code| code.kind == SOURCE)?;
+        let headers = self.job.headers().iter();
+        let may_be_in: &dyn Fn(&Artifact, bool) -> bool =
+            if self.job.has_option(b"-g") { &|_, _| true } else { &|_, names_files| names_files };
+        let base = Cache::global().base_directory().map(|base| Root::base(base, may_be_in));
+        let options = [Cow::from(&self.options[..])].into_iter();
+        Some(Sources {
+            texts: [&source.content]
+                .into_iter()
+                .chain(headers.clone().map(|it| &it.source))
+                .map(|it| &it[..])
+                .collect(),
+            options: options.chain(self.further_options().map(Cow::from)).collect(),
+            header_names: headers.map(|header| header.name.to_bytes()).collect(),
+            ignored: self.class.target.family.private_folders(),
+            roots: base.into_iter().collect(),
+        })
+    }
+
+    fn build(&mut self) -> Result<Option<Owned>, ()> {
+        match self.ran.get_or_init(|| self.job.run(self.subject)) {
+            (Some(_), CL_SUCCESS) => Ok(None),
+            _ => Err(()),
+        }
+    }
+
+    fn capture(&mut self, _: &Option<Owned>) -> Result<Artifact, Bypass> {
+        let device = self.class.devices[0];
+        let no_binary = |status| Bypass::new("no-binary", format_args!("OpenCL error {status}"));
+        let program = self.ran.get().and_then(|ran| ran.0).ok_or(no_binary(CL_INVALID_PROGRAM))?;
+        let binary = program.binary(device).map_err(no_binary)?;
+        let artifact = answers::attach(Artifact::new(binary), program, device, self.job.options());
+        if self.class.target.family == Family::Pocl {
+            self.folder = pocl::Folder::of(artifact.binary());
+        }
+        Ok(self.artifact.insert(artifact).clone())
+    }
+
+    fn load(&mut self, artifact: &Artifact) -> Option<Option<Owned>> {
+        let entry = |&device| (device, &*self.class.target, artifact);
+        let (program, folder) =
+            self.job.load(&self.class.devices.iter().map(entry).collect::<Vec<_>>())?;
+        (self.artifact, self.folder) = (Some(artifact.clone()), folder);
+        Some(Some(program))
+    }
+
+    fn recipe(&self) -> Option<Recipe> {
+        let mut recipe = Recipe::new(self.backend(), self.job.step()?);
+        recipe.environment = self.class.target.environment.for_recipe();
+        recipe.library =
+            below().loader.iter().flat_map(|it| it.as_os_str().as_bytes()).copied().collect();
+        Some(recipe)
+    }
+}
