@@ -61,9 +61,15 @@ fn piglit(runtime: &Runtime) {
         let calls = afresh(&rig, command.arg("results").env("PIGLIT_COMPRESSION", "none")).1;
         let report = fs::read(rig.path("work/results/results.json")).unwrap();
         let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
-        let tests = report["tests"].as_object().unwrap().iter();
-        let verdicts = tests.map(|(name, test)| (name.clone(), test["result"].clone()));
-        (verdicts.collect::<BTreeMap<_, _>>(), calls.compiles())
+        let mut verdicts = BTreeMap::new();
+        for (name, test) in report["tests"].as_object().unwrap() {
+            verdicts.insert(name.clone(), test["result"].clone());
+            let parts = test["subtests"].as_object().into_iter().flatten();
+            for (part, verdict) in parts.filter(|(part, _)| *part != "__type__") {
+                verdicts.insert(format!("{name}@{part}"), verdict.clone());
+            }
+        }
+        (verdicts, calls.compiles())
     };
     let (expected, real) = run(rig.command(&piglit));
     let passes = expected.values().filter(|verdict| *verdict == "pass").count();
