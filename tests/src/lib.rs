@@ -6,6 +6,7 @@ mod counter;
 mod daemon;
 pub mod headers;
 pub mod images;
+pub mod level_zero;
 pub mod opencl;
 pub mod personal;
 mod process;

@@ -40,6 +40,14 @@ const POCL_HARMLESS: [&str; 10] = [
     "POCL_MEMORY_LIMIT",
 ];
 
+/// What changes the code of Intel's GPU driver without its debug keys. A debugger or an
+/// instrumenting tool gets code of its own.
+const INTEL_GPU_CODE: [&str; 5] =
+    ["IGC_", "NEO_", "OverrideDefaultFP64Settings", "ONEAPI_PVC_", "ZET_ENABLE_PROGRAM_"];
+
+/// Its settings that concern its cache, the loader, or which devices a process sees.
+const INTEL_GPU_HARMLESS: [&str; 3] = ["NEO_CACHE_", "ZE_", "ZES_"];
+
 /// Names that any library may hold, and that differ between one shell and the next.
 const EVERYDAY: [&str; 14] = [
     "_",
@@ -114,14 +122,14 @@ impl Family {
                 start.with_file("cl.cfg", beside).with_file("./cl.cfg", "cl.cfg")
             }
             Self::IntelGpu => {
-                let always = starting(&["IGC_", "NEO_", "OverrideDefaultFP64Settings"]);
-                let always = move |name: &str| always(name) && !name.starts_with("NEO_CACHE_");
+                let (always, harmless) = (starting(&INTEL_GPU_CODE), starting(&INTEL_GPU_HARMLESS));
                 if !is_on("NEOReadDebugKeys") {
-                    return start.narrowed(always);
+                    return start.narrowed(move |name| always(name) && !harmless(name));
                 }
                 // The debug keys have no common prefix.
                 let known = named_in(library);
-                let start = start.narrowed(move |name| always(name) || known(name));
+                let start =
+                    start.narrowed(move |name| (always(name) || known(name)) && !harmless(name));
                 start
                     .with_file("igdrcl.config", "igdrcl.config")
                     .with_file("neo.config", "neo.config")
@@ -141,6 +149,21 @@ impl Family {
             ])),
             Self::Amd => start.narrowed(starting(&["AMD_OCL_", "AMD_COMGR_", "GPU_DUMP_"])),
             Self::Other => start.narrowed(named_in(library)),
+        }
+    }
+
+    /// Refuses settings under which the driver loads no binary. Intel's GPU driver then compiles the
+    /// SPIR-V inside one, without the specialization constants that it was built with.
+    pub fn refuse_settings(self) -> Result<(), Bypass> {
+        let refuse = |name| Err(Bypass::new("always-rebuilds", name));
+        let is_off = |name| variable(name).is_some() && !is_on(name);
+        let is_rebuild = |prefix| is_on(&format!("{prefix}RebuildPrecompiledKernels"));
+        match self {
+            Self::IntelGpu if is_off("ONEAPI_PVC_SEND_WAR_WA") => refuse("ONEAPI_PVC_SEND_WAR_WA"),
+            Self::IntelGpu if ["", "NEO_", "NEO_OCL_", "NEO_L0_"].into_iter().any(is_rebuild) => {
+                refuse("RebuildPrecompiledKernels")
+            }
+            _ => Ok(()),
         }
     }
 

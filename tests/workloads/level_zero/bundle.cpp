@@ -1,0 +1,19 @@
+// Builds a SPIR-V file through SYCL's kernel compiler, and looks up one of its kernels.
+#include <fstream>
+#include <iostream>
+#include <sycl/sycl.hpp>
+
+namespace experimental = sycl::ext::oneapi::experimental;
+
+int main(int, char **argv) {
+  std::ifstream file(argv[1], std::ios::binary);
+  std::vector<std::byte> spirv;
+  for (char byte; file.get(byte);) spirv.push_back(std::byte(byte));
+
+  sycl::context context{sycl::device{sycl::gpu_selector_v}};
+  auto source = experimental::create_kernel_bundle_from_source(
+      context, experimental::source_language::spirv, spirv);
+  auto kernel = experimental::build(source).ext_oneapi_get_kernel(argv[2]);
+  std::cout << context.get_platform().get_info<sycl::info::platform::name>() << ": "
+            << kernel.get_info<sycl::info::kernel::function_name>() << "\n";
+}
