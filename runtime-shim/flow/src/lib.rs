@@ -5,6 +5,7 @@
 
 mod bypass;
 mod cache;
+mod compile;
 mod description;
 pub mod drivers;
 mod environment;
@@ -19,6 +20,7 @@ mod settings;
 
 pub use bypass::Bypass;
 pub use cache::{Cache, Receipt};
+pub use compile::Compiled;
 pub use description::{Description, Facts};
 pub use environment::Environment;
 pub use flow::{Build, Built};
