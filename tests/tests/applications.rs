@@ -135,7 +135,7 @@ fn pyopencl(runtime: &Runtime) {
 #[ignore = "long suite"]
 fn dpnp_on_the_newest_runtime() {
     let libraries = toolchain::folder().join("dpnp/lib");
-    let driver = need!(toolchain::file(libraries.join("libintelocl.so"), "applications"));
+    let driver = need!(toolchain::file(libraries.join("libintelocl.so"), "dpnp"));
     let mut rig = Runtime { driver, ..need!(Runtime::pocl()) }.rig();
     rig.set("LD_LIBRARY_PATH", libraries);
     // This is the Khronos loader, which has other variables.
