@@ -1,7 +1,7 @@
 CARGO ?= cargo
 SETUP := deploy/setup.sh
 TOOLCHAIN := $(shell $(SETUP) --where)
-TEST_PARTS := opencl sycl debugger compilers dpnp
+TEST_PARTS := opencl sycl debugger compilers dpnp service level-zero embedding
 
 .PHONY: build test test-long lint setup-build
 
@@ -12,10 +12,17 @@ build: setup-build
 setup-build:
 	$(SETUP) build
 
-test: setup-build lint
+## The linters, the unit tests and the end-to-end tests.
+test: lint
 	$(SETUP) $(TEST_PARTS)
 	$(CARGO) build --workspace --locked
-	$(CARGO) test --workspace --locked
+	$(CARGO) test --workspace --locked --no-fail-fast
+
+## Outside test suites and applications, soak tests and the packages.
+test-long: setup-build
+	$(SETUP) $(TEST_PARTS) applications package
+	$(CARGO) build --workspace --locked
+	$(CARGO) test --workspace --locked --no-fail-fast --tests -- --ignored
 
 lint: export PATH := $(TOOLCHAIN)/lint/bin:$(PATH)
 lint: setup-build
