@@ -1,5 +1,6 @@
 //! `jitcache prewarm FILE`, on programs that `icpx` built.
 
+mod level_zero;
 mod recorded;
 
 use std::fs;
@@ -10,7 +11,7 @@ use jitcache_tests::images::{
     APP_OUTPUT, SPLIT, fat_sycl_app, importing_sycl_app, site_packages, sycl_app,
 };
 use jitcache_tests::opencl::Runtime;
-use jitcache_tests::{Output, Process, Rig, Run, Signal, files_under, need, toolchain};
+use jitcache_tests::{Output, Process, Rig, Run, Signal, Workload, files_under, need, toolchain};
 use rustix::process::{Pid, kill_process};
 use serde_json::json;
 
@@ -103,6 +104,16 @@ fn an_image_that_was_compiled_ahead_of_time_is_skipped() {
     let (output, calls) = rig.observe(&mut prewarm(&rig, &[], &need!(fat_sycl_app(&[]))));
     assert!(output.stdout.contains(": compiled ahead of time.\n0 built, "), "{output}");
     assert_eq!(calls.compiles(), 0);
+}
+
+#[test]
+fn an_image_that_links_device_libraries_when_it_runs_is_skipped() {
+    let library = Workload::sycl(&need!(toolchain::part("sycl")), "images/math.cpp")
+        .args(["-fsycl-device-lib-jit-link", "-fno-builtin", "-w"])
+        .shared("libmath.so");
+    let rig = need!(intel());
+    let output = prewarm(&rig, &["--dry-run"], &library.build()).succeed();
+    assert!(output.stdout.contains("use `jitcache run --record`.\n0 built, "), "{output}");
 }
 
 #[test]
