@@ -2,7 +2,7 @@
 //! contexts, with a write to a device global of each scope before and a read after.
 //!
 //!     icpx -fsycl tests/workloads/images/app.cpp -o app
-//!     cargo run --workspace --example runtime -- app
+//!     cargo run -p jitcache-programs --example runtime -- app
 
 use std::error::Error;
 use std::sync::Arc;

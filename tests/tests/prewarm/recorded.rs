@@ -76,6 +76,7 @@ fn a_replay_goes_dearest_first_and_reports_what_no_longer_builds() {
         rig.miss(command.arg(runtime.program("compute")).args(["-o", "-I.", &source]));
     }
     let entries = rig.jitcache(&["ls", "--json"]).succeed().json();
+    assert!(entries.as_array().unwrap().iter().any(|entry| entry["format"] == "pocl"));
     let plan = rig.jitcache(&["prewarm", "--recorded", "--dry-run", "--json"]).succeed().json();
     let times = plan["builds"].as_array().unwrap().iter().map(|build| {
         let start = build["source"].as_str().unwrap();
