@@ -92,6 +92,7 @@ impl Target {
 
     /// A description with the device, the compiler and the present environment filled in.
     pub fn describe(&self) -> Result<Description, Bypass> {
+        self.family.refuse_settings()?;
         Ok(Description { environment: self.environment.facts()?, ..self.fixed.clone() })
     }
 

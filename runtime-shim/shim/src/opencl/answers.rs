@@ -3,11 +3,14 @@
 use std::{collections::HashMap, ffi::CStr, sync::OnceLock};
 
 use bytes::Bytes;
-use jitcache_flow::Artifact;
+use jitcache_flow::{Artifact, drivers::Family};
 use opencl_sys::*;
 use prost::Message;
 
-use super::driver::{Answer, Device, Handle, Kernel, number};
+use super::{
+    devices::Class,
+    driver::{Answer, Handle, Kernel, number},
+};
 
 const PART: &str = "answers";
 
@@ -76,8 +79,8 @@ impl Question {
 }
 
 /// Adds what a really built `program` answers to its artifact.
-pub fn attach(artifact: Artifact, program: Handle, device: Device, options: &CStr) -> Artifact {
-    let mut records = Vec::new();
+pub fn attach(artifact: Artifact, program: Handle, class: &Class, options: &CStr) -> Artifact {
+    let (mut records, device) = (Vec::new(), class.devices[0]);
     let mut add = |question: Question, answer: Answer| {
         let (status, value) = answer.map_or_else(|status| (status, vec![]), |it| (CL_SUCCESS, it));
         let echoes_options =
@@ -92,9 +95,11 @@ pub fn attach(artifact: Artifact, program: Handle, device: Device, options: &CSt
     }
     let kind = number(program.build_info(device, CL_PROGRAM_BINARY_TYPE));
     let has_kernels = kind.is_none_or(|kind| kind == CL_PROGRAM_BINARY_TYPE_EXECUTABLE);
+    // Intel's GPU driver finds these in the binary, and version 22.43 crashes if a ZEBIN lacks them.
+    let asks_about_arguments = class.target.family != Family::IntelGpu;
     for kernel in has_kernels.then(|| program.kernels().ok()).flatten().unwrap_or_default() {
         let attributes = Question::about_kernel(kernel, 0, CL_KERNEL_ATTRIBUTES);
-        for argument in 0..=kernel.argument_count() {
+        for argument in (0..=kernel.argument_count()).filter(|_| asks_about_arguments) {
             for parameter in OF_ARGUMENT {
                 let question = Question { parameter, argument, ..attributes.clone() };
                 add(question, kernel.argument_info(argument, parameter));

@@ -8,12 +8,13 @@ use std::{
     slice,
 };
 
-use jitcache_flow::recipe::Input;
+use jitcache_flow::{drivers::Family, recipe::Input};
 use jitcache_image::Format;
 use opencl_sys::*;
 
 use super::{
-    driver::{Context, Handle, call},
+    devices::classes,
+    driver::{Context, Handle, call, words},
     program::Program,
 };
 use crate::guard::lock;
@@ -103,12 +104,26 @@ pub unsafe fn with_binary(
     };
     if !program.is_null()
         && let Some(first) = binary(0)
-        && matches!(Format::identify(first), Some(Format::Spirv | Format::LlvmBitcode))
+        && needs_compiling(Handle(program), first)
         && (1..count as usize).all(|index| binary(index) == Some(first))
     {
         Program::track(Handle(program), Context(context), Some(Input::new(BINARY, first.to_vec())));
     }
     program
+}
+
+fn needs_compiling(program: Handle, binary: &[u8]) -> bool {
+    match Format::identify(binary) {
+        Some(Format::Spirv | Format::LlvmBitcode) => true,
+        // Of a binary for another device, Intel's GPU driver keeps only the SPIR-V inside.
+        Some(Format::Zebin | Format::OpenClExecutable | Format::Archive) => {
+            let sizes = words(program.info(CL_PROGRAM_BINARY_SIZES)).unwrap_or_default();
+            sizes.iter().any(|&size| size != binary.len())
+                && classes(&program.devices().unwrap_or_default())
+                    .is_ok_and(|all| all.iter().all(|it| it.target.family == Family::IntelGpu))
+        }
+        _ => false,
+    }
 }
 
 pub unsafe fn set_constant(

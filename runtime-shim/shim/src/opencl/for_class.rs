@@ -120,7 +120,8 @@ impl Build for ForClass<'_> {
         let no_binary = |status| Bypass::new("no-binary", format_args!("OpenCL error {status}"));
         let program = self.ran.get().and_then(|ran| ran.0).ok_or(no_binary(CL_INVALID_PROGRAM))?;
         let binary = program.binary(device).map_err(no_binary)?;
-        let artifact = answers::attach(Artifact::new(binary), program, device, self.job.options());
+        let artifact =
+            answers::attach(Artifact::new(binary), program, self.class, self.job.options());
         if self.class.target.family == Family::Pocl {
             self.folder = pocl::Folder::of(artifact.binary());
         }
