@@ -161,7 +161,7 @@ fn a_binary_that_is_refused_or_recompiled_gives_way_to_the_real_build() {
     assert_eq!((calls.count("reject"), calls.compiles(), output.stdout.trim()), (1, 1, &*real));
 
     let other = need!(images::ocloc("skl", "zebin"));
-    let (output, calls) = rig.observe(cached(&rig, line).env("COUNTER_SWAP", other));
+    let (output, calls) = rig.observe(cached(&rig, line).env("COUNTER_SWAP_NATIVE", other));
     assert_eq!((calls.compiles(), output.stdout.trim()), (2, &*real));
     assert_eq!(rig.jitcache(&["stats", "--json"]).succeed().json()["rejected"], 2);
     assert_eq!(rig.hit(&mut cached(&rig, line)), real);
@@ -240,4 +240,17 @@ fn a_recording_is_replayed_for_another_compiler() {
     let (output, calls) = rig.observe(&mut rig.jitcache(&["prewarm", "--recorded", "--json"]));
     assert_eq!((calls.compiles(), output.json()["built"].as_u64()), (3, Some(3)), "{output}");
     assert_eq!(rig.hit(&mut cached(&rig, &line)), recorded);
+}
+
+/// This driver's compiler cannot read DPC++'s SPIR-V, so the counter gives it another module.
+#[test]
+fn prewarm_builds_under_the_key_that_dpcpp_asks_for() {
+    let (prefix, mut rig) = (need!(toolchain::part("sycl")), need!(rig()));
+    let program = Workload::sycl(&prefix, "level_zero/bundle.cpp").build();
+    rig.set("ONEAPI_DEVICE_SELECTOR", "level_zero:gpu").set("COUNTER_SWAP_IL", spirv("counter"));
+    rig.miss(rig.jitcache(&["prewarm", "--device", "level_zero"]).arg(&program));
+    let (output, calls) = rig.observe(&mut rig.cached(&program));
+    let causes = rig.daemon.explanations();
+    assert_eq!((calls.compiles(), calls.count("load")), (0, 1), "{calls:?} {output} {causes}");
+    assert!(output.stdout.contains("INVALID_KERNEL_NAME"), "{output}");
 }

@@ -1,7 +1,8 @@
 // A Level Zero driver that counts what Intel's GPU driver is asked to compile. It is linked to that
 // driver, so the loader finds every other table there.
 //
-// COUNTER_REJECT=create refuses every native binary, and COUNTER_SWAP=FILE loads that one instead.
+// COUNTER_REJECT=create refuses every native binary. COUNTER_SWAP_NATIVE and COUNTER_SWAP_IL name a
+// file that the driver gets in place of each input of that kind.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <level_zero/ze_ddi.h>
@@ -17,18 +18,22 @@ static void *driver(const char *name) {
   return dlsym(dlopen("libze_intel_gpu.so.1", RTLD_LAZY | RTLD_NOLOAD), name);
 }
 
+static ze_module_desc_t swapped(ze_module_desc_t description, const char *variable) {
+  static uint8_t other[1 << 16];
+  FILE *file = getenv(variable) ? fopen(getenv(variable), "rb") : NULL;
+  if (!file) return description;
+  description.pNext = NULL;
+  description.pInputModule = other;
+  description.inputSize = fread(other, 1, sizeof other, file);
+  fclose(file);
+  return description;
+}
+
 // The driver says so in the log when it compiles the SPIR-V inside a native binary.
 static ze_result_t from_native(ze_context_handle_t context, ze_device_handle_t device,
                                const ze_module_desc_t *description, ze_module_handle_t *module,
                                ze_module_build_log_handle_t *wanted) {
-  static uint8_t other[1 << 16];
-  ze_module_desc_t given = *description;
-  FILE *swap = getenv("COUNTER_SWAP") ? fopen(getenv("COUNTER_SWAP"), "rb") : NULL;
-  if (swap) {
-    given.pInputModule = other;
-    given.inputSize = fread(other, 1, sizeof other, swap);
-    fclose(swap);
-  }
+  ze_module_desc_t given = swapped(*description, "COUNTER_SWAP_NATIVE");
   ze_module_build_log_handle_t log = NULL;
   ze_result_t result = real.pfnCreate(context, device, &given, module, &log);
   size_t size = 0;
@@ -50,7 +55,8 @@ static ze_result_t create(ze_context_handle_t context, ze_device_handle_t device
     return ZE_RESULT_ERROR_INVALID_NATIVE_BINARY;
   }
   begin_work(description->pNext ? "link" : "build", description->pBuildFlags);
-  ze_result_t result = real.pfnCreate(context, device, description, module, log);
+  ze_module_desc_t given = swapped(*description, "COUNTER_SWAP_IL");
+  ze_result_t result = real.pfnCreate(context, device, &given, module, log);
   end_work();
   return result;
 }

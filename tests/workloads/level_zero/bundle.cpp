@@ -1,11 +1,23 @@
-// Builds a SPIR-V file through SYCL's kernel compiler, and looks up one of its kernels.
+// Builds a SPIR-V file through SYCL's kernel compiler, and looks up one of its kernels. With no
+// arguments, it launches a kernel of its own and prints why that failed.
 #include <fstream>
 #include <iostream>
 #include <sycl/sycl.hpp>
 
 namespace experimental = sycl::ext::oneapi::experimental;
 
-int main(int, char **argv) {
+static int launch() {
+  sycl::queue queue{sycl::gpu_selector_v};
+  try {
+    queue.single_task<class Own>([] {});
+  } catch (const sycl::exception &error) {
+    std::cout << error.what() << "\n";
+  }
+  return 0;
+}
+
+int main(int argc, char **argv) {
+  if (argc == 1) return launch();
   std::ifstream file(argv[1], std::ios::binary);
   std::vector<std::byte> spirv;
   for (char byte; file.get(byte);) spirv.push_back(std::byte(byte));
