@@ -5,6 +5,7 @@ mod lifecycle;
 mod logging;
 mod metrics;
 mod namespace;
+mod remote;
 mod rpc;
 mod settings;
 mod store;
@@ -14,6 +15,7 @@ mod systemd;
 use std::{io::Write, process, sync::Arc};
 
 use anyhow::Context;
+use clap::Parser;
 use listenfd::ListenFd;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,6 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     cache::Cache,
     lifecycle::Lifecycle,
+    remote::{Remote, prune},
     rpc::{Access, Server, Service, listeners, socket_file},
     settings::Settings,
     store::Store,
@@ -51,6 +54,9 @@ fn main() {
 }
 
 async fn run(passed: ListenFd) -> anyhow::Result<()> {
+    if std::env::args_os().nth(1).is_some_and(|word| word == "prune") {
+        return Ok(prune::run(prune::Args::parse_from(std::env::args_os().skip(1))).await?);
+    }
     let settings = Settings::load()?;
     let dir = settings.dir.as_ref().context("there is no folder for the store; give --dir DIR")?;
     let plan = listeners::Plan::new(&settings, passed)?;
@@ -62,7 +68,10 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
     let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
 
     let limits = settings.limits();
-    let cache = Cache::new(Store::open(dir, limits.max_bytes, &plan.first().to_string())?, limits);
+    let remote = settings.remote()?.map(Remote::start).transpose().context("--remote")?;
+    let store = Store::open(dir, limits.max_bytes, &plan.first().to_string())?;
+    let cache = Cache::new(store, remote, limits);
+    cache.start_uploads();
     let lifecycle = Arc::new(Lifecycle::default());
     let service =
         Service { cache: cache.clone(), lifecycle: lifecycle.clone(), shared: settings.shared };
@@ -92,6 +101,7 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
     tracing::info!("stopping because of {why}");
     systemd::stopping();
     lifecycle.drain().await;
+    cache.finish_uploads().await;
     cache.close();
     server.close().await;
     Ok(())

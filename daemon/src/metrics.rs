@@ -10,6 +10,7 @@ use std::{
 use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use jitcache_proto::v1::RemoteState;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric, text},
@@ -105,6 +106,7 @@ impl Collector for Metrics {
             let metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             ConstGauge::new(value as f64).encode(metric)?;
         }
+        encode_remote(&mut encoder, &stats.remote.unwrap_or_default())?;
         let help = "Builds that did not go through the cache.";
         let mut family = encoder.encode_descriptor("bypasses", help, None, MetricType::Counter)?;
         // A reason holds only a-z, 0-9 and "-", so it needs no escaping.
@@ -113,4 +115,24 @@ impl Collector for Metrics {
         }
         Ok(())
     }
+}
+
+fn encode_remote(encoder: &mut DescriptorEncoder<'_>, remote: &RemoteState) -> fmt::Result {
+    for (name, help, value) in [
+        ("remote_downloads", "Entries read from the remote store.", remote.downloads),
+        ("remote_uploads", "Entries written to the remote store.", remote.uploads),
+        ("remote_errors", "Requests to the remote store that failed.", remote.errors),
+        ("remote_refused", "Misses on a damaged or untrusted remote entry.", remote.refused),
+    ] {
+        let metric = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+        ConstCounter::new(value).encode(metric)?;
+    }
+    for (name, help, value) in [
+        ("remote_pending_uploads", "Entries that wait for their upload.", remote.pending_uploads),
+        ("remote_paused", "1 while the remote store is left alone.", remote.paused.into()),
+    ] {
+        let metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        ConstGauge::new(value as f64).encode(metric)?;
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@
 mod digest;
 mod key;
 pub mod limits;
+pub mod seal;
 mod validate;
 
 pub use digest::{Digest, Hasher};

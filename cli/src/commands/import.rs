@@ -1,10 +1,169 @@
 //! `jitcache import`
 
-use std::process::ExitCode;
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader},
+    iter,
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use anyhow::{Context, ensure};
+use jitcache_client::{Connection, Error};
+use jitcache_proto::{
+    seal::{self, TrustedKeys},
+    v1::{
+        Entry, FlushRequest, PutHeader, PutRequest, put_header::Audience, put_request::Piece,
+        put_response::Reply,
+    },
+};
+use serde::Serialize;
+
+use super::export::{
+    bundle::{self, Reader},
+    selection::Selection,
+};
+use crate::{
+    daemon,
+    output::{self, Format},
+};
+
+/// Shorter than a command's patience with a silent daemon.
+const FLUSH_STEP_MILLIS: u32 = 5000;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The bundle to read, or - for standard input
+    file: PathBuf,
+    /// Serve the entries to every user of the daemon. For publishers
+    #[arg(long)]
+    publish: bool,
+    /// Accept only what these Ed25519 public keys signed [default: $JITCACHE_TRUSTED_KEYS_FILE]
+    #[arg(long, value_name = "FILE")]
+    trusted_keys_file: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    selection: Selection,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this build has no import command")
+#[derive(Default, Serialize)]
+struct Imported {
+    entries: u64,
+    bytes: u64,
+    /// By the filters.
+    skipped: u64,
+    /// Those that the daemon had no room for.
+    refused: u64,
+}
+
+/// Shared with a Put's stream, which reads from it and cannot return an error.
+struct Source {
+    bundle: Reader<Box<dyn BufRead + Send>>,
+    failure: Option<bundle::Error>,
+}
+
+fn lock(source: &Mutex<Source>) -> MutexGuard<'_, Source> {
+    source.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let trusted = args.trusted_keys_file.clone().or_else(seal::trusted_keys_file);
+    let trusted = trusted.as_deref().map(TrustedKeys::read).transpose()?.unwrap_or_default();
+    let name = args.file.display();
+    let source = open(&args.file, trusted).with_context(|| format!("cannot import {name}"))?;
+    let mut daemon = daemon::connect()?;
+    let mut imported = Imported::default();
+    import(&mut daemon, Arc::new(Mutex::new(source)), &args, &mut imported).with_context(|| {
+        let entries = output::count(imported.entries, "sound entry", "sound entries");
+        format!("the import of {name} stopped after {entries}")
+    })?;
+    await_uploads(&mut daemon)?;
+    args.format.print(&imported, |Imported { entries, bytes, .. }| {
+        let entries = output::count(*entries, "entry", "entries");
+        output::line(format_args!("Imported {entries}, {}.", output::size(*bytes)))
+    })?;
+    Ok(if imported.refused == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn open(path: &Path, trusted: TrustedKeys) -> anyhow::Result<Source> {
+    let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    let file = if path == Path::new("-") { stdin() } else { File::open(path) }?;
+    let bar = output::bytes_bar("importing", file.metadata()?.len());
+    let reader: Box<dyn BufRead + Send> = Box::new(BufReader::new(bar.wrap_read(file)));
+    Ok(Source { bundle: Reader::new(reader, trusted)?, failure: None })
+}
+
+fn import(
+    daemon: &mut Connection,
+    source: Arc<Mutex<Source>>,
+    args: &Args,
+    imported: &mut Imported,
+) -> anyhow::Result<()> {
+    let audience = if args.publish { Audience::Published } else { Audience::Own };
+    loop {
+        let Some(entry) = lock(&source).bundle.entry()? else { return Ok(()) };
+        if !args.selection.admits(&entry) {
+            imported.skipped += 1;
+            continue;
+        }
+        let (size, key) = (entry.size(), entry.validate()?.0);
+        let outcome = put(daemon, entry, audience, &source);
+        lock(&source).failure.take().map_or(Ok(()), Err)?;
+        match outcome {
+            Err(Error::Status(status)) if status.code() == tonic::Code::ResourceExhausted => {
+                output::warn(format_args!("left out {}: {}", key.0.short(), status.message()));
+                imported.refused += 1;
+            }
+            outcome => {
+                ensure!(outcome?, "the daemon's answer ended early");
+                imported.entries += 1;
+                imported.bytes += size;
+            }
+        }
+    }
+}
+
+/// Returns whether the daemon confirmed it.
+fn put(
+    daemon: &mut Connection,
+    entry: Entry,
+    audience: Audience,
+    source: &Arc<Mutex<Source>>,
+) -> Result<bool, Error> {
+    let (source, number) = (source.clone(), lock(source).bundle.number());
+    let blocks = iter::from_fn(move || {
+        // The stream of a refused Put can outlive this call, and must not read the next entry.
+        let mut source = Some(lock(&source)).filter(|source| source.bundle.number() == number)?;
+        source.bundle.block().map_err(|error| source.failure = Some(error)).ok()?
+    });
+    let header = PutHeader { entry: Some(entry), lease: 0, audience: audience.into() };
+    let pieces = iter::once(Piece::Header(header)).chain(blocks.map(Piece::Chunk));
+    let requests =
+        futures_util::stream::iter(pieces.map(|piece| PutRequest { piece: Some(piece) }));
+    let mut replies = daemon.call(daemon.cache().put(requests))?.into_inner();
+    let mut stored = false;
+    while let Some(message) = daemon.call(replies.message())? {
+        stored |= matches!(message.reply, Some(Reply::Stored(_)));
+    }
+    Ok(stored)
+}
+
+/// The daemon may end with this job, so wait for as long as its uploads get on.
+fn await_uploads(daemon: &mut Connection) -> anyhow::Result<()> {
+    let mut before = u64::MAX;
+    loop {
+        let request = FlushRequest { deadline_millis: FLUSH_STEP_MILLIS };
+        match daemon.call(daemon.admin().flush(request))?.into_inner().pending_uploads {
+            0 => return Ok(()),
+            pending if pending < before => before = pending,
+            pending => {
+                let pending = output::count(pending, "upload is", "uploads are");
+                output::warn(format_args!("{pending} still pending; see `jitcache stats`"));
+                return Ok(());
+            }
+        }
+    }
 }

@@ -1,10 +1,92 @@
-//! `jitcache prune`
+//! `jitcache prune`. The daemon's program does the work, so this one needs no client of any store.
 
-use std::process::ExitCode;
+use std::{
+    io::{BufRead, BufReader},
+    process::{Command, ExitCode, Stdio},
+};
+
+use anyhow::{Context, bail};
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    install,
+    output::{self, Format},
+    personal,
+};
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(group = clap::ArgGroup::new("limit").required(true).multiple(true))]
+pub struct Args {
+    /// The store, as for `jitcached --remote` [default: $JITCACHE_REMOTE]
+    url: Option<String>,
+    /// Remove what was uploaded longer ago than this, such as 90d
+    #[arg(long, value_name = "DURATION", group = "limit")]
+    older_than: Option<humantime::Duration>,
+    /// Remove the oldest until the rest fits in this, such as 100GiB
+    #[arg(long, value_name = "SIZE", group = "limit")]
+    max_size: Option<ByteSize>,
+    /// Only say what would be removed
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this build has no prune command")
+#[derive(Default, Deserialize, Serialize)]
+struct Totals {
+    keys: u64,
+    bytes: u64,
+    removed_keys: u64,
+    removed_objects: u64,
+    removed_bytes: u64,
+    unknown: u64,
+    #[serde(skip_serializing)]
+    groups: u64,
+    #[serde(skip_serializing)]
+    groups_done: u64,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let totals = prune(&args).context("cannot prune")?;
+    args.format.print(&totals, |totals| {
+        output::line(format_args!(
+            "{} {} of {}, {} of {}.",
+            if args.dry_run { "Would remove" } else { "Removed" },
+            totals.removed_keys,
+            output::count(totals.keys, "key", "keys"),
+            output::size(totals.removed_bytes),
+            output::size(totals.bytes),
+        ))?;
+        if totals.unknown > 0 {
+            let objects = output::count(totals.unknown, "object", "objects");
+            output::line(format_args!("Left {objects} of an unknown format untouched."))?;
+        }
+        Ok(())
+    })
+}
+
+fn prune(args: &Args) -> anyhow::Result<Totals> {
+    let url = args.url.clone().or(personal::remote()?);
+    let url = url.context("give the store's URL, or set JITCACHE_REMOTE")?;
+    let mut command = Command::new(install::daemon()?);
+    command.arg("prune").args(args.dry_run.then_some("--dry-run"));
+    command.args(args.older_than.map(|age| format!("--older-than-seconds={}", age.as_secs())));
+    command.args(args.max_size.map(|size| format!("--max-bytes={}", size.as_u64())));
+    command.arg("--").arg(url).env("JITCACHE_LOG", "off");
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+
+    let (bar, mut totals) = (output::count_bar("pruning", 0), Totals::default());
+    for line in child.stdout.take().into_iter().flat_map(|lines| BufReader::new(lines).lines()) {
+        totals = serde_json::from_str(&line?)?;
+        bar.set_length(totals.groups);
+        bar.set_position(totals.groups_done);
+    }
+    let ended = child.wait_with_output()?;
+    if !ended.status.success() {
+        let said = String::from_utf8_lossy(&ended.stderr);
+        let cause = said.lines().next().and_then(|line| line.split_once(": "));
+        bail!(cause.map_or(ended.status.to_string(), |(_, cause)| cause.into()));
+    }
+    Ok(totals)
 }

@@ -28,6 +28,7 @@ pub enum Cause {
     NotStored,
     BuildFailed,
     Rebuild,
+    Remote,
     Bypass,
 }
 
@@ -44,6 +45,7 @@ impl Cause {
             Self::NotStored => "not-stored",
             Self::BuildFailed => "build-failed",
             Self::Rebuild => "rebuild",
+            Self::Remote => "remote",
             Self::Bypass => "bypass",
         }
     }
@@ -81,6 +83,9 @@ impl Cache {
         }
         if query.newer_than.is_some() {
             return Ok(Cause::Rebuild.explanation("", "a rebuild was asked for"));
+        }
+        if let Some(trouble) = &obstacles.remote {
+            return Ok(Cause::Remote.explanation("", &trouble.text));
         }
         if let Some((_, reason)) = query.stale.first() {
             return Ok(Cause::Changed.explanation("files", reason));

@@ -11,6 +11,7 @@ use prost::Message;
 
 use super::{
     Cache, Error, Result,
+    cluster::Trouble,
     explain::Cause,
     lease::{Ending, Lease, Turn},
     now_seconds,
@@ -21,6 +22,8 @@ use crate::{
     sync::lock,
 };
 
+pub(super) const ROOM_FOR_CANDIDATES: usize = MAX_MESSAGE - 1024;
+
 /// A well-formed `GetRequest`.
 pub struct Query {
     pub(super) description: Description,
@@ -29,7 +32,7 @@ pub struct Query {
     read_only: bool,
     /// For a rebuild, the store's clock when the request came.
     pub(super) newer_than: Option<u64>,
-    variant: Option<Variant>,
+    pub(super) variant: Option<Variant>,
     pub(super) stale: Vec<(Variant, String)>,
     pub(super) rejected: Option<Digest>,
 }
@@ -49,9 +52,14 @@ pub(super) struct Obstacles {
     pub damage: Option<String>,
     /// The build time of the payload that the driver refused.
     rejected_micros: u64,
+    pub remote: Option<Trouble>,
+    /// The remote entries that have been tried.
+    pub downloaded: Vec<Entry>,
+    /// Whether it waited for another node's build.
+    pub waited: bool,
 }
 
-enum Found {
+pub(super) enum Found {
     Hit(EntryId, Box<Entry>, Payload),
     Candidates(Vec<Candidate>),
     Nothing,
@@ -120,7 +128,13 @@ impl Cache {
                     Turn::Refused => {}
                 }
             }
-            let waited = last_wait.is_some();
+            if let (Found::Nothing, Some(remote)) = (&found, &self.remote)
+                && !(futile || query.newer_than.is_some() || self.store.fault().is_some())
+            {
+                found =
+                    self.consult(remote, caller, &query, lease.as_ref(), &mut obstacles).await?;
+            }
+            let waited = last_wait.is_some() || obstacles.waited;
             if let Some(answer) = self.deliver(caller, &query, found, &obstacles, waited) {
                 return Ok(answer);
             }
@@ -134,7 +148,7 @@ impl Cache {
         }
     }
 
-    async fn search(
+    pub(super) async fn search(
         self: &Arc<Self>,
         caller: &Caller,
         query: &Arc<Query>,
@@ -218,7 +232,7 @@ impl Cache {
     ) -> store::Result<Found> {
         open.sort_by_cached_key(|stored| Reverse(self.with_unsaved_use(stored).used));
         let mut candidates: Vec<Candidate> = Vec::new();
-        let mut room = MAX_MESSAGE - 1024;
+        let mut room = ROOM_FOR_CANDIDATES;
         for stored in open {
             let Some(record) = self.store.record(&stored.id)? else { continue };
             let variant = stored.slot.variant;

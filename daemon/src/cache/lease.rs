@@ -9,7 +9,11 @@ use std::{
 use jitcache_proto::Key;
 use tokio::{sync::watch, time::sleep};
 
-use crate::{namespace::Namespace, sync::lock};
+use crate::{
+    namespace::Namespace,
+    remote::{Claim, Verdict},
+    sync::lock,
+};
 
 /// How often a holder renews.
 pub const RENEWAL: Duration = Duration::from_secs(1);
@@ -33,6 +37,10 @@ struct Held {
     holder: Namespace,
     missed: u32,
     ending: watch::Sender<Option<Ending>>,
+    /// The cluster's lease on the same subject.
+    claim: Option<Claim>,
+    /// Whether the holder itself waits, for another node.
+    waiting: bool,
 }
 
 #[derive(Default)]
@@ -48,6 +56,9 @@ impl Table {
         self.by_subject.remove(&held.subject);
         self.per_holder.entry(held.holder).and_modify(|count| *count -= 1);
         held.ending.send_replace(Some(ending));
+        if let (Some(claim), Ending::Failed) = (held.claim, ending) {
+            claim.end(Verdict::Failed);
+        }
     }
 
     fn held_by(&mut self, id: u64, holder: &Namespace) -> Option<&mut Held> {
@@ -87,7 +98,10 @@ impl Leases {
         let id = fastrand::u64(1..);
         let (ending, ended) = watch::channel(None);
         table.by_subject.insert(subject.clone(), id);
-        table.by_id.insert(id, Held { subject, holder: asker.clone(), missed: 0, ending });
+        let holder = asker.clone();
+        table
+            .by_id
+            .insert(id, Held { subject, holder, missed: 0, ending, claim: None, waiting: false });
         Turn::Build(Lease {
             id,
             table: self.table.clone(),
@@ -105,6 +119,15 @@ impl Leases {
         lock(&self.table).held_by(id, holder).map(|held| held.subject.clone())
     }
 
+    pub fn take_claim(&self, id: u64, holder: &Namespace) -> Option<Claim> {
+        lock(&self.table).held_by(id, holder)?.claim.take()
+    }
+
+    /// Lets other nodes take over all builds that are under way.
+    pub fn drop_claims(&self) {
+        lock(&self.table).by_id.values_mut().for_each(|held| held.claim = None);
+    }
+
     /// Ends a lease if `holder` still has it.
     pub fn end(&self, id: u64, holder: &Namespace, ending: Ending) {
         let mut table = lock(&self.table);
@@ -119,7 +142,9 @@ impl Leases {
         let leases = table.by_id.values().filter(|held| counts(&held.holder));
         // The holder has a receiver too.
         let waiters = |held: &Held| held.ending.receiver_count().saturating_sub(1) as u64;
-        leases.fold((0, 0), |sum, held| (sum.0 + 1, sum.1 + waiters(held)))
+        leases.fold((0, 0), |sum, held| {
+            (sum.0 + u64::from(!held.waiting), sum.1 + u64::from(held.waiting) + waiters(held))
+        })
     }
 }
 
@@ -143,6 +168,20 @@ pub struct Lease {
 impl Lease {
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// Makes the cluster's lease last as long as this one, and then until the upload.
+    pub fn attach(&self, claim: Claim) {
+        self.change(|held| held.claim = Some(claim));
+    }
+
+    /// Whether the holder counts as a waiter.
+    pub fn set_waiting(&self, waiting: bool) {
+        self.change(|held| held.waiting = waiting);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Held)) {
+        lock(&self.table).by_id.get_mut(&self.id).map(change);
     }
 
     /// Returns when the lease has ended or run out.

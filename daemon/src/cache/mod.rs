@@ -1,6 +1,7 @@
 //! The cache's policy: lookups, leases, eviction and accounting. It knows neither gRPC nor RocksDB.
 
 mod catalog;
+mod cluster;
 mod eviction;
 mod explain;
 mod get;
@@ -11,6 +12,7 @@ mod put;
 mod scrub;
 mod space;
 mod upkeep;
+mod uploads;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -30,6 +32,7 @@ use tokio::sync::Notify;
 
 use crate::{
     namespace::{Caller, EntryId, Namespace},
+    remote::{self, Remote},
     store::{self, Store, Use},
     sync::lock,
 };
@@ -64,6 +67,8 @@ pub enum Error {
     NoEntry,
     #[error(transparent)]
     Store(#[from] store::Error),
+    #[error(transparent)]
+    Remote(#[from] remote::Error),
     #[error("the request's work was cut short: {0}")]
     Interrupted(#[from] tokio::task::JoinError),
 }
@@ -88,6 +93,9 @@ pub struct Limits {
 
 pub struct Cache {
     store: Store,
+    remote: Option<Arc<Remote>>,
+    looks: cluster::Looks,
+    uploads: uploads::Uploads,
     limits: Limits,
     started: Instant,
     no_dependencies: Variant,
@@ -107,10 +115,13 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(store: Store, limits: Limits) -> Arc<Self> {
+    pub fn new(store: Store, remote: Option<Arc<Remote>>, limits: Limits) -> Arc<Self> {
         let cache = Arc::new(Self {
             ledger: Mutex::new(ledger::Ledger::new(store.books().unwrap_or_default())),
             store,
+            remote,
+            looks: Default::default(),
+            uploads: Default::default(),
             limits,
             started: Instant::now(),
             no_dependencies: Variant::of(&[]),
@@ -140,6 +151,9 @@ impl Cache {
     pub fn stats(&self, caller: &Caller) -> StatsResponse {
         let totals = self.store.totals();
         let (leases, waiters) = self.leases.census(|holder| caller.oversees(holder));
+        let remote = self.remote.as_ref();
+        let mut problems = self.problems.current();
+        problems.extend(remote.iter().flat_map(|it| it.problems(self.uploads.are_failing())));
         StatsResponse {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
@@ -152,7 +166,8 @@ impl Cache {
             counters: Some(lock(&self.ledger).sum(|namespace| caller.oversees(namespace))),
             leases,
             waiters,
-            problems: self.problems.current(),
+            problems,
+            remote: remote.map(|remote| remote.state(self.uploads.pending(|_| true))),
             ..StatsResponse::default()
         }
     }

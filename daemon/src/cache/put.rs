@@ -28,6 +28,12 @@ use crate::{
 const ROW_OVERHEAD: u64 = 512;
 const FILE_BLOCK: u64 = 4096;
 
+/// Where a new entry comes from.
+pub(super) enum Origin {
+    Client { writer: Namespace, upload: bool },
+    Remote,
+}
+
 impl Cache {
     /// Stores an entry, and ends the lease that its header names, whatever the outcome.
     pub async fn put(
@@ -127,17 +133,30 @@ impl Cache {
         let namespace = destination(caller, &entry, audience)?;
         let id = EntryId { namespace, key, variant: variant(&entry) };
         let size = entry.size();
+        let charge = self.charge(&entry)?;
+        let space = self.renewing(caller, lease, self.reserve(&id.namespace, charge)).await?;
+        let chunks = chunks.inspect(|_| _ = self.leases.renew(lease, &caller.namespace));
+        let content = self.receive(size, digest, chunks).await?;
+        let upload = entry.kind() == Kind::Binary && self.has_room_to_upload();
+        let (origin, queued) =
+            (Origin::Client { writer: caller.namespace.clone(), upload }, id.clone());
+        let commit = self.blocking(move |cache| cache.commit(origin, id, entry, content, space));
+        self.renewing(caller, lease, commit).await?;
+        if upload {
+            self.uploads.push(queued, self.leases.take_claim(lease, &caller.namespace));
+        }
+        Ok(())
+    }
+
+    /// What an entry counts for against the size limit.
+    pub(super) fn charge(&self, entry: &Entry) -> Result<u64> {
+        let size = entry.size();
         let on_disk = if size > MAX_INLINE { size.next_multiple_of(FILE_BLOCK) } else { size };
         let charge = on_disk + entry.encoded_len() as u64 + ROW_OVERHEAD;
         if charge > self.limits.max_bytes {
             return Err(Error::OverLimit { size: charge, limit: self.limits.max_bytes });
         }
-        let space = self.renewing(caller, lease, self.reserve(&id.namespace, charge)).await?;
-        let chunks = chunks.inspect(|_| _ = self.leases.renew(lease, &caller.namespace));
-        let content = self.receive(size, digest, chunks).await?;
-        let writer = caller.namespace.clone();
-        let commit = self.blocking(move |cache| cache.commit(&writer, id, entry, content, space));
-        self.renewing(caller, lease, commit).await
+        Ok(charge)
     }
 
     /// Keeps a lease alive while it is the daemon that takes time.
@@ -151,7 +170,7 @@ impl Cache {
         }
     }
 
-    async fn receive(
+    pub(super) async fn receive(
         self: &Arc<Self>,
         size: u64,
         digest: Digest,
@@ -189,9 +208,9 @@ impl Cache {
         Ok(file.map_or_else(|| Content::Inline(small.into()), |file| Content::File(file, digest)))
     }
 
-    fn commit(
+    pub(super) fn commit(
         &self,
-        writer: &Namespace,
+        origin: Origin,
         id: EntryId,
         entry: Entry,
         content: Content,
@@ -206,14 +225,12 @@ impl Cache {
             class: eviction::class(entry.build_micros, space.bytes),
             created_seconds: now,
             used_seconds: now,
+            unsent: matches!(origin, Origin::Client { upload: true, .. }),
             ..Slot::default()
         };
         self.store.insert(&id, entry, content, slot)?;
         self.problems.stored(space.bytes);
         drop(space);
-        if kind == i32::from(Kind::Binary) {
-            lock(&self.ledger).count(writer).stores += 1;
-        }
 
         let mut variants = self.store.variants(&id.namespace, id.key)?;
         variants.retain(|stored| stored.slot.kind == kind);
@@ -222,9 +239,13 @@ impl Cache {
         {
             self.evict(last, "its key had too many variants")?;
         }
+        let Origin::Client { writer, .. } = origin else { return Ok(()) };
+        if kind == i32::from(Kind::Binary) {
+            lock(&self.ledger).count(&writer).stores += 1;
+        }
         // The writer's own entry is looked up first, and would hide what it has just published.
-        if id.namespace != *writer
-            && let Some(own) = self.store.find(&EntryId { namespace: writer.clone(), ..id })?
+        if id.namespace != writer
+            && let Some(own) = self.store.find(&EntryId { namespace: writer, ..id })?
         {
             self.store.remove(&own, &Cause::Removed.ghost("a published entry replaced it"))?;
         }

@@ -25,7 +25,7 @@ const LIMIT: u64 = 400_000;
 
 fn open(folder: &TempDir) -> Arc<Cache> {
     let limits = Limits { max_bytes: LIMIT, max_lease: Duration::MAX, leases_per_user: 1 };
-    Cache::new(Store::open(folder.path(), LIMIT, "").unwrap(), limits)
+    Cache::new(Store::open(folder.path(), LIMIT, "").unwrap(), None, limits)
 }
 
 fn user(uid: u32) -> Caller {

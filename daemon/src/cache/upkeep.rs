@@ -15,6 +15,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 impl Cache {
     pub async fn upkeep(self: Arc<Self>) {
         loop {
+            self.looks.forget_old();
             let round = self.blocking(|cache| {
                 cache.heal();
                 cache.store.empty_trash();

@@ -169,8 +169,10 @@ impl admin_server::Admin for Service {
         &self,
         request: Request<FlushRequest>,
     ) -> Result<Response<FlushResponse>, Status> {
-        Peer::of(request)?;
-        Ok(Response::new(FlushResponse { pending_uploads: 0 }))
+        let (peer, FlushRequest { deadline_millis }) = Peer::of(request)?;
+        let limit = Duration::from_millis(deadline_millis.into());
+        let pending_uploads = self.cache.flush(&peer.caller, limit).await;
+        Ok(Response::new(FlushResponse { pending_uploads }))
     }
 
     async fn stop(&self, request: Request<StopRequest>) -> Result<Response<StopResponse>, Status> {

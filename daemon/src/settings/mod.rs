@@ -1,5 +1,6 @@
 //! The daemon's flags and its configuration file. A flag wins over the file.
 
+mod cluster;
 mod network;
 mod values;
 
@@ -27,6 +28,8 @@ pub enum Error {
     // The line itself is not shown, since a secret may have been put there by mistake.
     #[error("{}, line {line}: {message}", path.display())]
     Invalid { path: PathBuf, line: usize, message: String },
+    #[error("{name}: {message}")]
+    Setting { name: &'static str, message: String },
 }
 
 /// The jitcache daemon: it keeps compiled GPU programs, so that each is built once.
@@ -65,6 +68,24 @@ pub struct Settings {
     /// Allow listening without TLS on an address other than loopback
     #[arg(long)]
     pub allow_plain_tcp: bool,
+    /// An object store to share entries through: s3://, gs://, az:// or file://
+    #[arg(long, value_name = "URL")]
+    remote: Option<String>,
+    /// Read the remote store, and never write to it [or JITCACHE_REMOTE_READ_ONLY=1]
+    #[arg(long)]
+    remote_read_only: bool,
+    /// What a slow remote store may cost [or JITCACHE_REMOTE_PATIENCE] [default: 1500ms]
+    #[arg(long, value_name = "DURATION")]
+    remote_patience: Option<Period>,
+    /// Sign uploads with this Ed25519 private key, and trust it [or JITCACHE_SIGNING_KEY_FILE]
+    #[arg(long, value_name = "FILE")]
+    signing_key_file: Option<PathBuf>,
+    /// Accept only remote entries that these public keys signed [or JITCACHE_TRUSTED_KEYS_FILE]
+    #[arg(long, value_name = "FILE")]
+    trusted_keys_file: Option<PathBuf>,
+    /// Serve unsigned remote entries to several users: all who can write the store are trusted
+    #[arg(long)]
+    trust_remote_writers: bool,
     #[arg(skip)]
     connections_per_user: Option<NonZeroU16>,
     #[arg(skip)]
@@ -119,6 +140,7 @@ impl Settings {
 
     fn paths(&mut self) -> Vec<&mut PathBuf> {
         let mut paths = Vec::from_iter(&mut self.dir);
+        paths.extend(self.signing_key_file.iter_mut().chain(&mut self.trusted_keys_file));
         for endpoint in &mut self.listen {
             if let Endpoint::Unix(path) = endpoint {
                 paths.push(path);
@@ -146,6 +168,12 @@ impl Settings {
             idle_exit: self.idle_exit.or(file.idle_exit),
             metrics: self.metrics.or(file.metrics),
             allow_plain_tcp: self.allow_plain_tcp || file.allow_plain_tcp,
+            remote: self.remote.or(file.remote),
+            remote_read_only: self.remote_read_only || file.remote_read_only,
+            remote_patience: self.remote_patience.or(file.remote_patience),
+            signing_key_file: self.signing_key_file.or(file.signing_key_file),
+            trusted_keys_file: self.trusted_keys_file.or(file.trusted_keys_file),
+            trust_remote_writers: self.trust_remote_writers || file.trust_remote_writers,
             ..file
         }
     }

@@ -138,6 +138,19 @@ impl Store {
         found.iter().map(|[row, _]| self.sound(rows::entry_of(namespace, row))).collect()
     }
 
+    /// Up to `limit` entries that wait for their upload.
+    pub fn unsent(&self, limit: usize) -> Result<Vec<EntryId>> {
+        let id = |row: &[u8]| {
+            let (owner, _) = row.split_last_chunk::<64>()?;
+            rows::entry_of(&rows::namespace_of(owner)?, row)
+        };
+        self.index
+            .scan(rows::UNSENT, &[], limit)?
+            .iter()
+            .map(|[row, _]| self.sound(id(row)))
+            .collect()
+    }
+
     pub fn ghost(&self, namespace: &Namespace, key: Key) -> Result<Option<Ghost>> {
         let (row, tag) = rows::ghost(namespace, key);
         let value = self.index.get(&row)?.unwrap_or_default();

@@ -42,6 +42,9 @@ pub struct Slot {
     pub used_seconds: u64,
     #[prost(uint64, tag = "11")]
     pub hits: u64,
+    /// Whether it waits for its upload to a remote store.
+    #[prost(bool, tag = "12")]
+    pub unsent: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -111,6 +114,7 @@ pub(super) const COUNTERS: &[u8] = b"c";
 pub(super) const NOTES: &[u8] = b"x";
 pub(super) const ORPHANS: &[u8] = b"o";
 pub(super) const TOTALS: &[u8] = b"n";
+pub(super) const UNSENT: &[u8] = b"u";
 
 /// `table`, then the namespace behind its length, then `rest`.
 pub(super) fn key(table: &[u8], namespace: &Namespace, rest: &[&[u8]]) -> Vec<u8> {
@@ -170,6 +174,10 @@ pub(super) fn references(blob: &[u8]) -> Vec<u8> {
 
 pub(super) fn reference(id: &EntryId, slot: &Slot) -> Vec<u8> {
     key(&references(&slot.blob), &id.namespace, &[&id.key.0.0, &id.variant.0.0])
+}
+
+pub(super) fn unsent(id: &EntryId) -> Vec<u8> {
+    key(UNSENT, &id.namespace, &[&id.key.0.0, &id.variant.0.0])
 }
 
 pub(super) fn orphan(blob: &[u8]) -> Vec<u8> {

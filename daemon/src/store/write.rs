@@ -73,6 +73,9 @@ impl Store {
         }
         batch.put(rows::record(id), Record { entry, inline }.encode_to_vec());
         batch.put(rows::relative(id, &slot), []);
+        if slot.unsent {
+            batch.put(rows::unsent(id), []);
+        }
         if !slot.blob.is_empty() {
             batch.put(rows::reference(id, &slot), []);
         }
@@ -137,6 +140,18 @@ impl Store {
         slot.used_seconds = used.seconds;
         slot.hits += used.hits;
         enqueue(&mut batch, &mut floors, id, slot);
+        self.commit(batch, id, variants, self.totals_of(&id.namespace))
+    }
+
+    /// Notes an entry's upload, unless it has been replaced since it was read.
+    pub fn mark_sent(&self, Stored { id, slot }: &Stored) -> Result<()> {
+        let _writer = lock(&self.writer);
+        let mut variants = self.variants(&id.namespace, id.key)?;
+        let same = |now: &&mut Stored| now.id == *id && now.slot.born == slot.born;
+        let Some(sent) = variants.iter_mut().find(same) else { return Ok(()) };
+        sent.slot.unsent = false;
+        let mut batch = Batch::default();
+        batch.delete(rows::unsent(id));
         self.commit(batch, id, variants, self.totals_of(&id.namespace))
     }
 
@@ -220,6 +235,9 @@ fn enqueue(batch: &mut Batch, floors: &mut Floors, id: &EntryId, slot: &Slot) {
 fn unlist(batch: &mut Batch, totals: &mut Totals, Stored { id, slot }: &Stored) {
     batch.delete(rows::queued(id, slot));
     batch.delete(rows::relative(id, slot));
+    if slot.unsent {
+        batch.delete(rows::unsent(id));
+    }
     if !slot.blob.is_empty() {
         batch.delete(rows::reference(id, slot));
         batch.put(rows::orphan(&slot.blob), []);

@@ -1,0 +1,75 @@
+//! The requests that `docs/cluster.md` works out a store's load from.
+
+use std::thread;
+use std::time::Duration;
+
+use jitcache_client::Reply;
+use jitcache_proto::v1::{GetRequest, get_request::Mode};
+use jitcache_tests::need;
+
+use crate::leases::after_waiting;
+use crate::node::{Node, binary, entry, request};
+use crate::site::Site;
+
+const LOOK: [&str; 2] = ["GET records"; 2];
+
+#[test]
+fn requests_for_a_miss_a_hit_and_a_wait() {
+    let site = need!(Site::s3());
+    let [builder, reader, waiter] = [(); 3].map(|()| Node::new(&site, &[]));
+    // Renewals and polls depend on the time that a build takes.
+    let requests = || {
+        let mut requests = site.relay().take_requests();
+        requests.retain(|request| request != "GET lease");
+        requests
+    };
+    let lease = builder.lease(&request("a"));
+    assert_eq!(requests()[..5], [&LOOK[..], &["PUT lease"], &LOOK].concat());
+
+    let end = || {
+        let mut seen = Vec::new();
+        jitcache_tests::wait_until("it polls", || {
+            seen.extend(site.relay().take_requests());
+            seen.iter().any(|request| request == "GET lease")
+        });
+        assert_eq!(seen.iter().filter(|request| *request == "GET records").count(), 2);
+        lease.put(entry("a"), &binary("a")).unwrap();
+    };
+    assert_eq!(after_waiting(&[waiter], end, |reply| matches!(reply, Reply::Hit(_))), [true]);
+    builder.flush();
+    let mut upload_and_fetch = requests();
+    upload_and_fetch.retain(|request| request != "PUT lease");
+    let upload = ["GET records", "PUT zst", "PUT records", "DELETE"];
+    assert_eq!(upload_and_fetch, [&upload[..], &LOOK, &["GET zst"]].concat());
+
+    thread::scope(|scope| {
+        for mode in [Mode::Normal, Mode::ReadOnly].repeat(8) {
+            let reader = &reader;
+            scope.spawn(move || reader.hit(&GetRequest { mode: mode.into(), ..request("a") }));
+        }
+    });
+    assert_eq!(requests(), [&LOOK[..], &["GET zst"]].concat());
+    reader.hit(&request("a"));
+    assert_eq!(requests(), [""; 0]);
+}
+
+#[test]
+#[ignore = "long suite"]
+fn requests_of_waiting_nodes_over_time() {
+    let site = need!(Site::s3());
+    let [builder, waiters @ ..] = [(); 9].map(|()| Node::new(&site, &[]));
+    let lease = builder.lease(&request("a"));
+    let end = || {
+        let polls = [10, 30].map(|seconds| {
+            thread::sleep(Duration::from_secs(seconds));
+            let requests = site.relay().take_requests();
+            let count = |name| requests.iter().filter(|request| *request == name).count();
+            let (polls, puts) = (count("GET lease") as f64 / 8.0, count("PUT lease"));
+            println!("in {seconds} s: {polls} polls for each waiter, {puts} lease writes in all");
+            polls
+        });
+        assert!(polls[0] < 20.0 && polls[1] < 25.0, "{polls:?}");
+        lease.put(entry("a"), &binary("a")).unwrap();
+    };
+    assert_eq!(after_waiting(&waiters, end, |reply| matches!(reply, Reply::Hit(_))), [true; 8]);
+}

@@ -1,0 +1,29 @@
+//! Nodes that share a real MinIO, or a folder, and bundles that are carried between them.
+
+/// Makes the tests `s3::NAME` and `file::NAME` of each `fn NAME(Site)`.
+macro_rules! on_each_store {
+    ($($(#[$attribute:meta])* $test:ident),* $(,)?) => {
+        on_each_store!(@on s3: $($(#[$attribute])* $test),*);
+        on_each_store!(@on file: $($(#[$attribute])* $test),*);
+    };
+    (@on $store:ident: $($(#[$attribute:meta])* $test:ident),*) => {
+        mod $store {$(
+            #[test]
+            $(#[$attribute])*
+            fn $test() {
+                super::$test(jitcache_tests::need!(crate::site::Site::$store()));
+            }
+        )*}
+    };
+}
+
+mod bundles;
+mod faults;
+mod leases;
+mod load;
+mod node;
+mod prune;
+mod relay;
+mod sharing;
+mod site;
+mod trust;
