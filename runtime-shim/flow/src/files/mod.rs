@@ -5,6 +5,7 @@
 
 mod check;
 mod look;
+mod macros;
 mod scan;
 mod trace;
 
@@ -51,18 +52,41 @@ pub struct Sources<'a> {
 /// A folder that each process has at a path of its own. Files under it are listed relative to it.
 #[derive(Clone)]
 pub struct Root<'a> {
-    pub name: &'static str,
-    pub path: &'a Path,
-    /// Whether the folder's path may have reached the code. If so, the entry serves only processes
-    /// with the same path. The flag says whether any of the build's text asks for a file's name,
-    /// as `__FILE__` does.
-    pub may_be_in: &'a dyn Fn(&Artifact, bool) -> bool,
+    name: &'static str,
+    path: &'a Path,
+    /// The name that the compiler was given for the source, if that lies in this folder.
+    source: Option<&'a Path>,
+    may_be_in: MayBeIn<'a>,
 }
+
+/// Whether a folder's path may have reached the code. If so, the entry serves only processes with
+/// the same path. The flag says whether the build's text asks for the name of a file there, as
+/// `__FILE__` does.
+pub type MayBeIn<'a> = &'a dyn Fn(&Artifact, bool) -> bool;
+
+const BASE: &str = "base";
 
 impl<'a> Root<'a> {
     /// `JITCACHE_BASEDIR`.
-    pub fn base(path: &'a Path, may_be_in: &'a dyn Fn(&Artifact, bool) -> bool) -> Self {
-        Self { name: "base", path, may_be_in }
+    pub fn base(path: &'a Path, may_be_in: MayBeIn<'a>) -> Self {
+        Self { name: BASE, path, source: None, may_be_in }
+    }
+
+    /// The folder in the name of a source that is passed in memory.
+    pub fn of_source(path: &'a Path, may_be_in: MayBeIn<'a>) -> Self {
+        Self { name: "source", path, source: None, may_be_in }
+    }
+
+    /// Says that the first of the texts goes by the name `source`, which starts with this folder.
+    #[must_use]
+    pub fn holding(self, source: &'a Path) -> Self {
+        Self { source: Some(source), ..self }
+    }
+
+    /// What follows this folder in `path`.
+    fn rest_of<'p>(&self, path: &'p Path) -> Option<&'p [u8]> {
+        let rest = bytes_of(path).strip_prefix(bytes_of(self.path))?;
+        matches!(rest, [] | [b'/', ..]).then_some(rest)
     }
 }
 
@@ -116,7 +140,10 @@ impl Sources<'_> {
         }
         includes
             .retain(|name| name.as_ref().is_none_or(|it| !self.header_names.contains(&&it[..])));
-        Some(Trace::new(includes, self.ignored.clone()))
+        // NVRTC asks about the source's name and its folder, and compiles the same either way.
+        let sources = self.roots.iter().filter_map(|root| root.source);
+        let idle = sources.flat_map(|name| name.ancestors().take(2)).map(Into::into).collect();
+        Some(Trace::new(includes, self.ignored.clone(), idle))
     }
 
     /// The list for an entry, from what its build was seen to look at.
@@ -133,35 +160,55 @@ impl Sources<'_> {
         {
             return Err(Bypass::new("time-macro", format_args!("{name} in {}", path.display())));
         }
-        let texts = || self.all_text().chain(headers.iter().map(|(_, text)| &text[..]));
-
-        let mut list: Vec<_> = seen.iter().map(|(path, it)| self.dependency(path, it)).collect();
-        for root in &self.roots {
-            // Text that spells the path out leads every reader there, whatever its own root is.
-            let is_pinned = texts().any(|text| memmem::find(text, bytes_of(root.path)).is_some())
-                || artifact.is_none_or(|it| (root.may_be_in)(it, texts().any(scan::names_files)));
-            let is_used = list.iter().any(|dependency| dependency.root == root.name)
+        let files: Vec<_> = seen.iter().map(|(path, it)| self.dependency(path, it)).collect();
+        let is_pinned = |root: &&Root<'_>| {
+            let is_used = root.source.is_some()
+                || files.iter().any(|dependency| dependency.root == root.name)
                 || artifact.is_some_and(|it| (root.may_be_in)(it, false));
-            if is_pinned && is_used {
-                list.push(Dependency {
-                    root: root.name.to_owned(),
-                    state: State::SameRoot.into(),
-                    digest: Digest::of(bytes_of(root.path)).to_bytes(),
-                    ..Dependency::default()
-                });
-            }
-        }
+            is_used && self.depends_on_path(root, &headers, artifact)
+        };
+        let same_root = |root: &Root<'_>| Dependency {
+            root: root.name.to_owned(),
+            state: State::SameRoot.into(),
+            digest: Digest::of(bytes_of(root.path)).to_bytes(),
+            ..Dependency::default()
+        };
+        // These come first, as a reader checks them at no cost.
+        let mut list: Vec<_> = self.roots.iter().filter(is_pinned).map(same_root).collect();
+        list.extend(files);
         if list.iter().map(Message::encoded_len).sum::<usize>() > MAX_ENTRY / 4 * 3 {
             return Err(Bypass::new("too-many-files", format_args!("{} paths", list.len())));
         }
         Ok(list)
     }
 
-    fn dependency(&self, path: &Path, found: &Found) -> Dependency {
-        let under = |root: &Root<'_>| match bytes_of(path).strip_prefix(bytes_of(root.path))? {
-            rest @ ([] | [b'/', ..]) => Some((root.name, rest)),
-            _ => None,
+    /// Whether the build might come out otherwise with `root` at another path.
+    fn depends_on_path(
+        &self,
+        root: &Root<'_>,
+        headers: &[(&PathBuf, &Bytes)],
+        artifact: Option<&Artifact>,
+    ) -> bool {
+        let texts: Vec<_> = self.all_text().chain(headers.iter().map(|it| &it.1[..])).collect();
+        // Text that spells the path out leads every reader there, whatever its own root is.
+        let path = memmem::Finder::new(bytes_of(root.path));
+        if texts.iter().chain(&self.header_names).any(|text| path.find(text).is_some()) {
+            return true;
+        }
+        let asks = if root.source.is_some() {
+            let is_inside = |path: &Path| root.name != BASE && root.rest_of(path).is_some();
+            let inside = headers.iter().filter(|it| is_inside(it.0)).map(|it| &it.1[..]);
+            let options = self.options.iter().map(|options| &options[..]);
+            let own = self.texts.iter().take(1).copied().chain(options).chain(inside);
+            macros::may_ask_name(own, &texts)
+        } else {
+            texts.iter().any(|text| scan::names_files(text))
         };
+        artifact.is_none_or(|artifact| (root.may_be_in)(artifact, asks))
+    }
+
+    fn dependency(&self, path: &Path, found: &Found) -> Dependency {
+        let under = |root: &Root<'_>| Some((root.name, root.rest_of(path)?));
         let innermost = self.roots.iter().filter_map(under).min_by_key(|(_, rest)| rest.len());
         let (root, path) = innermost.unwrap_or(("", bytes_of(path)));
         Dependency {

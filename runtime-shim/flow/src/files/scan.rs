@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use memchr::memmem;
 
 /// `text` with its lines joined where they end in a backslash, as a preprocessor first does.
-fn spliced(text: &[u8]) -> Cow<'_, [u8]> {
+pub(super) fn spliced(text: &[u8]) -> Cow<'_, [u8]> {
     let marks = memchr::memchr_iter(b'\\', text).map(|at| (at, 1));
     let mut marks: Vec<_> = marks.chain(memmem::find_iter(text, "??/").map(|at| (at, 3))).collect();
     marks.sort_unstable();

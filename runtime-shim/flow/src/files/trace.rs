@@ -37,6 +37,8 @@ pub(crate) struct Trace {
     /// What the source includes from disk. `None` is a computed name.
     includes: Vec<Option<Vec<u8>>>,
     ignored: Vec<PathBuf>,
+    /// Paths that count only if they are opened.
+    idle: Vec<OsString>,
     /// By spelling: as paths, `a/./b` and `a/b/` would equal `a/b`. `None` is a file that the
     /// build made itself.
     paths: BTreeMap<OsString, Option<Found>>,
@@ -101,11 +103,16 @@ fn unknown(detail: impl std::fmt::Display) -> Bypass {
 }
 
 impl Trace {
-    pub(super) fn new(includes: Vec<Option<Vec<u8>>>, ignored: Vec<PathBuf>) -> Self {
+    pub(super) fn new(
+        includes: Vec<Option<Vec<u8>>>,
+        ignored: Vec<PathBuf>,
+        idle: Vec<OsString>,
+    ) -> Self {
         Self {
             is_proven: includes.is_empty(),
             includes,
             ignored,
+            idle,
             paths: BTreeMap::new(),
             problem: None,
             directory: env::current_dir().ok(),
@@ -126,7 +133,8 @@ impl Trace {
         let is_header = self.is_header(path);
         // Clang starts its search for headers by probing ".", whether or not it goes on to need one.
         self.is_proven |= (is_header && access != Access::Write) || path.as_os_str() == ".";
-        if self.is_ignored(path, is_header) {
+        let is_idle = access == Access::Probe && self.idle.iter().any(|it| it == path.as_os_str());
+        if is_idle || self.is_ignored(path, is_header) {
             return;
         }
         let found = match (self.paths.get(path.as_os_str()), access) {

@@ -1,0 +1,126 @@
+//! Whether a text can come to hold its own file's name.
+//!
+//! Large header libraries all mention `__FILE__`, but it gives the name of the file where it is
+//! expanded. So this follows only the macros that the text itself can reach.
+
+use std::collections::{HashMap, HashSet};
+
+use memchr::memmem;
+
+use super::scan::spliced;
+
+/// These give the name of the file that uses them. A compiler may have `assert` built in.
+const ASK_HERE: [&str; 3] = ["__FILE__", "assert", "source_location"];
+/// These can give the source's name from within a header.
+const ASK_ANYWHERE: [&str; 3] = ["__BASE_FILE__", "__builtin_FILE", "__builtin_source_location"];
+
+/// Whether any of `own` may ask for its file's name, given the macros that `all` define.
+pub(super) fn may_ask_name<'a>(own: impl Iterator<Item = &'a [u8]>, all: &[&[u8]]) -> bool {
+    let all: Vec<_> = all.iter().map(|text| spliced(text)).collect();
+    if all.iter().any(|text| ASK_ANYWHERE.iter().any(|name| is_outside_directives(text, name))) {
+        return true;
+    }
+    let mut bodies = HashMap::<_, Vec<_>>::new();
+    for (name, body) in all.iter().flat_map(|text| definitions(text)) {
+        bodies.entry(name).or_default().push(body);
+    }
+    let own: Vec<_> = own.map(spliced).collect();
+    let mut pending: Vec<_> = own.iter().map(|text| &text[..]).collect();
+    let mut reached = HashSet::new();
+    while let Some(mut text) = pending.pop() {
+        while let Some(word) = next_word(&mut text) {
+            if !text.starts_with(b".h>") && reached.insert(word) {
+                pending.extend(bodies.get(word).into_iter().flatten());
+            }
+        }
+    }
+    ASK_HERE.iter().chain(&ASK_ANYWHERE).any(|name| reached.contains(name.as_bytes()))
+}
+
+fn is_outside_directives(text: &[u8], name: &str) -> bool {
+    memmem::find_iter(text, name).any(|at| {
+        let start = memchr::memrchr(b'\n', &text[..at]).map_or(0, |end| end + 1);
+        let line = text[start..at].trim_ascii_start();
+        !line.starts_with(b"#") && !line.starts_with(b"//")
+    })
+}
+
+/// The name and the rest of everything that looks like a `#define`, whether or not it is in force.
+fn definitions(text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    memmem::find_iter(text, "define").filter_map(|at| {
+        let before = text[..at].trim_ascii_end();
+        ["#", "%:", "*/"].iter().find(|mark| before.ends_with(mark.as_bytes()))?;
+        let mut rest = first_line(&text[at + "define".len()..]);
+        Some((next_word(&mut rest)?, rest))
+    })
+}
+
+/// A comment carries a directive on to the line where it ends.
+fn first_line(text: &[u8]) -> &[u8] {
+    let mut start = 0;
+    loop {
+        let end = memchr::memchr(b'\n', &text[start..]).map_or(text.len(), |at| start + at);
+        let open = memmem::find(&text[start..end], b"/*").map(|at| start + at + 2);
+        match open.and_then(|open| Some(open + memmem::find(&text[open..], b"*/")? + 2)) {
+            Some(closed) => start = closed,
+            None => return &text[..end],
+        }
+    }
+}
+
+/// The next name or number outside comments and strings.
+fn next_word<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+    loop {
+        let (rest, end) = match *text {
+            [] => return None,
+            [first, ..] if in_word(first) => {
+                return text.split_off(..text.iter().take_while(|byte| in_word(byte)).count());
+            }
+            [b'/', b'/', rest @ ..] => (rest, "\n"),
+            [b'/', b'*', rest @ ..] => (rest, "*/"),
+            [b'\'', b'"', b'\'', rest @ ..] | [b'\\', b'"', rest @ ..] => (rest, ""),
+            [b'"', rest @ ..] => (&rest[string_length(rest)..], ""),
+            [_, rest @ ..] => (rest, ""),
+        };
+        *text = memmem::find(rest, end.as_bytes()).map_or(&[], |at| &rest[at + end.len()..]);
+    }
+}
+
+/// With its closing quote, or 0 if it has none on this line.
+fn string_length(text: &[u8]) -> usize {
+    let mut at = 0;
+    loop {
+        match text.get(at) {
+            Some(b'"') => return at + 1,
+            Some(b'\\') => at += 2,
+            Some(b'\n') | None => return 0,
+            Some(_) => at += 1,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_the_source_can_reach_counts() {
+        let header = "#define HERE __FILE__\n#  define CHECK(x) /* two\nlines */ fail(x, \\\r\nHERE)\n\
+                      #define LOOP LOOP\n#define LATER __builtin_FILE()\nvoid f() { CHECK(1); }";
+        for (source, expected) in [
+            ("int x = LOOP; static_assert(true); f();", false),
+            ("#include <assert.h>\n// __FILE__\n/* CHECK */ char *s = \"HERE\";", false),
+            ("int x = sizeof(__FILE__);", true),
+            ("CHECK(0);", true),
+            ("assert(0);", true),
+            ("f(LATER);", true),
+            ("f(\"a/*\", HERE); /**/", true),
+            ("f(\"a\\\"//\", '\"', HERE, '\"');", true),
+        ] {
+            let all = [source.as_bytes(), header.as_bytes()];
+            assert_eq!(may_ask_name([all[0]].into_iter(), &all), expected, "{source}");
+        }
+        assert!(may_ask_name([].into_iter(), &[b"void f(char *at = __builtin_FILE());"]));
+    }
+}
