@@ -2,12 +2,19 @@
 //! time it is one comparison and a jump.
 
 use std::{
+    collections::BTreeMap,
     ffi::{CStr, c_int, c_void},
     ptr,
-    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+    sync::{
+        Mutex,
+        atomic::{AtomicPtr, Ordering::Relaxed},
+    },
 };
 
-use jitcache_flow::files::{Access, is_watching, observe};
+use jitcache_flow::{
+    files::{Access, is_watching, observe},
+    identity::{is_named, library_at},
+};
 
 use super::{
     Address, export, library,
@@ -110,13 +117,29 @@ impl Function {
     }
 }
 
+/// NVRTC starts the CUDA driver for the sake of its cache, and nothing that the driver then opens
+/// is an input. Looking an address up is slow in a large library, so the answers are kept.
+fn is_cuda_driver(caller: Address) -> bool {
+    /// Only ever tried, never waited for.
+    static KNOWN: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
+    let known = KNOWN.try_lock().ok().and_then(|known| known.get(&(caller as usize)).copied());
+    known.unwrap_or_else(|| {
+        let is_driver = library_at(caller).is_some_and(|path| is_named(&path, &["libcuda.so"]));
+        _ = KNOWN.try_lock().map(|mut known| known.insert(caller as usize, is_driver));
+        is_driver
+    })
+}
+
 extern "C" fn route(function: &Function, call: &mut Call) -> Address {
     // SAFETY: no preconditions.
     let errno = unsafe { libc::__errno_location() };
     if is_watching() {
         // SAFETY: it points to this thread's `errno`.
         let before = unsafe { *errno };
-        protect(|| function.report(&call.arguments), || ());
+        protect(
+            || (!is_cuda_driver(call.caller)).then(|| function.report(&call.arguments)),
+            || None,
+        );
         // SAFETY: as above.
         unsafe { *errno = before };
     }

@@ -85,7 +85,6 @@ impl Hook {
 
     /// The function that the running handler stands in front of. Read it first: the next hooked
     /// call on this thread replaces it.
-    #[allow(dead_code)]
     pub fn real() -> Address {
         REAL.get()
     }
@@ -103,7 +102,7 @@ impl Hook {
         APIS.iter().copied().flatten().flat_map(|api| api.hooks).copied().find(is_it)
     }
 
-    pub(super) fn name(&self) -> &CStr {
+    pub fn name(&self) -> &CStr {
         self.name
     }
 

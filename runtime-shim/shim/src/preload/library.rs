@@ -5,7 +5,7 @@ use std::{
     mem::{self, MaybeUninit},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    ptr,
+    ptr, slice,
     sync::atomic::{AtomicPtr, Ordering::Relaxed},
 };
 
@@ -129,5 +129,22 @@ impl Library {
     pub fn symbol(&self, name: &CStr) -> Option<Address> {
         let own = find(self.handle as *mut c_void, name).filter(|&found| !is_ours(found));
         own.or_else(|| find(libc::RTLD_NEXT, name))
+    }
+
+    /// The names in its dynamic string table, among them all that it exports.
+    pub fn names(&self) -> impl Iterator<Item = &'static [u8]> {
+        const STRING_TABLE: usize = 5;
+        const STRING_TABLE_SIZE: usize = 10;
+        // SAFETY: glibc's handle is a `link_map`, whose third word leads to the dynamic section:
+        // pairs of a tag and a value, up to a zero tag. The loader has relocated the table's
+        // address, and the library stays loaded.
+        let table = unsafe {
+            let section = *(self.handle as *const *const [usize; 2]).add(2);
+            let entries = || (0..).map(|at| *section.add(at)).take_while(|entry| entry[0] != 0);
+            let value = |tag| entries().find(|entry| entry[0] == tag).map(|entry| entry[1]);
+            let table = value(STRING_TABLE).zip(value(STRING_TABLE_SIZE));
+            table.map_or(&[][..], |(start, size)| slice::from_raw_parts(start as *const u8, size))
+        };
+        table.split(|&byte| byte == 0)
     }
 }

@@ -41,8 +41,11 @@ pub unsafe extern "C" fn enter() {
 /// and `$context` is a static.
 macro_rules! export {
     ($name:ident, $router:path, $context:path) => {
+        $crate::preload::export!($name as stringify!($name), $router, $context);
+    };
+    ($name:ident as $symbol:expr, $router:path, $context:path) => {
         #[unsafe(naked)]
-        #[unsafe(no_mangle)]
+        #[unsafe(export_name = $symbol)]
         unsafe extern "C" fn $name() {
             std::arch::naked_asm!(
                 "lea r10, [rip + {router}]",

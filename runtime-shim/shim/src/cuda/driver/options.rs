@@ -1,0 +1,154 @@
+//! The driver's JIT options: two arrays, whose values are numbers, buffers and results.
+
+use std::slice;
+
+use jitcache_flow::{Artifact, Bypass, Facts};
+
+use crate::cuda::foreign::list;
+
+const THREADS_PER_BLOCK: u32 = 1;
+const WALL_TIME: u32 = 2;
+/// Each log's name in an entry, and the options for its buffer and for that buffer's size.
+const LOGS: [(&str, u32, u32); 2] = [("info log", 3, 4), ("error log", 5, 6)];
+/// It has no value.
+const TARGET_FROM_CONTEXT: u32 = 8;
+pub const FALLBACK_STRATEGY: u32 = 10;
+
+/// The room for a log that we collect ourselves.
+const LOG_SIZE: u32 = 1 << 20;
+
+/// The options that an application has passed.
+#[derive(Default)]
+pub struct Options {
+    /// All but the outputs and the buffers, in order.
+    pub numbers: Vec<(u32, u32)>,
+    logs: Vec<Log>,
+    has_outputs: bool,
+}
+
+struct Log {
+    name: &'static str,
+    size_option: u32,
+    buffer: usize,
+    capacity: usize,
+    /// The address of the value that gave the capacity, where the driver puts the length.
+    length: usize,
+}
+
+impl Options {
+    /// Call this before the driver, which overwrites the buffers' sizes.
+    ///
+    /// # Safety
+    /// These are the arrays of a call. They, and the buffers in them, outlive each use of the logs.
+    pub unsafe fn new(count: u32, keys: *const u32, values: *mut usize) -> Result<Self, Bypass> {
+        let refusal = |what: &dyn std::fmt::Display| Bypass::new("jit-option", what);
+        // SAFETY: the caller's promise.
+        let both = unsafe { list(keys, count).zip(list(values.cast_const(), count)) };
+        let (keys, given) = both.ok_or_else(|| refusal(&"a null array"))?;
+        let mut options = Self::default();
+        for (&key, &value) in keys.iter().zip(given) {
+            options.has_outputs |= (THREADS_PER_BLOCK..=6).contains(&key);
+            match key {
+                WALL_TIME | 3..=6 => {}
+                TARGET_FROM_CONTEXT => options.numbers.push((key, 0)),
+                // A value is 32 bits wide, and the rest of its slot may be anything.
+                0..=16 | 20..=24 | 29..=34 => options.numbers.push((key, value as u32)),
+                // These are lists of symbols and addresses, or newer than we are.
+                _ => return Err(refusal(&format_args!("CUjit_option {key}"))),
+            }
+        }
+        for (name, buffer, size_option) in LOGS {
+            let at = |option| keys.iter().rposition(|&key| key == option);
+            let Some((buffer, size)) = at(buffer).zip(at(size_option)) else { continue };
+            let (buffer, capacity) = (given[buffer], given[size] as u32 as usize);
+            if buffer != 0 && capacity != 0 {
+                let length = values.wrapping_add(size) as usize;
+                options.logs.push(Log { name, size_option, buffer, capacity, length });
+            }
+        }
+        Ok(options)
+    }
+
+    /// The numbers, for a call that is put off and so can have no outputs.
+    pub fn without_outputs(self) -> Result<Vec<(u32, u32)>, Bypass> {
+        let refusal = || Bypass::new("jit-option", "an output option for a single input");
+        (!self.has_outputs).then_some(self.numbers).ok_or_else(refusal)
+    }
+
+    /// The numbers, and the room that cuts each log short.
+    pub fn with_capacities(&self) -> Vec<(u32, u32)> {
+        let capacities = self.logs.iter().map(|log| (log.size_option, log.capacity as u32));
+        self.numbers.iter().copied().chain(capacities).collect()
+    }
+
+    /// What the driver has written to the buffers.
+    pub fn logs(&self) -> Vec<(&'static str, Vec<u8>)> {
+        let read = |log: &Log| {
+            // SAFETY: the promise made to `new`. The driver has written as much as it says.
+            let text = unsafe {
+                let length = (*(log.length as *const u32) as usize).min(log.capacity);
+                slice::from_raw_parts(log.buffer as *const u8, length)
+            };
+            (log.name, text.to_vec())
+        };
+        self.logs.iter().map(read).collect()
+    }
+
+    /// Fills the buffers with an entry's logs, or empties them.
+    pub fn write_logs(&self, artifact: Option<&Artifact>) {
+        for log in &self.logs {
+            let text = artifact.and_then(|it| it.part(log.name)).map_or(&[][..], |it| &it[..]);
+            let length = text.len().min(log.capacity);
+            let buffer = log.buffer as *mut u8;
+            // SAFETY: the promise made to `new`, and nothing is written past the capacity.
+            unsafe {
+                buffer.copy_from_nonoverlapping(text.as_ptr(), length);
+                *buffer.add(length.min(log.capacity - 1)) = 0;
+                *(log.length as *mut usize) = length;
+            }
+        }
+    }
+}
+
+pub fn describe(options: &[(u32, u32)], facts: &mut Facts) {
+    for (key, value) in options {
+        facts.options(format!("CUjit_option({key})={value}"));
+    }
+}
+
+/// Options of our own making, with the buffers that they point to.
+pub struct Arrays {
+    keys: Vec<u32>,
+    values: Vec<usize>,
+    buffers: Vec<Vec<u8>>,
+}
+
+impl Arrays {
+    /// A log's size gets a buffer to go with it.
+    pub fn new(numbers: &[(u32, u32)]) -> Self {
+        let mut arrays = Self { keys: Vec::new(), values: Vec::new(), buffers: Vec::new() };
+        for &(key, value) in numbers {
+            arrays.push(key, value as usize);
+            if let Some(&(_, buffer_option, _)) = LOGS.iter().find(|log| log.2 == key) {
+                let mut buffer = vec![0; value as usize];
+                arrays.push(buffer_option, buffer.as_mut_ptr() as usize);
+                arrays.buffers.push(buffer);
+            }
+        }
+        arrays
+    }
+
+    pub fn with_logs(numbers: &[(u32, u32)]) -> Self {
+        Self::new(&[numbers, &LOGS.map(|(_, _, size)| (size, LOG_SIZE))].concat())
+    }
+
+    fn push(&mut self, key: u32, value: usize) {
+        self.keys.push(key);
+        self.values.push(value);
+    }
+
+    /// The count and the two arrays.
+    pub fn raw(&mut self) -> (u32, *mut u32, *mut usize) {
+        (self.keys.len() as u32, self.keys.as_mut_ptr(), self.values.as_mut_ptr())
+    }
+}

@@ -1,0 +1,235 @@
+//! One `nvrtcCompileProgram`, as the flow sees it.
+
+use std::{
+    borrow::Cow,
+    env,
+    ffi::{CStr, CString},
+    os::unix::ffi::OsStrExt,
+};
+
+use bytes::Bytes;
+use jitcache_flow::{
+    Artifact, Build, Bypass, Cache, Description,
+    drivers::Family,
+    files::{MayBeIn, Root, Sources, without_base},
+    recipe::{Input, Recipe, Step},
+};
+
+use super::{
+    folders::{Folders, is_in_code, is_searched},
+    library::Output,
+    program::{Program, Text},
+};
+use crate::cuda::{
+    foreign::{Status, c_strings, check, path_of},
+    settings::{flags, refuse_option},
+};
+
+pub const BACKEND: &str = "nvrtc/compile";
+
+/// The part that says which output the entry's binary is.
+const BINARY_IS: &str = "binary is";
+/// The lowered names in the order of their expressions, each with its NUL.
+const NAMES: &str = "lowered names";
+
+/// What the getters give after a hit.
+#[derive(Default)]
+pub struct Answers {
+    pub outputs: [Option<Bytes>; Output::ALL.len()],
+    pub lowered_names: Vec<CString>,
+}
+
+pub struct Compile<'a> {
+    program: &'a Program,
+    options: &'a [CString],
+    /// The options as the key holds them, then those from the environment.
+    all_options: &'a [Cow<'a, [u8]>],
+    folders: &'a Folders<'a>,
+    in_source_folder: MayBeIn<'a>,
+    in_base: MayBeIn<'a>,
+}
+
+impl Compile<'_> {
+    /// Gives the answers of a hit, or `None` after a real compile.
+    pub fn run(program: &Program, options: &[CString]) -> Result<Option<Answers>, Status> {
+        let base = Cache::global().base_directory();
+        let further = program.nvrtc.environment.for_recipe().into_iter();
+        let further = further.filter(|it| it.name.ends_with("_FLAGS")).map(|it| it.value.into());
+        let all_options: Vec<_> =
+            options.iter().map(|it| without_base(it.to_bytes(), base)).chain(further).collect();
+        let name = program.text.name.as_deref().unwrap_or_default().to_bytes();
+        let folders = Folders::new(name, base);
+
+        let has_paths = keeps_paths(&all_options);
+        let is_in = |folder: Option<&[u8]>, artifact: &Artifact| {
+            let code = |output| part(artifact, output).map_or(&[][..], |code| &code[..]);
+            // The intermediate forms cannot be searched.
+            has_paths
+                || [Output::Lto, Output::Optix, Output::Tile].iter().any(|&it| !code(it).is_empty())
+                || [Output::Cubin, Output::Ptx]
+                    .iter()
+                    .any(|&it| is_in_code(folder.unwrap_or_default(), code(it)))
+        };
+        let is_searched = |folder| options.iter().any(|it| is_searched(folder, it.to_bytes()));
+        let mut compile = Compile {
+            program,
+            options,
+            all_options: &all_options,
+            folders: &folders,
+            in_source_folder: &|artifact, asks| {
+                asks || is_in(folders.source, artifact) || folders.source.is_some_and(is_searched)
+            },
+            // CUDA's own headers mention `__FILE__`, so only the code can tell whether they used it.
+            in_base: &|artifact, asks| {
+                (asks && folders.is_name_under_base()) || is_in(folders.base, artifact)
+            },
+        };
+        Cache::global().get_or_build(&mut compile).result
+    }
+}
+
+/// Whether the output holds the full paths of its files, as debug information and the intermediate
+/// forms do.
+fn keeps_paths(options: &[Cow<'_, [u8]>]) -> bool {
+    let debug = ["G", "device-debug", "lineinfo", "generate-line-info"];
+    let forms = ["dlto", "dlink-time-opt", "optix-ir", "enable-tile", "tile-only", "default-tile"];
+    let mut flags = options.iter().flat_map(|option| flags(option));
+    flags.any(|flag| debug.contains(&flag) || forms.contains(&flag))
+}
+
+fn part(artifact: &Artifact, output: Output) -> Option<&Bytes> {
+    if artifact.part(BINARY_IS)? == output.name() {
+        Some(artifact.binary())
+    } else {
+        artifact.part(output.name())
+    }
+}
+
+impl Build for Compile<'_> {
+    type Output = Option<Answers>;
+    type Error = Status;
+
+    fn backend(&self) -> &str {
+        BACKEND
+    }
+
+    fn describe(&self) -> Result<Description, Bypass> {
+        let Program { nvrtc, text, expressions, has_callback, .. } = self.program;
+        if *has_callback {
+            return Err(Bypass::new("side-effect", "nvrtcSetFlowCallback"));
+        }
+        self.all_options.iter().try_for_each(|option| refuse_option(option))?;
+        let mut key = Description::default();
+        (key.compiler, key.environment) = (nvrtc.identity()?, nvrtc.environment.facts()?);
+        key.inputs.content("source", text.source.to_bytes());
+        if text.name.is_some() {
+            key.inputs.text("name", self.folders.keyed_name());
+        }
+        for (name, header) in text.header_names.iter().zip(&text.headers) {
+            key.inputs.text("header", name.to_bytes()).content("text", header.to_bytes());
+        }
+        for expression in expressions {
+            key.inputs.text("expression", expression.to_bytes());
+        }
+        for option in &self.all_options[..self.options.len()] {
+            key.compile_options.options(option);
+        }
+        if keeps_paths(self.all_options) {
+            let folder = env::current_dir().map_err(|it| Bypass::new("files-unknown", it))?;
+            key.environment.text("working folder", folder.as_os_str().as_bytes());
+        }
+        Ok(key)
+    }
+
+    fn sources(&self) -> Option<Sources<'_>> {
+        let (text, folders) = (&self.program.text, self.folders);
+        let name = path_of(folders.name);
+        let source = folders.source.map(|it| Root::of_source(path_of(it), self.in_source_folder));
+        let base = folders.base.map(|base| Root::base(path_of(base), self.in_base));
+        let base = base.map(|it| if folders.is_name_under_base() { it.holding(name) } else { it });
+        let texts = [&text.source].into_iter().chain(&text.headers);
+        Some(Sources {
+            texts: texts.chain(&self.program.expressions).map(|it| it.to_bytes()).collect(),
+            options: self.all_options.to_vec(),
+            header_names: text.header_names.iter().map(|name| name.to_bytes()).collect(),
+            // NVRTC starts the driver, for the sake of its cache.
+            ignored: Family::Nvidia.private_folders(),
+            roots: source.map(|root| root.holding(name)).into_iter().chain(base).collect(),
+        })
+    }
+
+    fn build(&mut self) -> Result<Option<Answers>, Status> {
+        check(self.program.really_compile(self.options)).map(|()| None)
+    }
+
+    fn capture(&mut self, _: &Option<Answers>) -> Result<Artifact, Bypass> {
+        let read = |output| {
+            let bytes = self.program.real_output(output)?;
+            Some((
+                output.name(),
+                if output == Output::Log { self.folders.hide(bytes) } else { bytes },
+            ))
+        };
+        let mut outputs: Vec<_> = Output::ALL.into_iter().filter_map(read).collect();
+        let first = outputs.iter().position(|(_, bytes)| !bytes.is_empty());
+        let (name, binary) = outputs.remove(first.ok_or(Bypass::new("no-binary", "no output"))?);
+
+        let mut names = Vec::new();
+        for expression in &self.program.expressions {
+            let name = self.program.real_lowered_name(expression);
+            let missing = || Bypass::new("no-binary", format_args!("no name for {expression:?}"));
+            names.extend(name.ok_or_else(missing)?.to_bytes_with_nul());
+        }
+        let artifact = Artifact::new(binary).with(BINARY_IS, name).with(NAMES, names);
+        Ok(outputs.into_iter().fold(artifact, |artifact, (name, bytes)| artifact.with(name, bytes)))
+    }
+
+    fn load(&mut self, artifact: &Artifact) -> Option<Option<Answers>> {
+        let names = artifact.part(NAMES)?.split_inclusive(|&byte| byte == 0);
+        let names = names.map(|name| CStr::from_bytes_with_nul(name).ok().map(CString::from));
+        let lowered_names = names.collect::<Option<Vec<_>>>()?;
+        let outputs = Output::ALL.map(|output| {
+            let bytes = part(artifact, output)?;
+            Some(if output == Output::Log {
+                self.folders.show(bytes).into()
+            } else {
+                bytes.clone()
+            })
+        });
+        (lowered_names.len() == self.program.expressions.len())
+            .then_some(Some(Answers { outputs, lowered_names }))
+    }
+
+    fn recipe(&self) -> Option<Recipe> {
+        let Program { nvrtc, text, expressions, .. } = self.program;
+        let input = |kind, content: &CString| Input::new(kind, content.to_bytes().to_vec());
+        let mut inputs = vec![input("source", &text.source)];
+        inputs.extend(text.name.as_ref().map(|_| Input::new("name", self.folders.recorded_name())));
+        for (name, header) in text.header_names.iter().zip(&text.headers) {
+            inputs.push(Input { name: name.to_bytes().into(), ..input("header", header) });
+        }
+        inputs.extend(expressions.iter().map(|expression| input("expression", expression)));
+        let options = self.options.iter().map(|option| option.to_bytes().into()).collect();
+        let step = Step { action: "compile".to_owned(), inputs, options, ..Step::default() };
+        let mut recipe = Recipe::new(BACKEND, step);
+        recipe.library = nvrtc.path.as_os_str().as_bytes().into();
+        recipe.environment = nvrtc.environment.for_recipe();
+        if keeps_paths(self.all_options) {
+            recipe.directory = env::current_dir().ok()?.as_os_str().as_bytes().into();
+        }
+        Some(recipe)
+    }
+}
+
+/// A recipe's program, and its name expressions.
+pub fn from_step(step: &Step) -> Result<(Text, Vec<CString>), String> {
+    let inputs = |kind: &'static str| step.inputs.iter().filter(move |input| input.kind == kind);
+    let contents = |kind| c_strings(inputs(kind).map(|input| &input.content));
+    let text = Text {
+        source: contents("source")?.pop().ok_or("the recording has no source")?,
+        name: contents("name")?.pop(),
+        headers: contents("header")?,
+        header_names: c_strings(inputs("header").map(|input| &input.name))?,
+    };
+    Ok((text, contents("expression")?))
+}

@@ -1,0 +1,226 @@
+//! NVRTC. The application keeps its real program. After a hit that is never compiled, and the
+//! getters answer from the entry.
+
+mod compile;
+mod folders;
+mod library;
+mod program;
+
+use std::{
+    ffi::{CStr, CString, c_char, c_int, c_void},
+    ptr,
+};
+
+use jitcache_flow::recipe::Recipe;
+
+use self::{
+    library::{Nvrtc, Output},
+    program::{Program, Text},
+};
+use super::foreign::{
+    Handle, Real, Registry, SUCCESS, Status, Strings, check, handlers, library_of, pointers,
+    string, strings,
+};
+use crate::preload::{Api, Library, hooks};
+
+const INTERNAL_ERROR: isize = 11;
+
+pub static API: Api =
+    Api { hooks: HOOKS, libraries: &["libnvrtc"], missing: INTERNAL_ERROR, admits: |_| true };
+
+static PROGRAMS: Registry<Program> = Registry::new();
+
+hooks!(API, HOOKS:
+    nvrtcCreateProgram => ours::create,
+    nvrtcDestroyProgram => ours::destroy,
+    nvrtcAddNameExpression => ours::add_expression,
+    nvrtcSetFlowCallback => ours::set_callback,
+    nvrtcCompileProgram => ours::compile,
+    nvrtcGetLoweredName => ours::lowered_name,
+    nvrtcGetCUBINSize => ours::cubin_size,
+    nvrtcGetCUBIN => ours::cubin,
+    nvrtcGetPTXSize => ours::ptx_size,
+    nvrtcGetPTX => ours::ptx,
+    nvrtcGetLTOIRSize => ours::lto_size,
+    nvrtcGetLTOIR => ours::lto,
+    nvrtcGetNVVMSize => ours::lto_size,
+    nvrtcGetNVVM => ours::lto,
+    nvrtcGetOptiXIRSize => ours::optix_size,
+    nvrtcGetOptiXIR => ours::optix,
+    nvrtcGetTileIRSize => ours::tile_size,
+    nvrtcGetTileIR => ours::tile,
+    nvrtcGetProgramLogSize => ours::log_size,
+    nvrtcGetProgramLog => ours::log,
+);
+
+mod ours {
+    use super::*;
+
+    handlers! {
+        fn create(
+            program: *mut Handle, source: *const c_char, name: *const c_char, count: c_int,
+            headers: Strings, names: Strings
+        ) = super::create;
+        fn destroy(program: *mut Handle) = super::destroy;
+        fn add_expression(program: Handle, expression: *const c_char) = super::add_expression;
+        fn set_callback(program: Handle, callback: *mut c_void, data: *mut c_void) =
+            super::set_callback;
+        fn compile(program: Handle, count: c_int, options: Strings) = super::compile;
+        fn lowered_name(program: Handle, expression: *const c_char, name: *mut *const c_char) =
+            super::lowered_name;
+        fn cubin_size(program: Handle, size: *mut usize) = size_of_output(Output::Cubin);
+        fn cubin(program: Handle, to: *mut u8) = copy_output(Output::Cubin);
+        fn ptx_size(program: Handle, size: *mut usize) = size_of_output(Output::Ptx);
+        fn ptx(program: Handle, to: *mut u8) = copy_output(Output::Ptx);
+        fn lto_size(program: Handle, size: *mut usize) = size_of_output(Output::Lto);
+        fn lto(program: Handle, to: *mut u8) = copy_output(Output::Lto);
+        fn optix_size(program: Handle, size: *mut usize) = size_of_output(Output::Optix);
+        fn optix(program: Handle, to: *mut u8) = copy_output(Output::Optix);
+        fn tile_size(program: Handle, size: *mut usize) = size_of_output(Output::Tile);
+        fn tile(program: Handle, to: *mut u8) = copy_output(Output::Tile);
+        fn log_size(program: Handle, size: *mut usize) = size_of_output(Output::Log);
+        fn log(program: Handle, to: *mut u8) = copy_output(Output::Log);
+    }
+}
+
+// Each handler is unsafe to call, and takes the arguments of the function that it stands for. It
+// calls the program's own library: a tail call can hide from us which library the caller linked.
+
+unsafe fn create(
+    real: &Real<'_>,
+    program: *mut Handle,
+    source: *const c_char,
+    name: *const c_char,
+    count: c_int,
+    headers: Strings,
+    names: Strings,
+) -> Option<Status> {
+    let nvrtc = Nvrtc::of(Library::containing(real.address)?)?;
+    check(real.call()).ok()?;
+    // SAFETY: NVRTC has just accepted these.
+    unsafe {
+        let text = Text {
+            source: string(source)?.into(),
+            name: string(name).map(Into::into),
+            headers: strings(headers, count)?,
+            header_names: strings(names, count)?,
+        };
+        PROGRAMS.insert(*program, Program::new(nvrtc, *program, text));
+    }
+    Some(SUCCESS)
+}
+
+unsafe fn destroy(_: &Real<'_>, program: *mut Handle) -> Option<Status> {
+    // SAFETY: the application's pointer, and a live program of that library.
+    unsafe { PROGRAMS.remove(*program.as_ref()?, |known| (known.nvrtc.destroy)(program)) }
+}
+
+unsafe fn add_expression(_: &Real<'_>, program: Handle, text: *const c_char) -> Option<Status> {
+    // SAFETY: the application's string.
+    PROGRAMS.with(program, |program| program.add_expression(unsafe { string(text) }))
+}
+
+unsafe fn set_callback(
+    _: &Real<'_>,
+    program: Handle,
+    callback: *mut c_void,
+    data: *mut c_void,
+) -> Option<Status> {
+    PROGRAMS.with(program, |known| {
+        known.has_callback = true;
+        // SAFETY: the application's arguments, for the program's library.
+        Some(unsafe { known.nvrtc.set_callback?(program, callback, data) })
+    })?
+}
+
+unsafe fn compile(_: &Real<'_>, program: Handle, count: c_int, options: Strings) -> Option<Status> {
+    // SAFETY: the application's arguments, for the program's library.
+    PROGRAMS.with(program, |known| unsafe {
+        match strings(options, count) {
+            Some(options) => known.compile(options),
+            None => (known.nvrtc.compile)(known.caught_up(), count, options),
+        }
+    })
+}
+
+unsafe fn lowered_name(
+    _: &Real<'_>,
+    program: Handle,
+    expression: *const c_char,
+    name: *mut *const c_char,
+) -> Option<Status> {
+    // SAFETY: the application's arguments, for the program's library.
+    PROGRAMS.with(program, |known| unsafe {
+        match string(expression).and_then(|it| known.lowered_name(it)).zip(name.as_mut()) {
+            Some((answer, name)) => {
+                *name = answer.map_or(ptr::null(), CStr::as_ptr);
+                answer.err().unwrap_or(SUCCESS)
+            }
+            None => (known.nvrtc.lowered_name)(program, expression, name),
+        }
+    })
+}
+
+unsafe fn size_of_output(
+    _: &Real<'_>,
+    output: Output,
+    program: Handle,
+    size: *mut usize,
+) -> Option<Status> {
+    // SAFETY: the application's arguments, for the program's library.
+    PROGRAMS.with(program, |known| unsafe {
+        if size.is_null() {
+            return Some((known.nvrtc.getter(output)?.size)(program, size));
+        }
+        let Some(bytes) = known.output(output) else {
+            return Some((known.nvrtc.getter(output)?.size)(known.caught_up(), size));
+        };
+        *size = bytes.len();
+        Some(SUCCESS)
+    })?
+}
+
+unsafe fn copy_output(
+    _: &Real<'_>,
+    output: Output,
+    program: Handle,
+    to: *mut u8,
+) -> Option<Status> {
+    // SAFETY: the application's arguments. Its buffer has the size that we gave.
+    PROGRAMS.with(program, |known| unsafe {
+        if to.is_null() {
+            return Some((known.nvrtc.getter(output)?.bytes)(program, to));
+        }
+        let Some(bytes) = known.output(output) else {
+            return Some((known.nvrtc.getter(output)?.bytes)(known.caught_up(), to));
+        };
+        to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        Some(SUCCESS)
+    })?
+}
+
+/// Compiles a recipe's program with `options`.
+pub fn replay(recipe: &Recipe, options: &[CString]) -> Result<(), String> {
+    let nvrtc = Nvrtc::of(library_of(recipe)?).ok_or("the recorded library is not NVRTC")?;
+    nvrtc.load_builtins();
+    let (text, expressions) = compile::from_step(&recipe.step)?;
+    let (headers, names) = (pointers(&text.headers), pointers(&text.header_names));
+    let name = text.name.as_ref().map_or(ptr::null(), |name| name.as_ptr());
+    let (mut handle, source, count) = (ptr::null_mut(), text.source.as_ptr(), names.len() as c_int);
+    // SAFETY: the strings and the lists outlive the call.
+    check(unsafe {
+        (nvrtc.create)(&mut handle, source, name, count, headers.as_ptr(), names.as_ptr())
+    })
+    .map_err(|status| format!("nvrtcCreateProgram failed with {status}"))?;
+
+    let mut program = Program::new(nvrtc, handle, text);
+    expressions.iter().for_each(|expression| _ = program.add_expression(Some(expression)));
+    let result = check(program.compile(options.to_vec())).map_err(|status| {
+        let log = program.real_output(Output::Log).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        format!("NVRTC error {status}. {}", log.trim_end_matches('\0').trim())
+    });
+    // SAFETY: the program is ours, and not used again.
+    unsafe { (nvrtc.destroy)(&mut handle) };
+    result
+}
