@@ -3,7 +3,9 @@
 //! Everything here panics with a message on failure, as a test should.
 
 mod counter;
+pub mod cuda;
 mod daemon;
+pub mod gpu;
 pub mod headers;
 pub mod images;
 pub mod level_zero;

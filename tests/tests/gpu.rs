@@ -1,0 +1,217 @@
+//! `make test-gpu`: a real NVIDIA GPU, with default settings and the vendors' caches empty on every
+//! run.
+
+use std::{ffi::OsStr, path::PathBuf};
+
+use jitcache_tests::gpu::{self, PTX_ONLY, in_new_home, nvcc, script};
+use jitcache_tests::{Calls, Rig, Run, assert_same_lines, cuda};
+
+const VARIABLES: &str = "on the device: 23\n23 123 1001 5\non the device: 14\n14 14 1002 5";
+const TOTAL: &str = "total 42, up to 1024 threads";
+
+fn rig() -> Rig {
+    let mut sandbox = gpu::sandbox();
+    sandbox.set("LD_PRELOAD", cuda::counter());
+    Rig::new(sandbox)
+}
+
+/// Runs a program uncached, cold and warm, which must all print the same. Returns that, and the
+/// calls of each.
+#[track_caller]
+fn compare(rig: &Rig, program: impl AsRef<OsStr>, arguments: &[&str]) -> (String, [Calls; 3]) {
+    let commands = [rig.command(&program), rig.cached(&program), rig.cached(&program)];
+    let runs = commands.map(|command| rig.observe(in_new_home(rig, command).args(arguments)));
+    for (name, (run, _)) in ["cold", "warm"].iter().zip(&runs[1..]) {
+        assert_same_lines(&format!("{name} {arguments:?}"), &runs[0].0.stdout, &run.stdout);
+    }
+    (runs[0].0.stdout.trim().to_owned(), runs.map(|run| run.1))
+}
+
+#[track_caller]
+fn caches(rig: &Rig, program: impl AsRef<OsStr>, arguments: &[&str]) -> String {
+    let (output, calls) = compare(rig, program, arguments);
+    let [real, cold, warm] = calls.map(|calls| calls.compiles());
+    let why = rig.daemon.explanations();
+    assert!(real > 0 && cold > 0 && warm == 0, "{arguments:?}: {real}, {cold}, {warm}\n{why}");
+    output
+}
+
+fn bypasses(rig: &Rig, reason: &str) -> u64 {
+    rig.daemon.stats().counters.unwrap_or_default().bypasses.get(reason).copied().unwrap_or(0)
+}
+
+fn driver() -> PathBuf {
+    nvcc("driver.c").args(["-lcuda", "-ldl"]).build()
+}
+
+fn image(options: &[&str]) -> String {
+    nvcc("scale.cu").args(options).build().display().to_string()
+}
+
+fn ptx() -> String {
+    image(&["-ptx", "-arch=compute_75"])
+}
+
+fn fat_ptx() -> String {
+    image(&["-fatbin", PTX_ONLY[0], PTX_ONLY[1]])
+}
+
+fn variables(options: &[&str]) -> PathBuf {
+    nvcc("variables.cu").source("cuda/unused.cu").args(options).build()
+}
+
+#[test]
+fn cupy_compiles_nothing_warm() {
+    assert_eq!(caches(&rig(), "python3", &[&script("cupy_arrays")]).lines().count(), 3);
+}
+
+#[test]
+fn eight_cold_cupy_processes_compile_each_kernel_once() {
+    let (rig, script) = (rig(), script("cupy_arrays"));
+    let (alone, real) = rig.observe(in_new_home(&rig, rig.command("python3")).arg(&script));
+    let ranks = [(); 8].map(|()| in_new_home(&rig, rig.cached("python3")).arg(&script).start());
+    for mut rank in ranks {
+        assert_eq!(rank.wait().success().stdout, alone.stdout);
+    }
+    assert!(real.count("compile") > 15, "{real:?}");
+    assert_eq!(rig.take_calls().count("compile"), real.count("compile"));
+}
+
+#[test]
+fn pytorchs_run_time_operators_compile_nothing_warm() {
+    assert_eq!(caches(&rig(), "python3", &[&script("torch_special")]).lines().count(), 3);
+}
+
+#[test]
+fn a_training_step_runs_unchanged() {
+    assert_eq!(compare(&rig(), "python3", &[&script("torch_training")]).0.lines().count(), 3);
+}
+
+#[test]
+fn jax_runs_unchanged() {
+    assert!(compare(&rig(), "python3", &[&script("jax_gradient")]).0.starts_with("gpu ["));
+}
+
+#[test]
+fn a_ptx_only_thrust_program_compiles_nothing_warm() {
+    assert_eq!(caches(&rig(), gpu::sorts(), &[]).lines().count(), 5);
+}
+
+#[test]
+fn compute_sanitizer_runs_unchanged() {
+    let program = variables(&PTX_ONLY).display().to_string();
+    let (rig, arguments) = (rig(), ["--error-exitcode=1", &program]);
+    let output = compare(&rig, "compute-sanitizer", &arguments).0;
+    assert!(output.contains(VARIABLES) && output.contains("0 errors"), "{output}");
+    assert_eq!(rig.daemon.stats().counters.unwrap().hits, 1, "{}", rig.daemon.explanations());
+}
+
+#[test]
+fn device_variables_work_after_a_hit() {
+    for more in [&[][..], &["-rdc=true"], &["-G"]] {
+        assert_eq!(caches(&rig(), variables(&[&PTX_ONLY, more].concat()), &[]), VARIABLES);
+    }
+}
+
+#[test]
+fn a_module_that_lazy_loading_skips_is_not_compiled() {
+    for (mode, modules) in [("LAZY", 1), ("EAGER", 2)] {
+        let mut rig = rig();
+        rig.set("CUDA_MODULE_LOADING", mode);
+        assert_eq!(caches(&rig, variables(&PTX_ONLY), &[]), VARIABLES);
+        assert_eq!(rig.daemon.stats().entries, modules);
+    }
+}
+
+#[test]
+fn an_image_with_code_for_the_gpu_never_reaches_the_cache() {
+    let rig = rig();
+    let both = ["-arch=native", PTX_ONLY[0], PTX_ONLY[1]];
+    for program in [variables(&both), variables(&["-arch=native", "-rdc=true"])] {
+        assert_eq!(compare(&rig, program, &[]).0, VARIABLES);
+    }
+    let counters = rig.daemon.stats().counters.unwrap_or_default();
+    assert_eq!((counters.hits, counters.misses, counters.bypasses.len()), (0, 0, 0));
+}
+
+fn each_call_is_cached(route: &str) {
+    let (ptx, fat) = (ptx(), fat_ptx());
+    for (call, image) in [
+        ("module", &ptx),
+        ("module-file", &fat),
+        ("module-fat", &fat),
+        ("module-options", &ptx),
+        ("library", &fat),
+        ("library-file", &ptx),
+        ("link", &fat),
+        ("link-file", &ptx),
+    ] {
+        let output = caches(&rig(), driver(), &[route, call, image]);
+        assert!(output.ends_with(TOTAL), "{call}: {output}");
+    }
+}
+
+#[test]
+fn each_call_is_cached_when_linked() {
+    each_call_is_cached("linked");
+}
+
+#[test]
+fn each_call_is_cached_through_dlsym() {
+    each_call_is_cached("dlsym");
+}
+
+#[test]
+fn each_call_is_cached_through_get_proc_address() {
+    each_call_is_cached("address");
+}
+
+#[test]
+fn jit_options_are_in_the_key_and_their_logs_are_filled() {
+    let (rig, ptx) = (rig(), ptx());
+    for call in ["module-options", "link"] {
+        let run =
+            |options: &[&str]| caches(&rig, driver(), &[&["linked", call, &ptx], options].concat());
+        assert!(run(&[]).contains("info: none"));
+        assert!(run(&["12=1"]).contains("kernel named"));
+        assert!(run(&["12=1", "7=1", "4=20"]).contains("info: some"));
+        assert!(run(&["32=64"]).ends_with("up to 64 threads"));
+    }
+}
+
+#[test]
+fn errors_and_overrides_are_the_drivers_own() {
+    let mut rig = rig();
+    let bad = rig.write("bad.ptx", ".version 8.0\n.target sm_75\n.entry k() { nonsense; }\n");
+    for call in ["module-options", "link"] {
+        let output = compare(&rig, driver(), &["linked", call, bad.to_str().unwrap()]).0;
+        assert!(output.contains("nonsense") && output.ends_with(": 218"), "{output}");
+    }
+    let arguments = ["linked", "module", &fat_ptx()];
+    caches(&rig, driver(), &arguments);
+    rig.set("CUDA_FORCE_PTX_JIT", "1");
+    assert!(compare(&rig, driver(), &arguments).1[2].compiles() > 0);
+    rig.unset("CUDA_FORCE_PTX_JIT").set("CUDA_DISABLE_PTX_JIT", "1");
+    assert!(!compare(&rig, driver(), &arguments).0.contains(TOTAL));
+    assert_eq!(bypasses(&rig, "jit-override"), 4);
+}
+
+#[test]
+fn recorded_loads_and_links_are_replayed() {
+    let (rig, ptx) = (rig(), ptx());
+    let programs = [
+        (variables(&PTX_ONLY), vec![]),
+        (variables(&[PTX_ONLY[0], PTX_ONLY[1], "-rdc=true"]), vec![]),
+        (driver(), vec!["linked", "link", &ptx]),
+    ];
+    for (program, arguments) in &programs {
+        rig.miss(
+            in_new_home(&rig, rig.cached(program)).args(arguments).env("JITCACHE_RECORD", "1"),
+        );
+    }
+    cuda::remove_binaries(&rig);
+    rig.miss(&mut in_new_home(&rig, rig.jitcache(&["prewarm", "--recorded"])));
+    for (program, arguments) in &programs {
+        rig.hit(in_new_home(&rig, rig.cached(program)).args(arguments));
+    }
+}
