@@ -1,0 +1,225 @@
+//! Each way of installing gives a jitcache that works with the checkout and the toolchain gone.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use jitcache_tests::opencl::{Runtime, kernel};
+use jitcache_tests::{
+    DEADLINE, Run, Sandbox, files_under, need, personal, product, source, toolchain,
+};
+
+/// A command of the build, in the checkout, with the developer's environment.
+fn build_tool(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(product::checkout());
+    for (name, _) in std::env::vars_os() {
+        let set_for_tests = ["CARGO_PKG_", "CARGO_MANIFEST_", "MAKE", "LD_LIBRARY_PATH"];
+        if set_for_tests.iter().any(|start| name.to_string_lossy().starts_with(start)) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// The file of `make package` whose name has this ending.
+fn package(ending: &str) -> PathBuf {
+    static FILES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+        build_tool("make").arg("package").start().wait_within(12 * DEADLINE).success();
+        files_under(&product::checkout().join("target/dist"))
+    });
+    FILES.iter().find(|file| file.to_string_lossy().ends_with(ending)).expect(ending).clone()
+}
+
+fn unpack_tarball(sandbox: &Sandbox) -> PathBuf {
+    let prefix = sandbox.path("some where");
+    fs::create_dir(&prefix).unwrap();
+    let mut tar = sandbox.command("tar");
+    tar.args(["--strip-components=1", "-xzf"])
+        .arg(package(".tar.gz"))
+        .arg("-C")
+        .arg(&prefix)
+        .succeed();
+    prefix
+}
+
+/// A sandbox that holds a program and a compile counter for the system's PoCL, and can hide all that
+/// jitcache was built from.
+fn bare_machine() -> Option<Sandbox> {
+    if !rustix::process::geteuid().is_root() {
+        return toolchain::missing("mounting needs root");
+    }
+    let (runtime, mut sandbox) = (Runtime::system_pocl()?, personal::sandbox()?);
+    let scripts = ["cli/hide.sh", "cli/deb.sh"].map(source);
+    let programs = [runtime.program("compute"), runtime.counter()];
+    sandbox.command("cp").args(scripts).args(programs).arg(sandbox.root()).succeed();
+    let calls = sandbox.write("calls", "");
+    fs::set_permissions(&calls, fs::Permissions::from_mode(0o666)).unwrap();
+    sandbox.set("COUNTER_LOG", calls).set("COUNTER_DRIVER", &runtime.driver);
+    sandbox.set("OCL_ICD_VENDORS", sandbox.path("libcounter.so"));
+    let hidden = [product::checkout(), toolchain::folder().into(), sandbox.path("cargo-sources")];
+    sandbox.set("HIDDEN", hidden.map(OsString::from).join("\n".as_ref()));
+    Some(sandbox)
+}
+
+/// Only the first of two runs compiles, with a daemon that `jitcache` starts.
+#[track_caller]
+fn does_the_main_job(sandbox: &Sandbox, jitcache: &Path) {
+    let hiding = || {
+        let mut command = sandbox.command("unshare");
+        command.args(["--mount", "sh"]).arg(sandbox.path("hide.sh"));
+        command
+    };
+    assert!(!hiding().arg("ls").arg(product::jitcache()).finish().status.success());
+    for compiles in [1, 0] {
+        let calls = sandbox.write("calls", "");
+        let mut run = hiding();
+        let output =
+            run.arg(jitcache).arg("run").arg(sandbox.path("compute")).arg(kernel("42")).succeed();
+        assert_eq!([&*output.stdout, &*output.stderr], ["42\n", ""]);
+        let calls = fs::read_to_string(calls).unwrap();
+        assert_eq!(calls.lines().filter(|line| line.starts_with("build")).count(), compiles);
+    }
+    let daemon = personal::daemons(sandbox).pop().expect("a daemon");
+    assert_eq!(fs::read_link(daemon.join("exe")).unwrap(), jitcache.with_file_name("jitcached"));
+}
+
+#[test]
+#[ignore = "long suite"]
+fn make_install_stages_a_working_prefix() {
+    let sandbox = need!(bare_machine());
+    let mut make = build_tool("make");
+    // The binaries that the tests have built serve as well as a release build.
+    make.args(["--old-file=build", "install", "PREFIX=/opt/R&D tools"]);
+    make.env("BINARIES", product::jitcache().parent().unwrap()).env("DESTDIR", sandbox.root());
+    make.succeed();
+    let prefix = sandbox.path("opt/R&D tools");
+    let unit = fs::read_to_string(prefix.join("lib/systemd/system/jitcached.service")).unwrap();
+    assert!(unit.contains("\nExecStart=\"/opt/R&D tools/bin/jitcached\" --config"), "{unit}");
+    does_the_main_job(&sandbox, &prefix.join("bin/jitcache"));
+}
+
+#[test]
+#[ignore = "long suite"]
+fn the_tarball_works_wherever_it_is_unpacked() {
+    let sandbox = need!(bare_machine());
+    let prefix = unpack_tarball(&sandbox);
+    for file in [
+        "include/jitcache.h",
+        "lib/pkgconfig/jitcache.pc",
+        "share/man/man1/jitcache-run.1",
+        "share/man/man8/jitcached.8",
+        "share/bash-completion/completions/jitcache",
+    ] {
+        assert!(fs::metadata(prefix.join(file)).expect(file).len() > 0);
+    }
+    does_the_main_job(&sandbox, &prefix.join("bin/jitcache"));
+}
+
+#[test]
+#[ignore = "long suite"]
+fn the_packaged_files_need_only_an_old_glibc() {
+    let sandbox = Sandbox::new();
+    let prefix = unpack_tarball(&sandbox);
+    let old_root = need!(toolchain::part("package")).join("x86_64-conda-linux-gnu/sysroot/lib64");
+    for file in ["lib/libjitcache.so", "bin/jitcache", "bin/jitcached"] {
+        let mut readelf = sandbox.command("readelf");
+        let text =
+            readelf.args(["--dynamic", "--version-info"]).arg(prefix.join(file)).succeed().stdout;
+        let versions = text.split("Name: GLIBC_2.").skip(1);
+        let minor =
+            versions.map(|rest| rest.split(['.', ' ']).next().unwrap().parse::<u32>().unwrap());
+        assert!((1..=28).contains(&minor.max().unwrap()), "{file}: {text}");
+        assert!(!text.contains("RPATH") && !text.contains("RUNPATH"), "{file}: {text}");
+        for needed in
+            text.split("Shared library: [").skip(1).filter_map(|rest| rest.split('.').next())
+        {
+            let basic =
+                ["libc", "libm", "libdl", "libpthread", "librt", "libgcc_s", "ld-linux-x86-64"];
+            assert!(basic.contains(&needed), "{file} needs {needed}");
+        }
+    }
+    // The real glibc 2.28 also notices a symbol that has no version at all.
+    let libgcc = need!(toolchain::part("package")).join("lib");
+    let libraries = std::env::join_paths([&old_root, &libgcc]).unwrap();
+    fs::copy(prefix.join("lib/libjitcache.so"), sandbox.path("libjitcache.so")).unwrap();
+    for program in ["jitcache", "jitcached"] {
+        let mut loader = sandbox.command(old_root.join("ld-linux-x86-64.so.2"));
+        loader.env("LD_BIND_NOW", "1").env("LD_PRELOAD", sandbox.path("libjitcache.so"));
+        loader.arg("--library-path").arg(&libraries).arg(prefix.join("bin").join(program));
+        let output = loader.arg("--version").succeed();
+        assert!(output.stdout.starts_with(program) && output.stderr.is_empty(), "{output}");
+    }
+}
+
+#[test]
+#[ignore = "long suite"]
+fn the_deb_sets_up_a_service_for_everybody_and_purges_cleanly() {
+    let mut sandbox = need!(bare_machine());
+    need!(toolchain::file("/usr/bin/systemd-socket-activate", "service"));
+    let accounts = fs::read("/etc/passwd").unwrap();
+    fs::copy(package(".deb"), sandbox.path("jitcache.deb")).unwrap();
+    let root = sandbox.root().to_owned();
+    let mut command = sandbox.set("SANDBOX", &root).command("unshare");
+    command.args(["--mount", "--pid", "--fork", "--kill-child", "sh"]);
+    command.args(["deb.sh", "jitcache.deb", "compute"].map(|name| root.join(name)));
+    let output = command.arg(kernel("42")).succeed();
+    let expected = [
+        "socket: enabled",
+        "account: /var/cache/jitcache:/usr/sbin/nologin",
+        "store: /var/cache/jitcache",
+        "cold: 42, 1 compiled",
+        "warm: 42, 0 compiled",
+        "left: .",
+    ];
+    assert_eq!(Vec::from_iter(output.stdout.lines()), expected, "{output}");
+    assert_eq!(fs::read("/etc/passwd").unwrap(), accounts);
+}
+
+#[test]
+#[ignore = "long suite"]
+fn cargo_install_from_git_brings_the_shim() {
+    let sandbox = need!(bare_machine());
+    let (checkout, root) = (product::checkout(), sandbox.path("cargo"));
+    // A repository of the files as they are now, committed or not.
+    let sources = sandbox.path("cargo-sources");
+    let commit = r#"mkdir "$0" && git ls-files -z --cached --others --exclude-standard |
+        tar -c --null --ignore-failed-read -T - | tar -x -C "$0" && cd "$0" && git init -q &&
+        git add -A && git -c user.name=test -c user.email=test@localhost commit -q -m test"#;
+    build_tool("sh").args(["-c", commit]).arg(&sources).succeed();
+
+    // Cargo's clone goes into a home of the sandbox, which shares the real one's downloads.
+    let real_home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
+    let real_home = real_home.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cargo"));
+    let home = sources.join("target/cargo-home");
+    fs::create_dir_all(&home).unwrap();
+    for shared in
+        ["registry", "config.toml"].into_iter().filter(|name| real_home.join(name).exists())
+    {
+        std::os::unix::fs::symlink(real_home.join(shared), home.join(shared)).unwrap();
+    }
+    let mut cargo = build_tool(env!("CARGO"));
+    cargo.current_dir(sandbox.path("work")).env("CARGO_HOME", home);
+    cargo.args([
+        "install",
+        "--locked",
+        "--debug",
+        "--git",
+        &format!("file://{}", sources.display()),
+    ]);
+    cargo.args(["jitcache", "jitcached", "--root"]).arg(&root);
+    cargo.arg("--target-dir").arg(sources.join("target"));
+    let prebuilt_rocksdb = checkout.join(".cargo/config.toml");
+    if prebuilt_rocksdb.exists() {
+        cargo.arg("--config").arg(prebuilt_rocksdb);
+    }
+    cargo.start().wait_within(12 * DEADLINE).success();
+    assert_eq!(
+        files_under(&root.join("bin")),
+        ["jitcache", "jitcached"].map(|name| root.join("bin").join(name))
+    );
+    does_the_main_job(&sandbox, &root.join("bin/jitcache"));
+}
