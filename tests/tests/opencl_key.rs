@@ -18,11 +18,10 @@ fn compute(runtime: &Runtime, rig: &Rig, flags: &[&str]) -> Command {
 
 fn options(runtime: &Runtime) {
     let rig = runtime.rig();
-    let cases: [(&[&str], &str); 5] = [
+    let cases: [(&[&str], &str); 4] = [
         (&["-o", "-DN=2 -DN=3"], "3"),
         (&["-o", "-DN=3 -DN=2"], "2"),
         (&["-l", ""], "1"),
-        (&["-l", "-cl-denorms-are-zero"], "1"),
         (&["-l", "", "-o", "-DN=4"], "4"),
     ];
     for (flags, result) in cases {
@@ -57,10 +56,23 @@ fn modes(runtime: &Runtime) {
     rig.miss(normal().env("JITCACHE_MODE", "rebuild"));
     assert_eq!(rig.hit(normal().env("JITCACHE_MODE", "read-only")), "1");
     rig.miss(normal().env("JITCACHE_DISABLE", "1"));
+    let stores = rig.daemon.stats().counters.unwrap().stores;
     rig.miss(normal().env("JITCACHE_MODE", "rebuild"));
     assert_eq!(rig.hit(&mut normal()), "1");
     let stats = rig.daemon.stats();
-    assert_eq!((stats.entries, stats.counters.unwrap().stores), (1, 2));
+    assert_eq!((stats.entries, stats.counters.unwrap().stores > stores), (1, true));
+}
+
+#[test]
+fn link_options() {
+    let runtime = need!(Runtime::intel());
+    let rig = runtime.rig();
+    for (options, compiles) in
+        [("", 2), ("-cl-denorms-are-zero", 1), ("", 0), ("-cl-denorms-are-zero", 0)]
+    {
+        let (output, calls) = rig.observe(&mut compute(&runtime, &rig, &["-l", options]));
+        assert_eq!((&*output.stdout, calls.compiles()), ("1\n", compiles), "{options}");
+    }
 }
 
 #[test]

@@ -15,7 +15,6 @@ on_each_runtime!(
     own_binaries,
     compile_and_link,
     embedded_headers,
-    program_variables,
     specialization_constants,
     late_constant,
     sub_devices,
@@ -69,8 +68,9 @@ fn failed_builds(runtime: &Runtime) {
 }
 
 fn bad_calls(runtime: &Runtime) {
-    // The five malformed calls are the driver's to refuse.
-    assert!(warm_compiles(runtime, "bad_calls") <= 5);
+    // The five malformed calls are the driver's to refuse, and an object that is asked for a kernel
+    // is compiled for the driver to refuse that too.
+    assert!(warm_compiles(runtime, "bad_calls") <= 6);
 }
 
 fn callbacks(runtime: &Runtime) {
@@ -96,8 +96,20 @@ fn embedded_headers(runtime: &Runtime) {
     assert_eq!(results(&cached(runtime, &["embedded_headers"])), [1, 2]);
 }
 
-fn program_variables(runtime: &Runtime) {
-    assert_eq!(results(&cached(runtime, &["program_variables"])), [11, 12, 11]);
+#[test]
+fn program_variables() {
+    assert_eq!(results(&cached(&need!(Runtime::intel()), &["program_variables"])), [11, 12, 11]);
+}
+
+#[test]
+fn program_variables_are_left_to_pocl() {
+    let runtime = need!(Runtime::pocl());
+    let rig = runtime.rig();
+    assert_eq!(
+        results(&rig.compare(runtime.program("queries"), &["program_variables"]).0),
+        [11, 12, 11]
+    );
+    assert_eq!(rig.daemon.stats().counters.unwrap().bypasses["global-variables"], 4);
 }
 
 fn specialization_constants(runtime: &Runtime) {
@@ -114,7 +126,8 @@ fn late_constant(runtime: &Runtime) {
 }
 
 fn sub_devices(runtime: &Runtime) {
-    assert_eq!(results(&cached(runtime, &["sub_devices"])), [41, 41]);
+    let (output, warm) = runtime.rig().compare(runtime.program("queries"), &["sub_devices"]);
+    assert_eq!((results(&output), warm.count("load") > 0), (vec![41, 41, 2], true));
 }
 
 #[test]

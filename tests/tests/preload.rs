@@ -29,8 +29,9 @@ fn served_by_either_path_once(runtime: &Runtime) {
         assert_eq!(rig.hit(rig.cached(&program).arg(&source)), "5");
         assert_eq!(rig.miss(rig.cached(&program).arg(kernel("6"))), "6");
         assert_eq!(rig.hit(without("LD_PRELOAD", &rig, &program).arg(kernel("6"))), "6");
-        let counters = rig.daemon.stats().counters.unwrap();
-        assert_eq!((counters.misses, counters.stores, counters.hits), (2, 2, 3));
+        let stats = rig.daemon.stats();
+        let counters = stats.counters.unwrap();
+        assert_eq!((counters.misses, stats.entries, counters.hits), (2, 2, 3));
         assert!(counters.bypasses.is_empty(), "{counters:?}");
     }
 }

@@ -288,7 +288,10 @@ static void sub_devices(void) {
   cl_device_partition_property one[] = {CL_DEVICE_PARTITION_BY_COUNTS, 1, 1, 0, 0};
   CHECK(clCreateSubDevices(devices[0], one, MAX_DEVICES, devices, &device_count));
   context = clCreateContext(NULL, device_count, devices, NULL, NULL, NULL);
-  dump_executable("on parts of a device", built(SOURCE, NULL));
+  cl_program program = built(SOURCE, NULL);
+  dump_executable("on parts of a device", program);
+  CHECK(clBuildProgram(program, device_count, devices, "-DN=2", NULL, NULL));
+  SHOW(run_program(program, devices[0]));
 }
 
 int main(int argc, char **argv) {

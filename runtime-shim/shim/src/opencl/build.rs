@@ -159,8 +159,10 @@ fn in_place(
     let available = handle.devices().ok()?;
     let backend = action.as_ref().map_or("opencl/compile", Action::backend);
     let unknown = action.as_ref().err().map(|detail| Bypass::new("unknown-input", detail));
-    let mut job = request.job(action.unwrap_or(Action::Build), program.context, &available)?;
-    (job.code, job.constants) = (Some(program.code.clone()?), program.constants());
+    let (code, constants) = (Some(program.code.clone()?), program.constants());
+    // A driver may take a device that the program does not list, and the stand-in must then go.
+    let job = request.job(action.unwrap_or(Action::Build), program.context, &available);
+    let job = job.map(|job| Job { code, constants, ..job });
 
     let was_built = {
         let mut state = lock(&program.state);
@@ -174,7 +176,8 @@ fn in_place(
     };
     let building = Building(&program);
 
-    let depends_on_past = was_built && !starts_afresh(&program, &job, &available);
+    let depends_on_past =
+        was_built && !job.as_ref().is_some_and(|job| starts_afresh(&program, job, &available));
     let bypass = depends_on_past.then(|| Bypass::new("rebuild", "the program was built before"));
     let outermost = Outermost::enter();
     if depends_on_past {
@@ -183,12 +186,15 @@ fn in_place(
     let earlier = lock(&program.state).outcome.take();
     drop(earlier);
     outermost.as_ref()?;
-    if let Some(bypass) = bypass.or(unknown) {
+    let unlisted = job
+        .is_none()
+        .then(|| Bypass::new("unknown-input", "a device that the program does not list"));
+    if let Some(bypass) = bypass.or(unknown).or(unlisted) {
         Cache::global().bypass(backend, &bypass);
         return None;
     }
 
-    let (_, status, outcome) = job.serve(Some(handle));
+    let (_, status, outcome) = job?.serve(Some(handle));
     lock(&program.state).outcome = outcome.map(Arc::new);
     drop((outermost, building));
     Some(request.finish(handle, status))

@@ -16,7 +16,7 @@ use jitcache_flow::{
 use opencl_sys::{cl_icd::cl_icd_dispatch, *};
 
 use super::{
-    driver::{Device, ask, below, call, words},
+    driver::{Device, ask, below, call},
     pocl,
 };
 use crate::guard::lock;
@@ -42,13 +42,11 @@ pub fn classes(devices: &[Device]) -> Result<Vec<Class>, Bypass> {
 
 /// Worked out once for each root device, as a sub-device's handle may be freed and used again.
 /// Other threads wait for that, but never the child of a `fork`, which has not got the first thread.
-fn target(mut device: Device) -> Result<Arc<Target>, Bypass> {
+fn target(device: Device) -> Result<Arc<Target>, Bypass> {
     type Slot = Arc<OnceLock<Result<Arc<Target>, Bypass>>>;
     static KNOWN: Mutex<BTreeMap<(u32, Device), Slot>> = Mutex::new(BTreeMap::new());
 
-    while let Ok(&[parent @ (1..)]) = words(device.info(CL_DEVICE_PARENT_DEVICE)).as_deref() {
-        device = Device(parent as _);
-    }
+    let device = device.ancestry().last().unwrap_or(device);
     let key = (process::id(), device);
     let slot = Arc::clone(lock(&KNOWN).entry(key).or_default());
     slot.get_or_init(|| {

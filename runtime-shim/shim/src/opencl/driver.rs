@@ -109,6 +109,13 @@ impl Device {
         ask(|n, to, size| unsafe { call!(clGetDeviceInfo(self.0, parameter, n, to, size)) })
     }
 
+    /// This device, then each one that it is a part of.
+    pub fn ancestry(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |device| {
+            devices(device.info(CL_DEVICE_PARENT_DEVICE)).ok()?.pop().filter(|it| !it.0.is_null())
+        })
+    }
+
     pub fn platform(self) -> Option<cl_platform_id> {
         Some(*words(self.info(CL_DEVICE_PLATFORM)).ok()?.first()? as _)
     }

@@ -119,6 +119,9 @@ impl Build for ForClass<'_> {
         let device = self.class.devices[0];
         let no_binary = |status| Bypass::new("no-binary", format_args!("OpenCL error {status}"));
         let program = self.ran.get().and_then(|ran| ran.0).ok_or(no_binary(CL_INVALID_PROGRAM))?;
+        if self.class.target.family == Family::Pocl {
+            pocl::refuse_variables(program, device)?;
+        }
         let binary = program.binary(device).map_err(no_binary)?;
         let artifact =
             answers::attach(Artifact::new(binary), program, self.class, self.job.options());

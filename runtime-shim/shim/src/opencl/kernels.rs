@@ -13,6 +13,7 @@ use opencl_sys::*;
 
 use super::{
     driver::{Handle, Kernel, call},
+    job::Action,
     program::{Program, code_of},
 };
 use crate::guard::lock;
@@ -33,9 +34,20 @@ fn track(kernel: cl_kernel, program: Option<Arc<Program>>) -> cl_kernel {
 }
 
 pub unsafe fn create(program: cl_program, name: *const c_char, status: *mut cl_int) -> cl_kernel {
+    let tracked = Program::find(Handle(program));
+    let is_object = |it: &&Arc<Program>| {
+        it.outcome().is_some_and(|it| matches!(it.job.action, Action::Compile(_)))
+    };
+    // An object has no kernels, and which error that gives depends on how the driver got it.
+    let code = tracked.as_ref().filter(is_object).map_or_else(
+        || code_of(Handle(program)),
+        |object| {
+            object.build_after_all();
+            object.handle
+        },
+    );
     // SAFETY: the application's arguments, with a program in place of a program.
-    let kernel = unsafe { call!(clCreateKernel(code_of(Handle(program)).0, name, status)) };
-    track(kernel, Program::find(Handle(program)))
+    track(unsafe { call!(clCreateKernel(code.0, name, status)) }, tracked)
 }
 
 pub unsafe fn create_all(

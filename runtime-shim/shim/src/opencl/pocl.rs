@@ -20,7 +20,9 @@ use std::{
 
 use jitcache_flow::{Artifact, Bypass, Cache, Digest, Receipt, drivers::Family};
 use memchr::memmem;
+use opencl_sys::CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE;
 
+use super::driver::{Device, Handle, words};
 use crate::guard::{lock, protect};
 
 /// The part that lists the others, each followed by a NUL.
@@ -45,6 +47,18 @@ pub fn refuse_sanitizer() -> Result<(), Bypass> {
     is_absent
         .then_some(())
         .ok_or_else(|| Bypass::new("sanitizer", "PoCL cannot load a binary under AddressSanitizer"))
+}
+
+/// Once PoCL has been asked for a program's binary, it never gives that program's global variables
+/// their initial values.
+pub fn refuse_variables(program: Handle, device: Device) -> Result<(), Bypass> {
+    match words(program.build_info(device, CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE)).as_deref()
+    {
+        Ok([(1..)]) => {
+            Err(Bypass::new("global-variables", "taking PoCL's binary would leave them unset"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Where a binary's header names its folder: like `AB/CDEF…`, or `_UNCACHED_abcdef`.

@@ -4,6 +4,7 @@
 
 use std::{ffi::c_void, ptr, slice, sync::Arc};
 
+use jitcache_flow::drivers::Family;
 use opencl_sys::*;
 
 use super::{
@@ -115,6 +116,11 @@ fn binaries(hit: &Outcome, devices: &[Device], parameter: cl_uint, reply: Reply)
     reply.with_size(size_of_val(devices))
 }
 
+/// The result for a valid device. PoCL lists only root devices in a program, and takes their parts.
+fn inherited(hit: &Outcome, device: Device) -> Option<&ClassResult> {
+    device.ancestry().find_map(|device| hit.result_for(device))
+}
+
 pub unsafe fn build(
     program: cl_program,
     device: cl_device_id,
@@ -126,15 +132,20 @@ pub unsafe fn build(
     // SAFETY: the application's arguments, for its program or the stand-in.
     let forward =
         |it| unsafe { call!(clGetProgramBuildInfo(it, device, parameter, room, to, size)) };
-    let hit = hit_of(Program::find(Handle(program)));
-    let Some((hit, result)) =
-        hit.as_ref().and_then(|hit| Some((hit, hit.result_for(Device(device))?)))
-    else {
-        return forward(program);
-    };
+    let Some(hit) = hit_of(Program::find(Handle(program))) else { return forward(program) };
+    let device = Device(device);
+    let is_valid = || Handle(program).build_info(device, CL_PROGRAM_BUILD_STATUS).is_ok();
+    // PoCL has one of each of these for the whole program, whichever devices were built for.
+    let shared = [CL_PROGRAM_BUILD_STATUS, CL_PROGRAM_BUILD_OPTIONS, CL_PROGRAM_BINARY_TYPE];
+    let of_any = Some(&hit.results[0])
+        .filter(|it| it.class.target.family == Family::Pocl && shared.contains(&parameter));
+    let result = hit
+        .result_for(device)
+        .or_else(|| is_valid().then(|| inherited(&hit, device).or(of_any))?);
+    let Some(result) = result else { return forward(program) };
     // SAFETY: the application's buffers.
     unsafe { Reply::new(room, to, size) }
-        .stored(hit, result, &Question::about_program(parameter))
+        .stored(&hit, result, &Question::about_program(parameter))
         .unwrap_or_else(|| forward(hit.stand_in().map_or(program, |loaded| loaded.0)))
 }
 
@@ -183,7 +194,7 @@ pub unsafe fn work_group(
         let hit = hit_of(program_of(Kernel(kernel)))?;
         // The driver has accepted the device, so a null one is the only one.
         let result =
-            if device.is_null() { &hit.results[0] } else { hit.result_for(Device(device))? };
+            if device.is_null() { &hit.results[0] } else { inherited(&hit, Device(device))? };
         // SAFETY: the application's buffers.
         let reply = unsafe { Reply::new(room, to, size) };
         reply.stored(&hit, result, &Question::about_kernel(Kernel(kernel), 0, parameter))
