@@ -1,7 +1,7 @@
 CARGO ?= cargo
 SETUP := deploy/setup.sh
 TOOLCHAIN := $(shell $(SETUP) --where)
-TEST_PARTS := opencl sycl debugger compilers dpnp service level-zero embedding
+TEST_PARTS := opencl sycl debugger compilers dpnp service level-zero embedding cuda minio
 
 .PHONY: build test test-long lint setup-build
 

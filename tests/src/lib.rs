@@ -9,6 +9,7 @@ pub mod gpu;
 pub mod headers;
 pub mod images;
 pub mod level_zero;
+pub mod minio;
 pub mod opencl;
 pub mod personal;
 mod process;

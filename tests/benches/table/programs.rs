@@ -7,7 +7,9 @@ use std::{
     process::{Command, Stdio},
 };
 
-use jitcache_tests::{Run, Sandbox, Workload, opencl::Runtime, product, source, toolchain};
+use jitcache_tests::{
+    Run, Sandbox, Workload, cuda::Toolkit, minio, opencl::Runtime, product, source, toolchain,
+};
 
 use crate::{
     measure::{Samples, interleave, typical, wall},
@@ -95,7 +97,21 @@ pub fn warm_pocl(report: &mut Report) {
     report.row("Warm pyopencl on PoCL", against, Target::AtMost(1.05), warm(11, ours, peer));
 }
 
-pub fn new_node(_report: &mut Report) {}
+/// Each round is a new sandbox: no daemon, no store and no remembered hashes.
+pub fn new_node(report: &mut Report) {
+    let (site, program) = (Sandbox::new(), heavy_sycl());
+    let (_server, address) = minio::start(&site).unwrap();
+    let ours = || {
+        let mut node = intel();
+        minio::admit(&mut node, address);
+        node.set("JITCACHE_REMOTE", format!("s3://{}", minio::BUCKET));
+        wall(&mut node.cached(&program))
+    };
+    ours();
+    let samples = interleave(5, ours, || wall(&mut with_dpcpp_cache(&intel(), &program)));
+    let case = "SYCL program on a new node, warm object store";
+    report.row(case, "DPC++'s cache, cold there", Target::TimesFaster(40.0), samples);
+}
 
 /// The CPU time of all children that have been waited for.
 fn children_seconds() -> f64 {
@@ -153,6 +169,18 @@ pub fn cold(report: &mut Report) {
         Target::AtMost(1.03),
         samples,
     );
+
+    let toolkit = Toolkit::new(13).unwrap();
+    let mut sandbox = toolkit.sandbox();
+    sandbox.unset("JITCACHE_ENDPOINT");
+    let text = fs::read_to_string(source("cuda/series.cu")).unwrap();
+    let compile = |mut command: Command| {
+        let headers = format!("-I{}", toolkit.runtime("include"));
+        command.args(["-o", "-arch=sm_90", "-o", &headers, &text]);
+        command
+    };
+    let samples = first_runs(11, &sandbox, compile, &toolkit.linked("nvrtc"));
+    report.row("Cold NVRTC compile", "no cache", Target::AtMost(1.03), samples);
 }
 
 pub fn start(report: &mut Report) {
