@@ -18,8 +18,7 @@ use object::{
     read::elf::{FileHeader, ProgramHeader},
 };
 
-pub(crate) use crate::hashes::of as content;
-use crate::{Bypass, Facts};
+use crate::{Bypass, Facts, hashes};
 
 /// Adds the identity of some libraries to a key's `compiler` field. Their paths, their order and
 /// second copies do not count. There must be at least one.
@@ -41,7 +40,7 @@ pub fn add_libraries(
 
 /// A file's ELF build id, or else the hash of its content.
 pub fn file(path: &Path) -> io::Result<Digest> {
-    build_id(&ReadCache::new(File::open(path)?)).map_or_else(|| content(path), Ok)
+    build_id(&ReadCache::new(File::open(path)?)).map_or_else(|| hashes::of(path), Ok)
 }
 
 fn build_id(data: &ReadCache<File>) -> Option<Digest> {

@@ -13,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use jitcache_proto::{Digest, v1::dependency::State};
 
-use crate::identity;
+use crate::hashes;
 
 /// Past this size a file that is not text is a library, whose hash is remembered across processes.
 const LIBRARY_SIZE: u64 = 1 << 20;
@@ -104,7 +104,7 @@ fn content(path: &Path) -> io::Result<Found> {
     let mut text = Vec::new();
     file.by_ref().take(4).read_to_end(&mut text)?;
     if stamp.size > LIBRARY_SIZE && [&b"\x7fELF"[..], b"BC\xc0\xde"].contains(&&text[..]) {
-        return Ok(Found::Content { stamp, digest: identity::content(path)?, text: None });
+        return Ok(Found::Content { stamp, digest: hashes::of(path)?, text: None });
     }
     if stamp.size > MAX_HEADER {
         return Err(io::Error::other(format!("it is larger than {MAX_HEADER} bytes")));
