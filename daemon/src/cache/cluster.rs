@@ -110,6 +110,8 @@ impl Cache {
                 Ok(Turn::Build(Some(claim))) => held.attach(claim),
                 Ok(Turn::Build(None)) => break,
                 Ok(Turn::Waited) => {
+                    // The other node was building all this time, so slow requests cost nothing.
+                    remote.health.credit(start.elapsed());
                     obstacles.waited = true;
                     look.lock().await.waits += 1;
                     lease = Some((held, target));

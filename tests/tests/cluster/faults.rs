@@ -1,10 +1,11 @@
 //! A store that is stopped, frozen, slow or failing.
 
 use std::fs::{self, OpenOptions};
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use jitcache_tests::opencl::Runtime;
-use jitcache_tests::{Run, Signal, need, personal, wait_until};
+use jitcache_tests::{Run, Sandbox, Signal, need, personal, wait_until};
 use rustix::fs::{CWD, Mode, mkfifoat};
 
 use crate::node::{Node, binary, entry, key, request};
@@ -64,7 +65,7 @@ fn empty(site: &Site) {
 
 fn applications_outlast_a_bad_store_and_their_uploads_arrive(mut site: Site) {
     let runtime = need!(Runtime::pocl());
-    let run = |node: &jitcache_tests::Sandbox| {
+    let run = |node: &Sandbox| {
         let output = node.cached(runtime.program("many")).args(["2", "1", "0"]).succeed();
         assert_eq!(output.stdout, "right\n");
     };
@@ -79,7 +80,10 @@ fn applications_outlast_a_bad_store_and_their_uploads_arrive(mut site: Site) {
             (personal::stats(&node), node.jitcache(&["why", "--json"]).succeed().json())
         });
         assert_ne!(stats["remote"]["last_error"], "", "{trouble:?}");
-        assert_ne!(stats["problems"].as_array().unwrap().len(), 0, "{trouble:?}: {stats}");
+        // In the frozen folder a probe does not hang, and may have ended the pause.
+        if site.minio.is_some() {
+            assert_ne!(stats["problems"].as_array().unwrap().len(), 0, "{trouble:?}: {stats}");
+        }
         if !matches!(trouble, Trouble::Relayed(Fault::Refuse("PUT", _))) {
             assert_eq!(why[0]["cause"], "remote", "{trouble:?}");
         }
@@ -124,7 +128,6 @@ fn pending_uploads_outlive_a_kill_and_hold_up_a_stop(mut site: Site) {
 }
 
 fn scrape(node: &Node) -> String {
-    use std::io::Write;
     let log = node.daemon.log();
     let address = log.split("metrics at http://").nth(1).unwrap().split('/').next().unwrap();
     let mut stream = std::net::TcpStream::connect(address).unwrap();
@@ -145,7 +148,7 @@ fn a_bad_store_costs_at_most_two_seconds(mut site: Site) {
         node.flush();
         start.elapsed()
     };
-    let alone = job(&Node::within(jitcache_tests::Sandbox::new(), &[]), &codes);
+    let alone = (0..5).map(|_| job(&Node::within(Sandbox::new(), &[]), &codes)).min().unwrap();
     for trouble in troubles(&site, &[60, 200, 1000, 5000]) {
         for in_flush in [false, true] {
             // The best of three, since a busy machine adds time of its own.
