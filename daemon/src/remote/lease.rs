@@ -5,7 +5,10 @@
 //! after those bytes. The one that succeeds is the new holder. Any failure here costs a duplicate
 //! build and nothing more.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use jitcache_proto::Hasher;
@@ -140,8 +143,9 @@ impl Remote {
             // A store that throttles a crowd's writes may well have granted one of them.
             Err(_) => {
                 let read = self.bucket.read(&lease, MAX_LEASE_OBJECT);
-                if let Ok(Some(_)) = self.health.watch(Waiter::Nobody, 0, read).await {
-                    let _ = lost.send(());
+                match self.health.watch(Waiter::Nobody, 0, read).await {
+                    Ok(Some(_)) => _ = lost.send(()),
+                    _ => _ = self.failed_bids.fetch_add(1, Relaxed),
                 }
                 return;
             }

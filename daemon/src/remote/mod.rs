@@ -32,6 +32,7 @@ use crate::namespace::Namespace;
 /// Leaves room for the rest within the promised 2 seconds.
 pub const DEFAULT_PATIENCE: Duration = Duration::from_millis(1500);
 
+const MAX_FAILED_BIDS: u64 = 3;
 const NO_TRUST: &str = "this shared daemon trusts no key and none of the store's writers";
 
 #[derive(Debug, thiserror::Error)]
@@ -83,6 +84,8 @@ pub struct Remote {
     trusts_nobody: bool,
     /// The tasks that renew and remove leases.
     keepers: TaskTracker,
+    /// Leases that could not be written, since the last upload.
+    failed_bids: AtomicU64,
     downloads: AtomicU64,
     uploads: AtomicU64,
     refused: AtomicU64,
@@ -94,7 +97,7 @@ impl Remote {
         let trusted = options.trusted_keys_file.as_deref().map(TrustedKeys::read).transpose()?;
         let mut trusted = trusted.unwrap_or_default();
         signing.iter().for_each(|own| trusted.add(own));
-        let (keepers, downloads, uploads, refused) = Default::default();
+        let (keepers, failed_bids, downloads, uploads, refused) = Default::default();
         let remote = Arc::new(Self {
             bucket: bucket::Bucket::open(&options.location)?,
             location: options.location,
@@ -105,6 +108,7 @@ impl Remote {
             signing,
             trusted,
             keepers,
+            failed_bids,
             downloads,
             uploads,
             refused,
@@ -134,7 +138,8 @@ impl Remote {
         on_wait: impl FnOnce(),
     ) -> Result<Turn> {
         // Nobody should wait for a node that does not upload, nor a node for what it would refuse.
-        if self.read_only || self.trusts_nobody || self.health.is_paused() {
+        let uploads = !self.read_only && self.failed_bids.load(Relaxed) < MAX_FAILED_BIDS;
+        if !uploads || self.trusts_nobody || self.health.is_paused() {
             return Ok(Turn::Build(None));
         }
         self.contend(layout::Stem::new(namespace, key), limit, on_wait).await

@@ -52,6 +52,7 @@ impl Remote {
         let (name, object) = (stem.records(), layout::encode(records));
         self.send(object.len(), self.bucket.put(&name, object)).await?;
         self.uploads.fetch_add(1, Relaxed);
+        self.failed_bids.store(0, Relaxed);
         Ok(())
     }
 

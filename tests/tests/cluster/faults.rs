@@ -127,6 +127,20 @@ fn pending_uploads_outlive_a_kill_and_hold_up_a_stop(mut site: Site) {
     assert_eq!(node.hit(&request("d")), binary("d"));
 }
 
+#[test]
+fn a_node_that_may_not_write_stops_asking_for_leases_until_it_may() {
+    let site = need!(Site::s3());
+    let node = Node::new(&site, &[]);
+    site.relay().inject(Fault::Refuse("PUT", 403));
+    (0..10).for_each(|code| node.build(&code.to_string()));
+    assert_eq!(site.relay().take_requests().iter().filter(|it| *it == "PUT lease").count(), 3);
+    assert!(!node.remote().paused);
+    site.relay().inject(Fault::None);
+    wait_until("the uploads arrive", || node.remote().pending_uploads == 0);
+    let _held = node.lease(&request("a"));
+    assert_eq!(site.names(".lease").len(), 1);
+}
+
 fn scrape(node: &Node) -> String {
     let log = node.daemon.log();
     let address = log.split("metrics at http://").nth(1).unwrap().split('/').next().unwrap();
