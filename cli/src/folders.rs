@@ -13,6 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use jitcache_proto::limits::NETWORK_FILE_SYSTEMS;
 use rustix::{
     fs::{Access, access},
     process::geteuid,
@@ -22,7 +23,7 @@ use rustix::{
 pub enum Medium {
     Disk,
     Memory,
-    /// FUSE and the like, which may stand for a local disk or for a server.
+    /// FUSE, which may stand for a local disk or for a server.
     Unknown,
     Network,
 }
@@ -59,22 +60,8 @@ fn medium(magic: u32) -> Medium {
         0x0102_1994 // tmpfs
         | 0x8584_58f6 // ramfs
         => Medium::Memory,
-        0x6573_5546 // FUSE
-        | 0x0102_1997 // 9P
-        => Medium::Unknown,
-        0x0000_6969 // NFS
-        | 0x0000_517b | 0xff53_4d42 | 0xfe53_4d42 // SMB
-        | 0x0bd0_0bd0 // Lustre
-        | 0x4750_4653 // GPFS
-        | 0x1983_0326 // BeeGFS
-        | 0x00c3_6400 // CephFS
-        | 0xaad7_aaea // PanFS
-        | 0x1803_1977 // WekaFS
-        | 0x2003_0528 // OrangeFS
-        | 0x5346_414f | 0x6b41_4653 // AFS
-        | 0x0116_1970 // GFS2
-        | 0x7461_636f // OCFS2
-        => Medium::Network,
+        0x6573_5546 => Medium::Unknown, // FUSE
+        _ if NETWORK_FILE_SYSTEMS.contains(&magic) => Medium::Network,
         _ => Medium::Disk,
     }
 }

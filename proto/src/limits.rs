@@ -28,6 +28,26 @@ pub const KEEP_ALIVE: Duration = Duration::from_millis(200);
 /// How long a client in an application bears silence.
 pub const MAX_SILENCE: Duration = Duration::from_millis(900);
 
+/// The `statfs` types that the daemon refuses for its store, and that a launcher must steer clear of.
+pub const NETWORK_FILE_SYSTEMS: &[u32] = &[
+    0x0000_6969, // NFS
+    0x0000_517b, // SMB
+    0xff53_4d42, // CIFS
+    0xfe53_4d42, // SMB2
+    0x0bd0_0bd0, // Lustre
+    0x4750_4653, // GPFS
+    0x1983_0326, // BeeGFS
+    0x00c3_6400, // CephFS
+    0xaad7_aaea, // PanFS
+    0x1803_1977, // WekaFS
+    0x2003_0528, // OrangeFS
+    0x5346_414f, // OpenAFS
+    0x6b41_4653, // kAFS
+    0x0116_1970, // GFS2
+    0x7461_636f, // OCFS2
+    0x0102_1997, // 9P
+];
+
 /// The longest start of `text` that fits in `limit` bytes.
 pub fn clip(text: &str, limit: usize) -> &str {
     &text[..text.floor_char_boundary(limit)]

@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use jitcache_proto::limits::NETWORK_FILE_SYSTEMS;
+
 use super::error::{At, Error, Result};
 
 const FORMAT: &str = "jitcache store 1";
@@ -16,13 +18,6 @@ pub const BLOBS: &str = "blobs";
 pub const INCOMING: &str = "incoming";
 const TRASH: &str = "trash";
 const PARTS: [&str; 4] = [INDEX, BLOBS, INCOMING, TRASH];
-
-/// `statfs` types: NFS, SMB, CIFS, SMB2, Lustre, GPFS, BeeGFS, Ceph, PanFS, AFS (two), 9P, GFS2,
-/// OCFS2, OrangeFS and WekaFS.
-const NETWORK_FILE_SYSTEMS: [u32; 16] = [
-    0x6969, 0x517b, 0xff534d42, 0xfe534d42, 0x0bd00bd0, 0x47504653, 0x19830326, 0x00c36400,
-    0xaad7aaea, 0x5346414f, 0x6b414653, 0x01021997, 0x01161970, 0x7461636f, 0x20030528, 0x18031977,
-];
 
 /// A checked folder, locked until `unlock` or drop.
 pub struct Folder {
