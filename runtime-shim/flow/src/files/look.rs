@@ -19,6 +19,8 @@ use crate::hashes;
 const LIBRARY_SIZE: u64 = 1 << 20;
 /// The largest header that a cached build may read.
 const MAX_HEADER: u64 = 256 << 20;
+/// How much text a process keeps between its builds.
+const MAX_KEPT: usize = 32 << 20;
 
 /// Changes whenever a file's content does, once it is settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,9 +80,28 @@ impl Found {
         if let Self::Content { digest, .. } = self { Some(*digest) } else { None }
     }
 
+    pub fn is_same(&self, other: &Self) -> bool {
+        let stamp =
+            |it: &Self| if let Self::Content { stamp, .. } = it { Some(*stamp) } else { None };
+        (self.state(), self.digest(), stamp(self)) == (other.state(), other.digest(), stamp(other))
+    }
+
     pub fn text(&self) -> Option<&Bytes> {
         if let Self::Content { text, .. } = self { text.as_ref() } else { None }
     }
+}
+
+/// What this process has read of settled files, so that each is hashed once while it is unchanged.
+struct Memory {
+    files: BTreeMap<Stamp, (Digest, Option<Bytes>)>,
+    text_size: usize,
+}
+
+/// Only ever tried, never waited for: a `fork` can leave it locked for ever.
+static MEMORY: Mutex<Memory> = Mutex::new(Memory { files: BTreeMap::new(), text_size: 0 });
+
+fn recall(stamp: Stamp) -> Option<(Digest, Option<Bytes>)> {
+    MEMORY.try_lock().ok()?.files.get(&stamp).cloned()
 }
 
 /// What is at `path`, with its content if `read`.
@@ -93,9 +114,41 @@ pub(super) fn look(path: &Path, read: bool) -> io::Result<Found> {
         Ok(found) if found.is_dir() => Ok(Found::Directory),
         Ok(found) if found.file_type().is_char_device() => Ok(Found::Device),
         Ok(_) if !read => Ok(Found::File),
-        Ok(found) if found.is_file() => content(path),
+        Ok(found) if found.is_file() => {
+            let stamp = Stamp::of(&found);
+            match recall(stamp) {
+                Some((digest, text @ Some(_))) => Ok(Found::Content { stamp, digest, text }),
+                _ => read_and_remember(path, stamp, true),
+            }
+        }
         Ok(_) => Err(io::Error::other("it is not a regular file")),
     }
+}
+
+/// The hash of the regular file at `path`, if there is one.
+pub(super) fn digest(path: &Path) -> io::Result<Option<Digest>> {
+    let found = fs::metadata(path)?;
+    match recall(Stamp::of(&found)) {
+        _ if !found.is_file() => Ok(None),
+        Some((digest, _)) => Ok(Some(digest)),
+        None => Ok(read_and_remember(path, Stamp::of(&found), false)?.digest()),
+    }
+}
+
+/// A process that builds keeps the text too, since its next build scans the same headers.
+fn read_and_remember(path: &Path, before: Stamp, keep_text: bool) -> io::Result<Found> {
+    let is_settled = before.is_settled();
+    let found = content(path)?;
+    if let Found::Content { stamp, digest, text } = &found
+        && is_settled
+        && *stamp == before
+        && let Ok(mut memory) = MEMORY.try_lock()
+    {
+        let text = text.clone().filter(|it| keep_text && memory.text_size + it.len() <= MAX_KEPT);
+        memory.text_size += text.as_ref().map_or(0, Bytes::len);
+        memory.files.insert(before, (*digest, text));
+    }
+    Ok(found)
 }
 
 fn content(path: &Path) -> io::Result<Found> {
@@ -111,25 +164,4 @@ fn content(path: &Path) -> io::Result<Found> {
     }
     file.read_to_end(&mut text)?;
     Ok(Found::Content { stamp, digest: Digest::of(&text), text: Some(text.into()) })
-}
-
-/// As [`look`] with `read`, but hashes each file once per process while it is unchanged.
-pub(super) fn digest(path: &Path) -> io::Result<Option<Digest>> {
-    /// Only ever tried, never waited for: a `fork` can leave it locked for ever.
-    static KNOWN: Mutex<BTreeMap<Stamp, Digest>> = Mutex::new(BTreeMap::new());
-
-    let before = Stamp::of(&fs::metadata(path)?);
-    if let Some(digest) = KNOWN.try_lock().ok().and_then(|known| known.get(&before).copied()) {
-        return Ok(Some(digest));
-    }
-    let is_settled = before.is_settled();
-    let found = look(path, true)?;
-    if let Found::Content { stamp, digest, .. } = found
-        && is_settled
-        && stamp == before
-        && let Ok(mut known) = KNOWN.try_lock()
-    {
-        known.insert(stamp, digest);
-    }
-    Ok(found.digest())
 }

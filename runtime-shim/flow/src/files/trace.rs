@@ -193,7 +193,7 @@ impl Trace {
         for (path, found) in self.paths {
             let path = PathBuf::from(path);
             let Some(found) = found.filter(|found| *found != Found::Device) else { continue };
-            if look(&path, found.digest().is_some()).ok().as_ref() != Some(&found) {
+            if !look(&path, found.digest().is_some()).is_ok_and(|now| now.is_same(&found)) {
                 return Err(changed(&path));
             }
             seen.push((path, found));
