@@ -56,6 +56,9 @@ fn modes(runtime: &Runtime) {
     rig.miss(normal().env("JITCACHE_MODE", "rebuild"));
     assert_eq!(rig.hit(normal().env("JITCACHE_MODE", "read-only")), "1");
     rig.miss(normal().env("JITCACHE_DISABLE", "1"));
+    rig.miss(normal().env("JITCACHE_SKIP", "cuda/load, opencl/build"));
+    rig.miss(normal().env("JITCACHE_SKIP", "opencl"));
+    assert_eq!(rig.hit(normal().env("JITCACHE_SKIP", "opencl/link,open")), "1");
     let stores = rig.daemon.stats().counters.unwrap().stores;
     rig.miss(normal().env("JITCACHE_MODE", "rebuild"));
     assert_eq!(rig.hit(&mut normal()), "1");

@@ -102,6 +102,9 @@ impl Cache {
 
     fn prepare(&self, build: &impl Build) -> Result<(&Daemon, GetRequest, Checker), Bypass> {
         let daemon = self.daemon.as_ref().map_err(Bypass::clone)?;
+        if daemon.settings.skips(build.backend()) {
+            return Err(Bypass::new("skipped", "JITCACHE_SKIP names this backend"));
+        }
         // Without a daemon, nothing need be hashed.
         daemon.client.connect().map_err(Bypass::daemon)?;
         let checker = build.sources().unwrap_or_default().checker()?;

@@ -28,11 +28,19 @@ pub struct Settings {
     pub base_directory: Option<PathBuf>,
     /// Whether each build's inputs are stored too.
     pub record: bool,
+    /// Backends to leave uncached: whole names such as `cuda/load`, or APIs such as `opencl`.
+    pub skipped: Vec<String>,
 }
 
 impl Settings {
     pub fn new(endpoint: Endpoint) -> Self {
-        Self { endpoint, mode: Mode::Normal, base_directory: None, record: false }
+        Self {
+            endpoint,
+            mode: Mode::Normal,
+            base_directory: None,
+            record: false,
+            skipped: Vec::new(),
+        }
     }
 
     /// The settings in the `JITCACHE_*` variables, or why nothing is to be cached.
@@ -57,13 +65,24 @@ impl Settings {
         if let Some(base) = base_directory.as_ref().filter(|base| base.is_relative()) {
             return Err(bad(format!("JITCACHE_BASEDIR is {base:?}; write an absolute path")));
         }
+        let skipped = variable("JITCACHE_SKIP").unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
             endpoint: Endpoint::from_env().map_err(Bypass::daemon)?,
             mode,
             // Every reader has the same "/".
             base_directory: base_directory.filter(|base| base.parent().is_some()),
             record: is_on("JITCACHE_RECORD"),
+            skipped: skipped
+                .split([',', ' '])
+                .filter(|it| !it.is_empty())
+                .map(Into::into)
+                .collect(),
         })
+    }
+
+    pub(crate) fn skips(&self, backend: &str) -> bool {
+        let api = backend.split('/').next();
+        self.skipped.iter().any(|name| name == backend || Some(name.as_str()) == api)
     }
 }
 

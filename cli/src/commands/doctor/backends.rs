@@ -83,7 +83,7 @@ fn command(backend: Backend) -> anyhow::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.arg0(PROGRAM).arg(probe::NAME).arg(name(backend)).stdin(Stdio::null());
     // The settings check reports these. Here they would only hide whether the rest works.
-    for name in ["JITCACHE_DISABLE", "JITCACHE_MODE", "JITCACHE_RECORD"] {
+    for name in ["JITCACHE_DISABLE", "JITCACHE_MODE", "JITCACHE_RECORD", "JITCACHE_SKIP"] {
         command.env_remove(name);
     }
     Ok(command)

@@ -8,12 +8,13 @@ use super::Checks;
 use crate::{daemon, launch, personal};
 
 /// What the shim and the client read.
-const VARIABLES: [&str; 12] = [
+const VARIABLES: [&str; 13] = [
     "JITCACHE_ENDPOINT",
     "JITCACHE_DISABLE",
     "JITCACHE_MODE",
     "JITCACHE_RECORD",
     "JITCACHE_BASEDIR",
+    "JITCACHE_SKIP",
     "JITCACHE_LOG",
     "JITCACHE_EVENTS",
     "JITCACHE_TRUSTED_UID",
