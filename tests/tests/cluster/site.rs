@@ -1,24 +1,20 @@
 //! A store, and what all of its nodes have in common.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::{EncodePrivateKey, EncodePublicKey, spki::der::pem::LineEnding};
 use futures_util::TryStreamExt;
-use jitcache_tests::{Calls, Process, Run, Sandbox, Signal, toolchain, wait_until};
+use jitcache_tests::{Calls, Process, Sandbox, Signal, minio, wait_until};
 use object_store::{
     ObjectStore, ObjectStoreExt, aws::AmazonS3Builder, local::LocalFileSystem, prefix::PrefixStore,
 };
 
 use crate::relay::Relay;
-
-const USER: &str = "tester";
-const PASSWORD: &str = "not-a-secret";
 
 pub struct Minio {
     pub process: Process,
@@ -38,23 +34,16 @@ pub struct Site {
 
 impl Site {
     pub fn s3() -> Option<Self> {
-        let (program, sandbox) = (toolchain::part("minio")?.join("bin/minio"), Sandbox::new());
-        fs::create_dir_all(sandbox.path("minio/bucket")).unwrap();
-        // Another test may take the port first.
-        let (process, address) = (0..5)
-            .find_map(|_| {
-                let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-                Some((start_minio(&program, &sandbox, address)?, address))
-            })
-            .expect("MinIO starts");
+        let sandbox = Sandbox::new();
+        let (process, address) = minio::start(&sandbox)?;
         #[allow(deprecated, reason = "the one provider that is linked")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let bucket = AmazonS3Builder::new()
             .with_endpoint(format!("http://{address}"))
             .with_allow_http(true)
-            .with_access_key_id(USER)
-            .with_secret_access_key(PASSWORD)
-            .with_bucket_name("bucket");
+            .with_access_key_id(minio::USER)
+            .with_secret_access_key(minio::PASSWORD)
+            .with_bucket_name(minio::BUCKET);
         let objects = Arc::new(PrefixStore::new(bucket.build().unwrap(), "our site"));
         let mut site = Self::new("s3://bucket/our site".into(), sandbox, objects);
         site.minio = Some(Minio { process, relay: Relay::to(address), address });
@@ -83,8 +72,7 @@ impl Site {
             node.set("JITCACHE_REMOTE_PATIENCE", "2min");
         }
         if let Some(minio) = &self.minio {
-            node.set("AWS_ENDPOINT_URL", format!("http://{}", minio.relay.address));
-            node.set("AWS_ACCESS_KEY_ID", USER).set("AWS_SECRET_ACCESS_KEY", PASSWORD);
+            minio::admit(&mut node, minio.relay.address);
         }
         node
     }
@@ -122,11 +110,8 @@ impl Site {
             rustix::fs::renameat_with(here, &away, here, self.folder(), swap).unwrap();
             return fs::remove_file(away).unwrap();
         };
-        let program = toolchain::part("minio").unwrap().join("bin/minio");
         wait_until("MinIO has its port again", || {
-            start_minio(&program, &self.sandbox, minio.address)
-                .map(|new| minio.process = new)
-                .is_some()
+            minio::start_at(&self.sandbox, minio.address).map(|new| minio.process = new).is_some()
         });
     }
 
@@ -163,23 +148,4 @@ impl Site {
             },
         )
     }
-}
-
-fn start_minio(program: &Path, sandbox: &Sandbox, address: SocketAddr) -> Option<Process> {
-    let mut command = sandbox.command(program);
-    command.arg("server").arg(sandbox.path("minio")).arg(format!("--address={address}"));
-    command.env("MINIO_ROOT_USER", USER).env("MINIO_ROOT_PASSWORD", PASSWORD);
-    command.envs(["MINIO_BROWSER", "MINIO_UPDATE", "MINIO_CALLHOME_ENABLE"].map(|it| (it, "off")));
-    let mut process = command.start();
-    let is_ready = || {
-        let (mut stream, mut answer) = (TcpStream::connect(address).ok()?, String::new());
-        stream.write_all(b"GET /minio/health/cluster HTTP/1.0\r\nhost: localhost\r\n\r\n").ok()?;
-        stream.read_to_string(&mut answer).ok()?;
-        answer.contains(" 200 ").then_some(())
-    };
-    wait_until("MinIO is ready", || {
-        let listens = (process.stdout() + &process.stderr()).contains("API: ");
-        !process.is_running() || (listens && is_ready().is_some())
-    });
-    process.is_running().then_some(process)
 }
