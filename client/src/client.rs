@@ -55,9 +55,14 @@ impl Client {
         }))
     }
 
-    /// Makes sure that there is a connection, without a call.
+    /// Connects, unless a connection is kept from an earlier call.
     pub fn connect(&self) -> Result<(), Error> {
-        self.with_connection(|_| Ok(()))
+        let is_kept = self.0.idle.try_lock().is_ok_and(|idle| !idle.is_empty());
+        if is_kept && !self.0.given_up.load(Relaxed) {
+            Ok(())
+        } else {
+            self.with_connection(|_| Ok(()))
+        }
     }
 
     /// Looks a build up. This waits while somebody else is building it.

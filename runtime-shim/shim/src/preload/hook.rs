@@ -6,7 +6,10 @@ use std::{
     ptr,
     sync::{
         Mutex, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{
+            AtomicBool, AtomicUsize,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
 };
 
@@ -76,6 +79,31 @@ thread_local! {
 static BOUND: [OnceLock<(&Hook, usize)>; THUNKS] = [const { OnceLock::new() }; THUNKS];
 static BOUND_COUNT: AtomicUsize = AtomicUsize::new(0);
 
+fn all_hooks() -> impl Iterator<Item = &'static Hook> {
+    APIS.iter().copied().flatten().flat_map(|api| api.hooks).copied()
+}
+
+/// Rules most names out by their first bytes: a JIT makes thousands of lookups as it starts.
+///
+/// # Safety
+/// `name` is a C string.
+unsafe fn may_be_hooked(name: *const c_char) -> bool {
+    static STARTS: [AtomicBool; 1021] = [const { AtomicBool::new(false) }; 1021];
+    static IS_FILLED: AtomicBool = AtomicBool::new(false);
+    let slot = |name: *const c_char| {
+        // SAFETY: this stops at the end of the string.
+        let bytes = (0..4).map(|at| unsafe { *name.add(at) }.cast_unsigned());
+        let start =
+            bytes.take_while(|&byte| byte != 0).fold(0, |it, byte| it << 8 | usize::from(byte));
+        &STARTS[start % STARTS.len()]
+    };
+    if !IS_FILLED.load(Acquire) {
+        all_hooks().for_each(|hook| slot(hook.name.as_ptr()).store(true, Relaxed));
+        IS_FILLED.store(true, Release);
+    }
+    slot(name).load(Relaxed)
+}
+
 impl Hook {
     /// `name` ends in a NUL.
     pub const fn new(name: &'static str, api: &'static Api, handler: Address) -> Self {
@@ -99,7 +127,8 @@ impl Hook {
             // SAFETY: this stops at the first difference, so at the end of `name` at the latest.
             ours.all(|(at, &byte)| byte == unsafe { *name.add(at) }.cast_unsigned())
         };
-        APIS.iter().copied().flatten().flat_map(|api| api.hooks).copied().find(is_it)
+        // SAFETY: the caller's promise.
+        unsafe { may_be_hooked(name) }.then(|| all_hooks().find(is_it))?
     }
 
     pub fn name(&self) -> &CStr {
