@@ -1,4 +1,4 @@
-//! `make bench-gpu`: jitcache against NVIDIA's and CuPy's own caches. `docs/performance-gpu.md` has
+//! `make bench-gpu`: jitcache against NVIDIA's and CuPy's own caches. `docs/performance.md` has
 //! the method.
 
 #[allow(dead_code)]
