@@ -73,7 +73,7 @@ pub fn supervise(mut command: Command) -> io::Result<ExitStatus> {
     let prepare = move || {
         // SIGKILL cannot be forwarded.
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        if process::getppid() != Some(parent) {
+        if process::getppid().is_some_and(|now| now != parent) {
             return Err(io::ErrorKind::Interrupted.into());
         }
         restore_inherited()?;
@@ -109,7 +109,7 @@ fn relay(info: &libc::siginfo_t, child: libc::pid_t) {
     // A terminal signals the whole foreground group, the child included, except that it tells only
     // the session's leader of a hang-up. An alarm is one that our caller set for the program.
     let ours_alone = match signal {
-        libc::SIGHUP | libc::SIGCONT => process::getsid(None) == Ok(process::getpid()),
+        libc::SIGHUP | libc::SIGCONT => leads_session(),
         libc::SIGALRM => true,
         _ => false,
     };
@@ -121,6 +121,12 @@ fn relay(info: &libc::siginfo_t, child: libc::pid_t) {
     if matches!(signal, libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU) {
         take(signal);
     }
+}
+
+/// Through libc, because a leader outside our container has process id 0, which rustix forbids.
+fn leads_session() -> bool {
+    // SAFETY: both only ask.
+    unsafe { libc::getsid(0) == libc::getpid() }
 }
 
 /// Ends this process the way that `status` says another did.

@@ -10,7 +10,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::ptr::{null, null_mut};
 
-use jitcache_tests::{Run, Sandbox, Signal, Workload, product, wait_until};
+use jitcache_tests::{Run, Sandbox, Signal, Workload, product, toolchain, wait_until};
+use rustix::process::{Pid, kill_process};
 
 /// `run` becomes the program in the first case, and stays its parent in the second.
 const BOTH_WAYS: [&[&str]; 2] = [&["run", "--"], &["run", "--summary-file", "summary.json", "--"]];
@@ -120,6 +121,27 @@ fn signals_reach_the_program_once() {
     }
 }
 
+/// There, the launcher's parent and the leader of its session have no process id.
+#[test]
+fn signals_reach_the_program_in_a_container() {
+    let (sandbox, program) = (Sandbox::new(), Workload::c("cli/signals.c").build());
+    if !sandbox.command("unshare").args(["--pid", "true"]).finish().status.success() {
+        toolchain::missing::<()>("this user cannot make a process namespace");
+        return;
+    }
+    let mut command = sandbox.command("unshare");
+    command.args(["--pid", "--kill-child"]).arg(product::jitcache());
+    let mut process = command.args(BOTH_WAYS[1]).arg(program).start();
+    process.wait_for_text("ready");
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", process.pid()));
+    let launcher = Pid::from_raw(children.unwrap().trim().parse().unwrap()).unwrap();
+    for signal in [Signal::HUP, Signal::CONT, Signal::TERM] {
+        kill_process(launcher, signal).unwrap();
+        process.wait_for_text(&format!("signal {}\n", signal.as_raw()));
+    }
+    assert_eq!(process.wait().status.code(), Some(7));
+}
+
 #[test]
 fn a_terminals_interrupt_arrives_once_and_its_hang_up_arrives() {
     let (sandbox, program) = (Sandbox::new(), Workload::c("cli/signals.c").build());
@@ -141,8 +163,7 @@ fn a_terminals_interrupt_arrives_once_and_its_hang_up_arrives() {
     master.read_exact(&mut [0; 2]).unwrap();
     drop(master);
     process.wait_for_text("signal 1\n");
-    rustix::process::kill_process(rustix::process::Pid::from_raw(pid).unwrap(), Signal::TERM)
-        .unwrap();
+    kill_process(Pid::from_raw(pid).unwrap(), Signal::TERM).unwrap();
     let output = process.wait();
     assert_eq!((output.status.code(), output.stdout.matches("signal 2\n").count()), (Some(7), 1));
 }
