@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use jitcache_proto::gather::Gathered;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{FileType, fstat},
@@ -80,6 +81,7 @@ pub(crate) struct Socket {
     readable: AtomicBool,
     write_blocked: AtomicBool,
     passed: Mutex<Vec<OwnedFd>>,
+    gathered: Gathered,
 }
 
 impl Socket {
@@ -97,6 +99,7 @@ impl Socket {
             readable: false.into(),
             write_blocked: false.into(),
             passed: Mutex::default(),
+            gathered: Gathered::default(),
         })
     }
 
@@ -105,10 +108,12 @@ impl Socket {
         self.poll(PollFlags::RDHUP, Duration::ZERO).is_ok_and(|events| events.is_empty())
     }
 
-    /// Waits until there is something to do. Returns whether there is.
+    /// Sends what was written, and waits until there is something to do. Returns whether there is.
     pub fn wait(&self, limit: Duration) -> io::Result<bool> {
+        // Reading finds a hang-up too, after whatever the daemon said first.
+        let is_full = self.flush().is_pending() || self.write_blocked.load(Relaxed);
         let mut wanted = PollFlags::IN;
-        wanted.set(PollFlags::OUT, self.write_blocked.load(Relaxed));
+        wanted.set(PollFlags::OUT, is_full);
         let events = self.poll(wanted, limit)?;
         self.readable.fetch_or(!(events - PollFlags::OUT).is_empty(), Relaxed);
         Ok(!events.is_empty())
@@ -144,7 +149,12 @@ impl Socket {
         Ok(received.bytes)
     }
 
-    fn write(&self, from: &[IoSlice<'_>]) -> io::Result<usize> {
+    /// Sends what was written.
+    pub fn flush(&self) -> Poll<io::Result<()>> {
+        self.gathered.flush(|slices| pending_if_blocked(self.send(slices)))
+    }
+
+    fn send(&self, from: &[IoSlice<'_>]) -> io::Result<usize> {
         let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
         Ok(sendmsg(self.identity.get()?, from, &mut SendAncillaryBuffer::default(), flags)?)
     }
@@ -157,7 +167,8 @@ impl Drop for Socket {
     }
 }
 
-/// The socket as a stream. It registers no waker: its driver polls again after `Socket::wait`.
+/// The socket as a stream. It registers no waker and ignores a flush: its driver calls
+/// `Socket::wait`, and then polls again.
 pub(crate) struct Stream(pub Arc<Socket>);
 
 fn pending_if_blocked(result: io::Result<usize>) -> Poll<io::Result<usize>> {
@@ -197,7 +208,7 @@ impl AsyncWrite for Stream {
         _: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let result = pending_if_blocked(self.0.write(slices));
+        let result = self.0.gathered.write(slices, |it| pending_if_blocked(self.0.send(it)));
         self.0.write_blocked.store(result.is_pending(), Relaxed);
         result
     }
@@ -232,7 +243,7 @@ mod tests {
             libc::dup2(file.as_raw_fd(), number);
             <File as std::os::fd::FromRawFd>::from_raw_fd(number)
         };
-        assert!(socket.write(&[IoSlice::new(b"frame")]).is_err());
+        assert!(socket.send(&[IoSlice::new(b"frame")]).is_err());
         assert!(!socket.is_open());
         drop(socket);
         assert_eq!(reused.metadata().unwrap().len(), 0);

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod digest;
+pub mod gather;
 mod key;
 pub mod limits;
 pub mod seal;

@@ -1,18 +1,20 @@
-//! A Unix stream that sends file descriptors along with the bytes that HTTP/2 writes.
+//! A Unix stream that sends a reply in one piece, and file descriptors along with it.
 
 use std::{
     fs::File,
+    future::poll_fn,
     io::{self, IoSlice},
     mem::MaybeUninit,
     os::{
         fd::{AsFd, AsRawFd},
         unix::fs::MetadataExt,
     },
-    pin::Pin,
+    pin::{Pin, pin},
     sync::{Arc, Mutex},
     task::{Context, Poll, ready},
 };
 
+use jitcache_proto::gather::Gathered;
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, sendmsg};
 use tokio::{
@@ -37,11 +39,42 @@ struct Outbox {
 pub struct Socket {
     stream: UnixStream,
     outbox: Mutex<Outbox>,
+    gathered: Gathered,
 }
 
 impl Socket {
     pub fn new(stream: UnixStream) -> Arc<Self> {
-        Arc::new(Self { stream, outbox: Mutex::default() })
+        Arc::new(Self { stream, outbox: Mutex::default(), gathered: Gathered::default() })
+    }
+
+    /// Runs the work that uses this socket, and sends what it wrote whenever it has to wait.
+    pub async fn carry<F: Future<Output = ()>>(self: Arc<Self>, work: impl FnOnce(Transport) -> F) {
+        let mut work = pin!(work(Transport { socket: self.clone(), mender: Mender::default() }));
+        poll_fn(|context| {
+            let progress = work.as_mut().poll(context);
+            // When the client has hung up, reading finds that out too.
+            _ = self.poll_flush(context);
+            progress
+        })
+        .await;
+    }
+
+    fn poll_flush(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.gathered.flush(|buffers| self.poll_send(context, buffers))
+    }
+
+    fn poll_send(
+        &self,
+        context: &mut Context<'_>,
+        buffers: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.stream.poll_write_ready(context))?;
+            match self.stream.try_io(Interest::WRITABLE, || self.send(buffers)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                result => return Poll::Ready(result),
+            }
+        }
     }
 
     /// Queues `file` for the next write and returns its inode, or gives it back.
@@ -85,16 +118,10 @@ impl Socket {
     }
 }
 
-/// The byte stream of a `Socket`.
+/// The byte stream of a `Socket`. It leaves flushing to `Socket::carry`.
 pub struct Transport {
     socket: Arc<Socket>,
     mender: Mender,
-}
-
-impl From<Arc<Socket>> for Transport {
-    fn from(socket: Arc<Socket>) -> Self {
-        Self { socket, mender: Mender::default() }
-    }
 }
 
 impl AsyncRead for Transport {
@@ -132,13 +159,7 @@ impl AsyncWrite for Transport {
         context: &mut Context<'_>,
         buffers: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        loop {
-            ready!(self.socket.stream.poll_write_ready(context))?;
-            match self.socket.stream.try_io(Interest::WRITABLE, || self.socket.send(buffers)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                result => return Poll::Ready(result),
-            }
-        }
+        self.socket.gathered.write(buffers, |buffers| self.socket.poll_send(context, buffers))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -149,7 +170,8 @@ impl AsyncWrite for Transport {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.socket.poll_flush(context))?;
         Poll::Ready(Ok(rustix::net::shutdown(&self.socket.stream, Shutdown::Write)?))
     }
 }

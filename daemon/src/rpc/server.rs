@@ -20,7 +20,7 @@ use super::{
     Access, Service,
     connection::{Connection, INTRODUCTION, Identity},
     listeners::Listener,
-    passing::{Socket, Transport},
+    passing::Socket,
     peer::Peer,
     quota::{Holder, Quotas, Seat},
 };
@@ -127,7 +127,7 @@ impl Server {
             self.service.lifecycle.note_request();
         }
         let connection = Connection::new(self.clone(), Identity::Local(peer.map(Arc::new)), seat);
-        self.connections.spawn(connection.serve(Transport::from(socket)));
+        self.connections.spawn(socket.carry(|transport| connection.serve(transport)));
     }
 
     fn admit_remote(self: &Arc<Self>, stream: TcpStream, from: IpAddr, tls: bool) {
