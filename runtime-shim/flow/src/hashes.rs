@@ -1,8 +1,9 @@
 //! The hashes of large files, worked out once per user and node while a file is unchanged.
 
 use std::{
+    cell::OnceCell,
     fs::{self, DirBuilder, File, TryLockError},
-    io,
+    io::{self, Seek},
     os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, symlink},
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -22,13 +23,17 @@ const MAX_WAIT: Duration = Duration::from_secs(3);
 const STRETCH: u64 = 1 << 20;
 const MAX_THREADS: usize = 4;
 
-/// The BLAKE3 hash of the file at `path`.
-pub fn of(path: &Path) -> io::Result<Digest> {
-    let file = File::open(path)?;
+/// The user's notes on this node. Their folder is checked when first needed, so keep this no longer
+/// than one task takes.
+#[derive(Default)]
+pub struct Notes(OnceCell<Option<PathBuf>>);
+
+/// The BLAKE3 hash of `file`.
+pub fn of(file: &File, notes: &Notes) -> io::Result<Digest> {
     let metadata = file.metadata()?;
     let stamp = Stamp::of(&metadata);
-    let Some(notes) = notes().filter(|_| stamp.is_settled()) else {
-        return hash(&file, metadata.len());
+    let Some(notes) = notes.0.get_or_init(folder).as_ref().filter(|_| stamp.is_settled()) else {
+        return hash(file, metadata.len());
     };
     // A symbolic link is a small file that appears whole and is read in one call.
     let note = notes.join(Digest::of(format!("{stamp:?}").as_bytes()).to_string());
@@ -36,12 +41,12 @@ pub fn of(path: &Path) -> io::Result<Digest> {
     let mut turn = None;
     // The ranks of a job all start at once, and one of them is enough.
     if let Some(digest) = noted().or_else(|| {
-        turn = Turn::wait(&notes, || noted().is_some());
+        turn = Turn::wait(notes, || noted().is_some());
         noted()
     }) {
         return Ok(digest);
     }
-    let digest = hash(&file, metadata.len())?;
+    let digest = hash(file, metadata.len())?;
     if Stamp::of(&file.metadata()?) == stamp {
         _ = symlink(digest.to_string(), &note);
     }
@@ -49,7 +54,7 @@ pub fn of(path: &Path) -> io::Result<Digest> {
 }
 
 /// A private folder on this node, where device and inode numbers mean something.
-fn notes() -> Option<PathBuf> {
+fn folder() -> Option<PathBuf> {
     let Endpoint::Unix(socket) = Endpoint::user() else { return None };
     let (private, notes) = (socket.parent()?, socket.with_file_name("hashes"));
     for folder in [private, &notes] {
@@ -90,8 +95,9 @@ impl Drop for Turn {
 }
 
 /// Hashes on several threads: a new node's first build waits for this.
-fn hash(file: &File, size: u64) -> io::Result<Digest> {
+fn hash(mut file: &File, size: u64) -> io::Result<Digest> {
     if size <= STRETCH {
+        file.rewind()?;
         return Ok(blake3::Hasher::new().update_reader(file)?.finalize().into());
     }
     let next = AtomicU64::new(0);
@@ -148,8 +154,8 @@ mod tests {
         for size in [0, STRETCH, STRETCH + 1, 2 * STRETCH, 3 * STRETCH - 5, 5 * STRETCH + 1025] {
             let mut content = vec![0; size as usize];
             blake3::Hasher::new().finalize_xof().fill(&mut content);
-            let file = tempfile::tempfile().unwrap();
-            file.write_all_at(&content, 0).unwrap();
+            let mut file = tempfile::tempfile().unwrap();
+            io::Write::write_all(&mut file, &content).unwrap();
             assert_eq!(hash(&file, size).unwrap(), Digest::of(&content), "{size} bytes");
         }
     }

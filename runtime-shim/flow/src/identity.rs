@@ -18,7 +18,10 @@ use object::{
     read::elf::{FileHeader, ProgramHeader},
 };
 
-use crate::{Bypass, Facts, hashes};
+use crate::{
+    Bypass, Facts,
+    hashes::{self, Notes},
+};
 
 /// Adds the identity of some libraries to a key's `compiler` field. Their paths, their order and
 /// second copies do not count. There must be at least one.
@@ -28,8 +31,10 @@ pub fn add_libraries(
     paths: impl IntoIterator<Item = PathBuf>,
 ) -> Result<(), Bypass> {
     let unknown = |detail: String| Bypass::new("unknown-compiler", detail);
-    let identify =
-        |path: PathBuf| file(&path).map_err(|e| unknown(format!("{}: {e}", path.display())));
+    let notes = Notes::default();
+    let identify = |path: PathBuf| {
+        identity(&path, &notes).map_err(|e| unknown(format!("{}: {e}", path.display())))
+    };
     let all = paths.into_iter().map(identify).collect::<Result<BTreeSet<_>, _>>()?;
     if all.is_empty() {
         return Err(unknown(format!("{label} was not found")));
@@ -40,10 +45,15 @@ pub fn add_libraries(
 
 /// A file's ELF build id, or else the hash of its content.
 pub fn file(path: &Path) -> io::Result<Digest> {
-    build_id(&ReadCache::new(File::open(path)?)).map_or_else(|| hashes::of(path), Ok)
+    identity(path, &Notes::default())
 }
 
-fn build_id(data: &ReadCache<File>) -> Option<Digest> {
+fn identity(path: &Path, notes: &Notes) -> io::Result<Digest> {
+    let file = File::open(path)?;
+    build_id(&ReadCache::new(&file)).map_or_else(|| hashes::of(&file, notes), Ok)
+}
+
+fn build_id(data: &ReadCache<&File>) -> Option<Digest> {
     let header = FileHeader64::<Endianness>::parse(data).ok()?;
     let order = header.endian().ok()?;
     let segments = header.program_headers(order, data).ok()?.iter();

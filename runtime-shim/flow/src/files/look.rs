@@ -6,14 +6,15 @@ use std::{
     io::{self, ErrorKind, Read},
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::Path,
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{SystemTime, UNIX_EPOCH},
 };
 
 use bytes::Bytes;
 use jitcache_proto::{Digest, v1::dependency::State};
 
-use crate::hashes;
+use super::{macros::Macros, scan};
+use crate::hashes::{self, Notes};
 
 /// Past this size a file that is not text is a library, whose hash is remembered across processes.
 const LIBRARY_SIZE: u64 = 1 << 20;
@@ -50,6 +51,20 @@ impl Stamp {
     }
 }
 
+/// A text that a build read. It is scanned once, however many builds read it.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Header {
+    pub(super) text: Bytes,
+    pub(super) time_macro: Option<&'static str>,
+    pub(super) macros: Macros,
+}
+
+impl Header {
+    fn new(text: Bytes) -> Arc<Self> {
+        Arc::new(Self { time_macro: scan::time_macro(&text), macros: Macros::of(&text), text })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Found {
     Absent,
@@ -58,11 +73,11 @@ pub(crate) enum Found {
     File,
     /// Something like `/dev/urandom`, which a compiler opens for its own ends.
     Device,
-    /// A file that was read. A library has no text.
+    /// A file that was read. A library is no header.
     Content {
         stamp: Stamp,
         digest: Digest,
-        text: Option<Bytes>,
+        header: Option<Arc<Header>>,
     },
 }
 
@@ -86,21 +101,21 @@ impl Found {
         (self.state(), self.digest(), stamp(self)) == (other.state(), other.digest(), stamp(other))
     }
 
-    pub fn text(&self) -> Option<&Bytes> {
-        if let Self::Content { text, .. } = self { text.as_ref() } else { None }
+    pub fn header(&self) -> Option<&Header> {
+        if let Self::Content { header, .. } = self { header.as_deref() } else { None }
     }
 }
 
 /// What this process has read of settled files, so that each is hashed once while it is unchanged.
 struct Memory {
-    files: BTreeMap<Stamp, (Digest, Option<Bytes>)>,
+    files: BTreeMap<Stamp, (Digest, Option<Arc<Header>>)>,
     text_size: usize,
 }
 
 /// Only ever tried, never waited for: a `fork` can leave it locked for ever.
 static MEMORY: Mutex<Memory> = Mutex::new(Memory { files: BTreeMap::new(), text_size: 0 });
 
-fn recall(stamp: Stamp) -> Option<(Digest, Option<Bytes>)> {
+fn recall(stamp: Stamp) -> Option<(Digest, Option<Arc<Header>>)> {
     MEMORY.try_lock().ok()?.files.get(&stamp).cloned()
 }
 
@@ -117,7 +132,7 @@ pub(super) fn look(path: &Path, read: bool) -> io::Result<Found> {
         Ok(found) if found.is_file() => {
             let stamp = Stamp::of(&found);
             match recall(stamp) {
-                Some((digest, text @ Some(_))) => Ok(Found::Content { stamp, digest, text }),
+                Some((digest, header @ Some(_))) => Ok(Found::Content { stamp, digest, header }),
                 _ => read_and_remember(path, stamp, true),
             }
         }
@@ -135,33 +150,34 @@ pub(super) fn digest(path: &Path) -> io::Result<Option<Digest>> {
     }
 }
 
-/// A process that builds keeps the text too, since its next build scans the same headers.
-fn read_and_remember(path: &Path, before: Stamp, keep_text: bool) -> io::Result<Found> {
+/// Only a process that builds needs the header, and it keeps that for its next build.
+fn read_and_remember(path: &Path, before: Stamp, is_building: bool) -> io::Result<Found> {
     let is_settled = before.is_settled();
-    let found = content(path)?;
-    if let Found::Content { stamp, digest, text } = &found
-        && is_settled
-        && *stamp == before
+    let (stamp, digest, text) = content(path)?;
+    let size = text.as_ref().map_or(0, Vec::len);
+    let header = text.filter(|_| is_building).map(|text| Header::new(text.into()));
+    if is_settled
+        && stamp == before
         && let Ok(mut memory) = MEMORY.try_lock()
     {
-        let text = text.clone().filter(|it| keep_text && memory.text_size + it.len() <= MAX_KEPT);
-        memory.text_size += text.as_ref().map_or(0, Bytes::len);
-        memory.files.insert(before, (*digest, text));
+        let kept = header.clone().filter(|_| memory.text_size + size <= MAX_KEPT);
+        memory.text_size += kept.as_ref().map_or(0, |_| size);
+        memory.files.insert(before, (digest, kept));
     }
-    Ok(found)
+    Ok(Found::Content { stamp, digest, header })
 }
 
-fn content(path: &Path) -> io::Result<Found> {
+fn content(path: &Path) -> io::Result<(Stamp, Digest, Option<Vec<u8>>)> {
     let mut file = File::open(path)?;
     let stamp = Stamp::of(&file.metadata()?);
     let mut text = Vec::new();
     file.by_ref().take(4).read_to_end(&mut text)?;
     if stamp.size > LIBRARY_SIZE && [&b"\x7fELF"[..], b"BC\xc0\xde"].contains(&&text[..]) {
-        return Ok(Found::Content { stamp, digest: hashes::of(path)?, text: None });
+        return Ok((stamp, hashes::of(&file, &Notes::default())?, None));
     }
     if stamp.size > MAX_HEADER {
         return Err(io::Error::other(format!("it is larger than {MAX_HEADER} bytes")));
     }
     file.read_to_end(&mut text)?;
-    Ok(Found::Content { stamp, digest: Digest::of(&text), text: Some(text.into()) })
+    Ok((stamp, Digest::of(&text), Some(text)))
 }

@@ -3,8 +3,12 @@
 //! Large header libraries all mention `__FILE__`, but it gives the name of the file where it is
 //! expanded. So this follows only the macros that the text itself can reach.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
 
+use bytes::Bytes;
 use memchr::memmem;
 
 use super::scan::spliced;
@@ -14,15 +18,36 @@ const ASK_HERE: [&str; 3] = ["__FILE__", "assert", "source_location"];
 /// These can give the source's name from within a header.
 const ASK_ANYWHERE: [&str; 3] = ["__BASE_FILE__", "__builtin_FILE", "__builtin_source_location"];
 
+/// What one text offers to the others.
+#[derive(Debug, PartialEq)]
+pub(super) struct Macros {
+    asks_anywhere: bool,
+    /// Names and bodies.
+    definitions: Vec<(Bytes, Bytes)>,
+}
+
+impl Macros {
+    pub fn of(text: &Bytes) -> Self {
+        let text = match spliced(text) {
+            Cow::Borrowed(_) => text.clone(),
+            Cow::Owned(joined) => joined.into(),
+        };
+        let share = |(name, body)| (text.slice_ref(name), text.slice_ref(body));
+        Self {
+            asks_anywhere: ASK_ANYWHERE.iter().any(|name| is_outside_directives(&text, name)),
+            definitions: definitions(&text).map(share).collect(),
+        }
+    }
+}
+
 /// Whether any of `own` may ask for its file's name, given the macros that `all` define.
-pub(super) fn may_ask_name<'a>(own: impl Iterator<Item = &'a [u8]>, all: &[&[u8]]) -> bool {
-    let all: Vec<_> = all.iter().map(|text| spliced(text)).collect();
-    if all.iter().any(|text| ASK_ANYWHERE.iter().any(|name| is_outside_directives(text, name))) {
+pub(super) fn may_ask_name<'a>(own: impl Iterator<Item = &'a [u8]>, all: &[&Macros]) -> bool {
+    if all.iter().any(|macros| macros.asks_anywhere) {
         return true;
     }
     let mut bodies = HashMap::<_, Vec<_>>::new();
-    for (name, body) in all.iter().flat_map(|text| definitions(text)) {
-        bodies.entry(name).or_default().push(body);
+    for (name, body) in all.iter().flat_map(|macros| &macros.definitions) {
+        bodies.entry(&name[..]).or_default().push(&body[..]);
     }
     let own: Vec<_> = own.map(spliced).collect();
     let mut pending: Vec<_> = own.iter().map(|text| &text[..]).collect();
@@ -118,9 +143,11 @@ mod tests {
             ("f(\"a/*\", HERE); /**/", true),
             ("f(\"a\\\"//\", '\"', HERE, '\"');", true),
         ] {
-            let all = [source.as_bytes(), header.as_bytes()];
-            assert_eq!(may_ask_name([all[0]].into_iter(), &all), expected, "{source}");
+            let all = [source, header].map(|text| Macros::of(&text.into()));
+            let own = [source.as_bytes()].into_iter();
+            assert_eq!(may_ask_name(own, &all.each_ref()), expected, "{source}");
         }
-        assert!(may_ask_name([].into_iter(), &[b"void f(char *at = __builtin_FILE());"]));
+        let default = Macros::of(&"void f(char *at = __builtin_FILE());".into());
+        assert!(may_ask_name([].into_iter(), &[&default]));
     }
 }

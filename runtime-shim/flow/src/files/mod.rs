@@ -31,7 +31,11 @@ pub(crate) use self::{
     look::Stamp,
     trace::{Trace, watch},
 };
-use self::{look::Found, trace::Seen};
+use self::{
+    look::{Found, Header},
+    macros::Macros,
+    trace::Seen,
+};
 use crate::Bypass;
 
 /// The text that a compiler with a preprocessor is given, and where it looks for more.
@@ -154,9 +158,9 @@ impl Sources<'_> {
     ) -> Result<Vec<Dependency>, Bypass> {
         let seen = seen.unwrap_or_default();
         let headers: Vec<_> =
-            seen.iter().filter_map(|(path, it)| Some((path, it.text()?))).collect();
+            seen.iter().filter_map(|(path, it)| Some((path, it.header()?))).collect();
         if let Some((path, name)) =
-            headers.iter().find_map(|(path, text)| Some((path, scan::time_macro(text)?)))
+            headers.iter().find_map(|(path, header)| Some((path, header.time_macro?)))
         {
             return Err(Bypass::new("time-macro", format_args!("{name} in {}", path.display())));
         }
@@ -186,10 +190,11 @@ impl Sources<'_> {
     fn depends_on_path(
         &self,
         root: &Root<'_>,
-        headers: &[(&PathBuf, &Bytes)],
+        headers: &[(&PathBuf, &Header)],
         artifact: Option<&Artifact>,
     ) -> bool {
-        let texts: Vec<_> = self.all_text().chain(headers.iter().map(|it| &it.1[..])).collect();
+        let texts: Vec<_> =
+            self.all_text().chain(headers.iter().map(|it| &it.1.text[..])).collect();
         // Text that spells the path out leads every reader there, whatever its own root is.
         let path = memmem::Finder::new(bytes_of(root.path));
         if texts.iter().chain(&self.header_names).any(|text| path.find(text).is_some()) {
@@ -197,10 +202,13 @@ impl Sources<'_> {
         }
         let asks = if root.source.is_some() {
             let is_inside = |path: &Path| root.name != BASE && root.rest_of(path).is_some();
-            let inside = headers.iter().filter(|it| is_inside(it.0)).map(|it| &it.1[..]);
+            let inside = headers.iter().filter(|it| is_inside(it.0)).map(|it| &it.1.text[..]);
             let options = self.options.iter().map(|options| &options[..]);
             let own = self.texts.iter().take(1).copied().chain(options).chain(inside);
-            macros::may_ask_name(own, &texts)
+            let given = self.all_text().map(|text| Macros::of(&Bytes::copy_from_slice(text)));
+            let given: Vec<_> = given.collect();
+            let all: Vec<_> = given.iter().chain(headers.iter().map(|it| &it.1.macros)).collect();
+            macros::may_ask_name(own, &all)
         } else {
             texts.iter().any(|text| scan::names_files(text))
         };
