@@ -1,8 +1,7 @@
 //! The variables and configuration files that change a backend's code.
 
 use std::{
-    env,
-    ffi::OsString,
+    ffi::{CStr, OsStr, OsString},
     fs, io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -62,9 +61,22 @@ impl Environment {
     }
 
     fn variables(&self) -> Vec<(String, OsString)> {
-        let named =
-            env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-        let mut variables: Vec<_> = named.filter(|(name, _)| (self.matters)(name)).collect();
+        let pick = |entry: &[u8]| {
+            let (name, value) = entry.split_at(1 + memchr::memchr(b'=', entry.get(1..)?)?);
+            let name = str::from_utf8(name).ok().filter(|name| (self.matters)(name))?;
+            Some((name.to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
+        };
+        let mut variables = Vec::new();
+        // In place, since `env::vars_os` would copy every variable for every build.
+        // SAFETY: this is null, or a list of C strings that ends in a null. Whoever changes the
+        // environment must do so while no other thread reads it.
+        unsafe {
+            let mut next = libc::environ;
+            while let Some(&entry) = next.as_ref().filter(|entry| !entry.is_null()) {
+                variables.extend(pick(CStr::from_ptr(entry).to_bytes()));
+                next = next.add(1);
+            }
+        }
         variables.sort_by(|a, b| a.0.cmp(&b.0));
         variables
     }
@@ -144,6 +156,15 @@ fn refuse_side_effect(name: &[u8], value: &[u8]) -> Result<(), Bypass> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_variables_are_those_that_the_standard_library_finds() {
+        let all = std::env::vars_os().map(|(name, value)| (name.into_string().unwrap(), value));
+        let mut all: Vec<_> = all.collect();
+        all.sort();
+        assert!(all.len() > 1);
+        assert_eq!(Environment::new(|_| true).variables(), all);
+    }
 
     #[test]
     fn a_file_that_changes_after_the_start_gives_a_key_of_its_own() {
