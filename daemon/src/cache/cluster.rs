@@ -234,8 +234,7 @@ fn offer<'a>(entries: impl Iterator<Item = &'a Entry>) -> Found {
 
 impl Query {
     fn could_use(&self, entry: &Entry, obstacles: &Obstacles) -> bool {
-        let variant = entry.variant();
-        !self.stale.iter().any(|(stale, _)| *stale == variant)
+        !self.is_stale(entry.variant())
             && self.rejected.is_none_or(|digest| entry.digest != digest.0[..])
             && !obstacles.downloaded.contains(entry)
     }

@@ -98,8 +98,28 @@ impl Cache {
     /// The answer, if it takes no wait, no write and no hash of a file.
     pub fn get_at_once(&self, caller: &Caller, query: &Query) -> Option<Answer> {
         let mut obstacles = Obstacles::default();
-        let found = self.look(caller, query, Check::Remembered, &mut obstacles).ok()?;
+        let found = self.guess(caller, query);
+        let found =
+            found.or_else(|| self.look(caller, query, Check::Remembered, &mut obstacles).ok())?;
         self.deliver(caller, query, found, &obstacles, false)
+    }
+
+    /// Most requests tell which variant they will get, so its record is the only row to read.
+    fn guess(&self, caller: &Caller, query: &Query) -> Option<Found> {
+        let variant = query.variant.unwrap_or(self.no_dependencies);
+        if query.newer_than.is_some() || query.rejected.is_some() || query.is_stale(variant) {
+            return None;
+        }
+        for namespace in caller.sources() {
+            let id = EntryId { namespace, key: query.key, variant };
+            let record = self.store.record(&id).ok()?;
+            if let Some(record) = record.filter(|record| record.entry.kind() == Kind::Binary) {
+                let payload = self.store.payload(&record, Check::Remembered);
+                let Ok(Opened::Sound(payload)) = payload else { break };
+                return Some(Found::Hit(id, record.entry.into(), payload));
+            }
+        }
+        None
     }
 
     pub async fn get(self: &Arc<Self>, caller: &Caller, query: Query) -> Result<Answer> {
@@ -313,7 +333,11 @@ impl Query {
         let fresh = self.newer_than.is_none_or(|start| slot.born > start);
         slot.kind() == Kind::Binary
             && (fresh || self.variant == Some(id.variant))
-            && !self.stale.iter().any(|(variant, _)| *variant == id.variant)
+            && !self.is_stale(id.variant)
+    }
+
+    pub(super) fn is_stale(&self, variant: Variant) -> bool {
+        self.stale.iter().any(|(stale, _)| *stale == variant)
     }
 
     fn refuses(&self, entry: &Entry, obstacles: &mut Obstacles) -> bool {

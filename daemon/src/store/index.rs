@@ -6,14 +6,16 @@ use std::{
 };
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, LogLevel,
-    Options, ReadOptions, WriteBatch,
+    BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, LogLevel, Options, ReadOptions,
+    WriteBatch,
 };
 
 use super::error::{Error, Result};
 use crate::sync::lock;
 
-const BLOCK_CACHE: usize = 64 << 20;
+const BLOCK_CACHE: usize = 32 << 20;
+/// Each open table keeps its index and its filter in memory, so this bounds what those take.
+const OPEN_TABLES: i32 = 256;
 
 /// Why the index must be reopened before it takes another write.
 #[derive(Clone, Debug)]
@@ -51,11 +53,6 @@ impl Index {
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE));
         table.set_bloom_filter(10.0, false);
-        // Partitioned and cached, so that memory and start-up time do not grow with the store.
-        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
-        table.set_partition_filters(true);
-        table.set_cache_index_and_filter_blocks(true);
-        table.set_pin_top_level_index_and_filter(true);
 
         // RocksDB would otherwise claim megabytes of disk for each log in advance.
         let mut options = Options::default()
@@ -68,7 +65,7 @@ impl Index {
         options.set_target_file_size_base(8 * buffer);
         options.set_max_bytes_for_level_base(8 * buffer);
         options.set_max_manifest_file_size(buffer as usize);
-        options.set_max_open_files(256);
+        options.set_max_open_files(OPEN_TABLES);
         options.set_max_file_opening_threads(1);
         options.set_log_level(LogLevel::Warn);
         options.set_max_log_file_size(256 << 10);
