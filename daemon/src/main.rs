@@ -68,9 +68,11 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
     let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
 
     let limits = settings.limits();
-    let remote = settings.remote()?.map(Remote::start).transpose().context("--remote")?;
+    // A new node waits for both: one reads the system's certificates, the other syncs the disk.
+    let remote = settings.remote()?;
+    let remote = tokio::task::spawn_blocking(|| remote.map(Remote::start).transpose());
     let store = Store::open(dir, limits.max_bytes, &plan.first().to_string())?;
-    let cache = Cache::new(store, remote, limits);
+    let cache = Cache::new(store, remote.await?.context("--remote")?, limits);
     cache.start_uploads();
     let lifecycle = Arc::new(Lifecycle::default());
     let service =
