@@ -82,7 +82,8 @@ pub struct Description {
 }
 
 impl Description {
-    pub(crate) fn into_message(self, backend: &str) -> v1::Description {
+    /// The form that a [`jitcache_client::Client`] sends.
+    pub fn into_message(self, backend: &str) -> v1::Description {
         let mut step = Facts::default();
         step.add("", backend.as_bytes(), clip(backend, MAX_LABEL));
         let fields = [

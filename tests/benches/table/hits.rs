@@ -2,7 +2,9 @@
 
 use std::{convert::Infallible, fs, sync::LazyLock};
 
+use jitcache_client::Client;
 use jitcache_flow::{Artifact, Build, Bypass, Cache, Description, Environment, Settings};
+use jitcache_proto::v1::Entry;
 use jitcache_tests::Sandbox;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
@@ -67,8 +69,10 @@ impl Build for Made {
 }
 
 impl Made {
-    pub fn store(mut self, cache: &Cache) {
-        assert!(cache.get_or_build(&mut self).receipt.is_some());
+    /// Without a miss first, which would take most of the time of filling a store.
+    pub fn store(mut self, client: &Client) {
+        let description = Some(self.describe().unwrap().into_message(self.backend()));
+        client.put(Entry { description, ..Entry::default() }, &self.capture(&0).unwrap()).unwrap();
     }
 
     pub fn hit(mut self, cache: &Cache) -> usize {
@@ -88,7 +92,7 @@ pub fn latency(report: &mut Report) {
     let made = |size: usize| Made { number: size as u64, size };
     let mut redis_client = redis.connect();
     for size in [4 << 10, 1 << 20, 16 << 20] {
-        made(size).store(&cache);
+        made(size).store(&Client::new(sandbox.endpoint().parse().unwrap()));
         redis_client.set(&size.to_string(), &random_bytes(size as u64, size));
         assert_eq!(made(size).hit(&cache), touch(redis_client.get(&size.to_string())));
     }

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use jitcache_client::Client;
 use jitcache_tests::{Daemon, Sandbox};
 
 use crate::{
@@ -24,9 +25,9 @@ fn filled(sandbox: &Sandbox, count: u64) -> Daemon {
     thread::scope(|scope| {
         for writer in 0..WRITERS {
             scope.spawn(move || {
-                let cache = cache_of(sandbox);
+                let client = Client::new(sandbox.endpoint().parse().unwrap());
                 for number in (writer..count).step_by(WRITERS as usize) {
-                    Made { number, size: SIZE }.store(&cache);
+                    Made { number, size: SIZE }.store(&client);
                 }
             });
         }
