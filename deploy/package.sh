@@ -23,11 +23,27 @@ version=${version#* }
 glibc=$(readelf --version-info "$binaries"/{jitcache,jitcached,libjitcache.so} |
   grep -oP 'Name: GLIBC_\K[0-9.]+' | sort --version-sort | tail -n 1)
 
+# The crates that are linked in, each with the licences and notices that it ships.
+licences() {
+  local name version terms file
+  "$cargo" tree --locked --edges normal,no-proc-macro --prefix none --format '{p} {l}' |
+    grep -v -e '^jitcache' -e '^$' -e '(\*)$' | sort -u | while read -r name version terms; do
+    printf '==== %s %s: %s\n\n' "$name" "$version" "$terms"
+    (
+      sources=("${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"$name-${version#v}")
+      cd "${sources[0]}"
+      find . -maxdepth 3 -type f -regextype egrep -iregex '.*/(licen[cs]e|copying|notice)[^/]*' |
+        sort | while read -r file; do
+        printf -- '---- %s\n%s\n\n' "${file#./}" "$(<"$file")"
+      done
+    )
+  done
+}
+
 # lay_out PREFIX FOLDER
 lay_out() {
   deploy/install.sh "$binaries" "$1" "$2"
-  "$cargo" tree --locked --edges normal,no-proc-macro --prefix none --format '{p}: {l}' |
-    grep -v -e '^jitcache' -e '^$' -e '(\*)$' | sort -u >"$2/share/doc/jitcache/crates.txt"
+  licences >"$2/share/doc/jitcache/crates.txt"
 }
 
 make_tarball() {

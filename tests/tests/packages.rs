@@ -116,6 +116,8 @@ fn the_tarball_works_wherever_it_is_unpacked() {
     ] {
         assert!(fs::metadata(prefix.join(file)).expect(file).len() > 0);
     }
+    let licences = fs::read_to_string(prefix.join("share/doc/jitcache/crates.txt")).unwrap();
+    assert!(licences.contains("---- rocksdb/LICENSE.leveldb\nThis contains code"));
     does_the_main_job(&sandbox, &prefix.join("bin/jitcache"));
 }
 
