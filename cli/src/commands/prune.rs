@@ -1,13 +1,13 @@
 //! `jitcache prune`. The daemon's program does the work, so this one needs no client of any store.
 
 use std::{
+    collections::BTreeMap,
     io::{BufRead, BufReader},
     process::{Command, ExitCode, Stdio},
 };
 
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
 
 use crate::{
     install,
@@ -33,19 +33,8 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Default, Deserialize, Serialize)]
-struct Totals {
-    keys: u64,
-    bytes: u64,
-    removed_keys: u64,
-    removed_objects: u64,
-    removed_bytes: u64,
-    unknown: u64,
-    #[serde(skip_serializing)]
-    groups: u64,
-    #[serde(skip_serializing)]
-    groups_done: u64,
-}
+/// A line of `jitcached prune`.
+type Totals = BTreeMap<String, u64>;
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let totals = prune(&args).context("cannot prune")?;
@@ -53,13 +42,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::line(format_args!(
             "{} {} of {}, {} of {}.",
             if args.dry_run { "Would remove" } else { "Removed" },
-            totals.removed_keys,
-            output::count(totals.keys, "key", "keys"),
-            output::size(totals.removed_bytes),
-            output::size(totals.bytes),
+            totals["removed_keys"],
+            output::count(totals["keys"], "key", "keys"),
+            output::size(totals["removed_bytes"]),
+            output::size(totals["bytes"]),
         ))?;
-        if totals.unknown > 0 {
-            let objects = output::count(totals.unknown, "object", "objects");
+        if totals["unknown"] > 0 {
+            let objects = output::count(totals["unknown"], "object", "objects");
             output::line(format_args!("Left {objects} of an unknown format untouched."))?;
         }
         Ok(())
@@ -79,8 +68,8 @@ fn prune(args: &Args) -> anyhow::Result<Totals> {
     let (bar, mut totals) = (output::count_bar("pruning", 0), Totals::default());
     for line in child.stdout.take().into_iter().flat_map(|lines| BufReader::new(lines).lines()) {
         totals = serde_json::from_str(&line?)?;
-        bar.set_length(totals.groups);
-        bar.set_position(totals.groups_done);
+        bar.set_length(totals.remove("groups").unwrap_or_default());
+        bar.set_position(totals.remove("groups_done").unwrap_or_default());
     }
     let ended = child.wait_with_output()?;
     if !ended.status.success() {
