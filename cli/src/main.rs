@@ -24,7 +24,9 @@ struct Cli {
     command: Command,
 }
 
+// Deferred, so that `run` does not first describe every other command.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a program and its children with the cache
     Run(commands::run::Args),
