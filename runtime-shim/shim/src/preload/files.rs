@@ -4,7 +4,7 @@
 use std::{
     collections::BTreeMap,
     ffi::{CStr, c_int, c_void},
-    ptr,
+    mem, ptr,
     sync::{
         Mutex,
         atomic::{AtomicPtr, Ordering::Relaxed},
@@ -41,7 +41,7 @@ struct Function {
 
 macro_rules! functions {
     ($($($name:ident)+: $folder:expr, $path:expr, $then:ident;)*) => {
-        static FUNCTIONS: &[&Function] = &[$($(&$name::FUNCTION,)+)*];
+        static FUNCTIONS: &[&Function] = &[$($(&$name::FUNCTION,)+)* &STATX];
         $($(mod $name {
             use super::*;
 
@@ -62,9 +62,30 @@ functions! {
     openat openat64 __openat_2 __openat64_2: Some(0), 1, OpenFlags;
     fopen fopen64: None, 0, FopenMode;
     stat stat64 lstat lstat64 access euidaccess eaccess: None, 0, Nothing;
-    fstatat fstatat64 statx faccessat: Some(0), 1, Nothing;
+    fstatat fstatat64 faccessat: Some(0), 1, Nothing;
     __xstat __xstat64 __lxstat __lxstat64: None, 1, Nothing;
     __fxstatat __fxstatat64: Some(1), 2, Nothing;
+}
+
+static STATX: Function = Function {
+    name: "statx\0",
+    folder: Some(0),
+    path: 1,
+    then: Then::Nothing,
+    real: AtomicPtr::new(ptr::null_mut()),
+};
+
+/// No trampoline: the standard library refers to this name weakly, and when the two are optimized
+/// together, that makes a definition in assembly weak too.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn statx(at: usize, path: usize, flags: usize, mask: usize, to: usize) -> c_int {
+    type Statx = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> c_int;
+    let mut call = Call::new([at, path, flags, mask, to, 0]);
+    // SAFETY: `route` names a function for these arguments, which are the caller's.
+    unsafe {
+        let next = mem::transmute::<Address, Statx>(route(&STATX, &mut call));
+        next(call.arguments[0], path, flags, mask, to)
+    }
 }
 
 /// The one thing done at load time. A lookup at first use could come from a signal handler, or wipe

@@ -14,6 +14,13 @@ pub struct Call {
     pub caller: Address,
 }
 
+impl Call {
+    /// A call from an unknown place.
+    pub fn new(arguments: [usize; 6]) -> Self {
+        Self { arguments, vectors: 0, caller: std::ptr::null() }
+    }
+}
+
 /// Calls the router in `r10` with the context in `r11` and the [`Call`], then jumps to the address
 /// that it returns. No hooked function takes floating-point arguments, so none are saved.
 #[unsafe(naked)]
