@@ -101,3 +101,19 @@ fn main() -> ExitCode {
         ExitCode::FAILURE
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn a_deferred_command_keeps_its_summary() {
+        for command in Cli::command().get_subcommands().filter(|it| !it.is_hide_set()) {
+            let mut built = command.clone();
+            built.build();
+            assert_eq!(built.get_about(), command.get_about(), "{}", command.get_name());
+        }
+    }
+}

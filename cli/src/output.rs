@@ -16,7 +16,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 #[error("standard output is closed")]
 pub struct Closed;
 
-/// The flag that every report takes.
+// The flag that every report takes. A doc comment would replace each report's own in its help.
 #[derive(clap::Args)]
 pub struct Format {
     /// Print JSON
