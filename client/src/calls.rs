@@ -99,11 +99,15 @@ async fn receive(
 pub(crate) const NO_DESCRIPTOR: &str = "a passed descriptor did not arrive";
 
 fn map(passed: Vec<OwnedFd>, inode: u64) -> Result<Bytes, Error> {
-    let is_it = |file: &OwnedFd| rustix::fs::fstat(file).is_ok_and(|file| file.st_ino == inode);
-    let file = passed.into_iter().find(is_it).ok_or(Error::Protocol(NO_DESCRIPTOR))?;
+    let with_size = |file: OwnedFd| {
+        let found = rustix::fs::fstat(&file).ok().filter(|found| found.st_ino == inode)?;
+        Some((file, found.st_size as usize))
+    };
+    let found = passed.into_iter().find_map(with_size);
+    let (file, size) = found.ok_or(Error::Protocol(NO_DESCRIPTOR))?;
     // Faults map many pages at a time, in a third of the time that `MAP_POPULATE` takes.
     // SAFETY: the daemon never changes a file that it has published.
-    let mapping = unsafe { memmap2::MmapOptions::new().map_copy_read_only(&file) }?;
+    let mapping = unsafe { memmap2::MmapOptions::new().len(size).map_copy_read_only(&file) }?;
     Ok(Bytes::from_owner(mapping))
 }
 
