@@ -53,7 +53,7 @@ fn with_argument(mut command: Command, argument: &Path) -> Command {
 
 pub fn warm_sycl(report: &mut Report) {
     let (sandbox, program) = (intel(), heavy_sycl());
-    let samples = warm(61, sandbox.cached(&program), with_dpcpp_cache(&sandbox, &program));
+    let samples = warm(201, sandbox.cached(&program), with_dpcpp_cache(&sandbox, &program));
     report.row(
         "Warm SYCL program, 12 heavy kernels",
         "DPC++'s cache, warm",
@@ -70,7 +70,7 @@ pub fn warm_dpnp(report: &mut Report) {
     let (python, script) = (prefix.join("bin/python"), source("python/dpnp_arrays.py"));
     let commands = [sandbox.cached(&python), with_dpcpp_cache(&sandbox, &python)];
     let [ours, peer] = commands.map(|command| with_argument(command, &script));
-    report.row("Warm dpnp", "DPC++'s cache, warm", Target::AtMost(1.02), warm(21, ours, peer));
+    report.row("Warm dpnp", "DPC++'s cache, warm", Target::AtMost(1.02), warm(61, ours, peer));
 }
 
 pub fn warm_pocl(report: &mut Report) {
@@ -162,7 +162,7 @@ fn first_runs(
 }
 
 pub fn cold(report: &mut Report) {
-    let samples = first_runs(5, &intel(), |command| command, &heavy_sycl());
+    let samples = first_runs(11, &intel(), |command| command, &heavy_sycl());
     report.row(
         "Cold SYCL program on Intel's CPU runtime",
         "no cache",
@@ -179,7 +179,7 @@ pub fn cold(report: &mut Report) {
         command.args(["-o", "-arch=sm_90", "-o", &headers, &text]);
         command
     };
-    let samples = first_runs(11, &sandbox, compile, &toolkit.linked("nvrtc"));
+    let samples = first_runs(31, &sandbox, compile, &toolkit.linked("nvrtc"));
     report.row("Cold NVRTC compile", "no cache", Target::AtMost(1.03), samples);
 }
 
