@@ -62,6 +62,9 @@ impl Index {
         options.create_if_missing(true);
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(buffer as usize);
+        // A hit's row is seldom among the latest writes.
+        options.set_memtable_whole_key_filtering(true);
+        options.set_memtable_prefix_bloom_ratio(0.02);
         options.set_target_file_size_base(8 * buffer);
         options.set_max_bytes_for_level_base(8 * buffer);
         options.set_max_manifest_file_size(buffer as usize);
@@ -142,6 +145,14 @@ impl Index {
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         self.read(|db| db.get(key))
+    }
+
+    /// For a row that fills a block by itself. The kernel caches it, and making room for it in the
+    /// block cache takes longer than reading it again.
+    pub fn get_large(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let mut options = ReadOptions::default();
+        options.fill_cache(false);
+        self.read(|db| db.get_opt(key, &options))
     }
 
     /// Up to `limit` rows that start with `prefix`, from `start` on.

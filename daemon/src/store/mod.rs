@@ -107,7 +107,7 @@ impl Store {
     }
 
     pub fn record(&self, id: &EntryId) -> Result<Option<Record>> {
-        self.index.get(&rows::record(id))?.map(|value| self.decode(value)).transpose()
+        self.index.get_large(&rows::record(id))?.map(|value| self.decode(value)).transpose()
     }
 
     pub fn payload(&self, record: &Record, check: Check) -> Result<Opened<Payload>> {
