@@ -44,10 +44,6 @@ impl Workload {
         Self::new("cc", main).args(["-O1", "-Wall", "-Wextra", "-Werror", "-pthread"])
     }
 
-    pub fn cxx(main: impl AsRef<Path>) -> Self {
-        Self { compiler: "c++".into(), ..Self::c(main) }.arg("-std=c++17")
-    }
-
     /// With `icpx -fsycl` from the `sycl` part's prefix.
     pub fn sycl(prefix: &Path, main: impl AsRef<Path>) -> Self {
         Self::new(prefix.join("bin/icpx"), main)
