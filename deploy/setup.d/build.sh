@@ -14,6 +14,8 @@ if conda_env build rocksdb=11.8.1 libclang=21.1.8 libstdcxx-devel_linux-64=15.2.
 # Written by deploy/setup.sh.
 [env]
 ROCKSDB_LIB_DIR = '''$static'''
+# This puts it before the compression libraries that it needs, as GNU ld requires.
+ROCKSDB_STATIC = '1'
 LIBCLANG_PATH = '''$toolchain/build/lib'''
 BINDGEN_EXTRA_CLANG_ARGS = '''-isystem $(cc -print-file-name=include)'''
 TOML
