@@ -92,9 +92,12 @@ macro_rules! call {
 }
 use call;
 
-/// All of these APIs return 0 for success.
+/// All of these APIs return 0 for success. A failure is spelled as in the API's header, where a
+/// user looks it up.
 fn check(function: &str, status: i32) -> anyhow::Result<()> {
-    ensure!(status == 0, "{function} returned {status}");
+    let spelled =
+        if function.starts_with("ze") { format!("{status:#x}") } else { status.to_string() };
+    ensure!(status == 0, "{function} returned {spelled}");
     Ok(())
 }
 
@@ -117,4 +120,15 @@ fn handles(
     // Intel's Level Zero driver 22.43 leaves a count that is too large as it is.
     handles.retain(|handle| !handle.is_null());
     Ok(handles)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_status_is_spelled_as_in_its_header() {
+        let message = |function, status| super::check(function, status).unwrap_err().to_string();
+        assert_eq!(message("zeInit", 0x7800_0001), "zeInit returned 0x78000001");
+        assert_eq!(message("clBuildProgram", -11), "clBuildProgram returned -11");
+        assert_eq!(message("cuInit", 100), "cuInit returned 100");
+    }
 }
