@@ -38,7 +38,8 @@ pub fn installed(name: &str) -> Option<PathBuf> {
 
 /// The prefix of the environment that the part `name` installs.
 pub fn part(name: &str) -> Option<PathBuf> {
-    installed(name).or_else(|| missing(&format!("`deploy/setup.sh {name}` has not been run")))
+    installed(name)
+        .or_else(|| missing(&format!("what `deploy/setup.sh {name}` installs is missing")))
 }
 
 /// A system package's file, which `part` installs.
