@@ -33,10 +33,12 @@ pub struct Runtime {
 impl Runtime {
     /// conda-forge's PoCL, or without conda the system's.
     pub fn pocl() -> Option<Self> {
-        match toolchain::installed("opencl") {
-            Some(prefix) => Self::registered("pocl.icd", prefix, "opencl"),
-            None => Self::system_pocl(),
-        }
+        toolchain::installed("opencl").map_or_else(Self::system_pocl, |_| Self::recent_pocl())
+    }
+
+    /// conda-forge's PoCL, for what a system's may be too old for.
+    pub fn recent_pocl() -> Option<Self> {
+        Self::registered("pocl.icd", toolchain::part("opencl")?, "opencl")
     }
 
     pub fn system_pocl() -> Option<Self> {

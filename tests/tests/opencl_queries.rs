@@ -103,7 +103,7 @@ fn program_variables() {
 
 #[test]
 fn program_variables_are_left_to_pocl() {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::recent_pocl());
     let rig = runtime.rig();
     assert_eq!(
         results(&rig.compare(runtime.program("queries"), &["program_variables"]).0),
@@ -133,13 +133,33 @@ fn sub_devices(runtime: &Runtime) {
 #[test]
 fn several_devices() {
     let runtime = need!(Runtime::pocl());
-    for (scenario, expected) in [
-        ("build", &[5, 5, 41, 41][..]),
-        ("compile_and_link", &[1, 1, 2, 2]),
-        ("some_devices", &[3]),
-    ] {
+    for (scenario, expected) in [("build", [5, 5, 41, 41]), ("compile_and_link", [1, 1, 2, 2])] {
         let mut rig = runtime.rig();
         rig.set("POCL_DEVICES", "basic pthread");
         assert_eq!(results(&rig.caches(runtime.program("queries"), &[scenario])), expected);
+    }
+}
+
+#[test]
+fn some_devices() {
+    let runtime = need!(Runtime::recent_pocl());
+    let mut rig = runtime.rig();
+    rig.set("POCL_DEVICES", "basic pthread");
+    assert_eq!(results(&rig.caches(runtime.program("queries"), &["some_devices"])), [3]);
+}
+
+/// PoCL 3.1 lists all of a program's devices, but the binaries of those that the build named, in
+/// that order.
+#[test]
+fn no_device_gets_the_binary_of_another() {
+    let runtime = need!(Runtime::system_pocl());
+    for (scenario, devices) in
+        [("some_devices", "basic basic pthread"), ("devices_reversed", "basic pthread")]
+    {
+        let mut rig = runtime.rig();
+        rig.set("POCL_DEVICES", devices);
+        assert_eq!(results(&rig.compare(runtime.program("queries"), &[scenario]).0), [3]);
+        let misses = rig.daemon.explanations();
+        assert!(!misses.contains("rejected"), "{scenario}: {misses}");
     }
 }

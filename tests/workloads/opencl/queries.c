@@ -278,10 +278,17 @@ static void second_thoughts(void) {
 
 static void some_devices(void) {
   cl_program program = from_source(SOURCE);
-  cl_device_id last = devices[device_count - 1];
-  CHECK(clBuildProgram(program, 1, &last, "-DN=3", NULL, NULL));
-  dump_program("built for the last device", program);
-  SHOW(run_program(program, last));
+  CHECK(clBuildProgram(program, device_count - 1, devices + 1, "-DN=3", NULL, NULL));
+  dump_program("built for all devices but the first", program);
+  SHOW(run_program(program, devices[device_count - 1]));
+}
+
+static void devices_reversed(void) {
+  cl_program program = from_source(SOURCE);
+  cl_device_id reversed[MAX_DEVICES];
+  for (cl_uint i = 0; i < device_count; i++) reversed[i] = devices[device_count - 1 - i];
+  CHECK(clBuildProgram(program, device_count, reversed, "-DN=3", NULL, NULL));
+  SHOW(run_program(program, reversed[0]));
 }
 
 static void sub_devices(void) {
@@ -301,7 +308,8 @@ int main(int argc, char **argv) {
       SCENARIO(lifetime),         SCENARIO(own_binary),       SCENARIO(own_object),
       SCENARIO(compile_and_link), SCENARIO(embedded_headers), SCENARIO(program_variables),
       SCENARIO(specialization),   SCENARIO(some_devices),     SCENARIO(sub_devices),
-      SCENARIO(late_constant),    SCENARIO(second_thoughts),  {NULL, NULL},
+      SCENARIO(late_constant),    SCENARIO(second_thoughts),  SCENARIO(devices_reversed),
+      {NULL, NULL},
   };
   check(argc < 2, "usage: queries SCENARIO [FILE.spv]");
   if (argv[2]) il = read_file(argv[2], &il_size);

@@ -139,8 +139,11 @@ impl Handle {
     }
 
     pub fn binary(self, device: Device) -> Answer {
-        let index = self.devices()?.iter().position(|&it| it == device).ok_or(CL_INVALID_DEVICE)?;
-        let sizes = words(self.info(CL_PROGRAM_BINARY_SIZES))?;
+        let (devices, sizes) = (self.devices()?, words(self.info(CL_PROGRAM_BINARY_SIZES))?);
+        // PoCL 3.1 leaves out the devices that were not built for, so a position names no device.
+        let is_aligned = sizes.len() == devices.len();
+        let index = devices.iter().position(|&it| it == device).filter(|_| is_aligned);
+        let index = index.ok_or(CL_INVALID_DEVICE)?;
         // Some drivers write through a null pointer, so every device gets a buffer.
         let mut binaries: Vec<_> = sizes.iter().map(|&size| vec![0_u8; size]).collect();
         let mut targets: Vec<_> = binaries.iter_mut().map(Vec::as_mut_ptr).collect();

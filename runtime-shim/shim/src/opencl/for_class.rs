@@ -121,6 +121,9 @@ impl Build for ForClass<'_> {
         let program = self.ran.get().and_then(|ran| ran.0).ok_or(no_binary(CL_INVALID_PROGRAM))?;
         if self.class.target.family == Family::Pocl {
             pocl::refuse_variables(program, device)?;
+            if self.class.devices != self.job.devices {
+                pocl::refuse_reordered(&self.job.named_devices, &self.job.devices)?;
+            }
         }
         let binary = program.binary(device).map_err(no_binary)?;
         let artifact =

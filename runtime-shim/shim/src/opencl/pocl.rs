@@ -61,6 +61,13 @@ pub fn refuse_variables(program: Handle, device: Device) -> Result<(), Bypass> {
     }
 }
 
+/// PoCL 3.1 returns binaries in the order that the build named its devices, not in the program's.
+pub fn refuse_reordered(named: &[Device], listed: &[Device]) -> Result<(), Bypass> {
+    (named.is_empty() || named == listed)
+        .then_some(())
+        .ok_or_else(|| Bypass::new("no-binary", "PoCL may mix up devices named out of order"))
+}
+
 /// Where a binary's header names its folder: like `AB/CDEF…`, or `_UNCACHED_abcdef`.
 fn name_in(binary: &[u8]) -> Option<Range<usize>> {
     let header = binary.strip_prefix(b"poclbin\0").and(binary.get(..96))?;
