@@ -20,6 +20,6 @@ LIBCLANG_PATH = '''$toolchain/build/lib'''
 BINDGEN_EXTRA_CLANG_ARGS = '''-isystem $(cc -print-file-name=include)'''
 TOML
 else
-  say "no micromamba, mamba or conda: cargo compiles its bundled RocksDB, about half an hour on two cores"
+  say "no micromamba, mamba or conda: cargo compiles its bundled RocksDB, 20 to 55 minutes on two cores"
   debian_packages libclang-dev g++ || say "the build needs libclang and a C++ compiler"
 fi
