@@ -134,7 +134,9 @@ pub fn cpu_features() -> String {
         "avx512vnni" "avx512bitalg" "avx512vpopcntdq" "avx512bf16" "avx512fp16" "avx512vp2intersect"
     );
     // The model decides the tuning and any feature that is newer than this list.
-    let model = std::arch::x86_64::__cpuid(1).eax & !0xf;
+    #[allow(unused_unsafe, reason = "the oldest Rust that we support needs it")]
+    // SAFETY: every x86-64 processor has this leaf.
+    let model = unsafe { std::arch::x86_64::__cpuid(1) }.eax & !0xf;
     format!("{model:x} {}", features.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }
 
