@@ -1,0 +1,1 @@
+//! The vendors' libraries: their functions, types and constants. It knows nothing of the cache.
