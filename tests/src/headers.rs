@@ -16,20 +16,24 @@ pub trait Compiler {
     fn command(&self, rig: &Rig, prelude: &str, options: &[String]) -> Command;
 }
 
-/// Makes the module `$name`, with a test for each scenario. `$compiler` is an
-/// `Option<impl Compiler>`, evaluated with the enclosing module's names.
+/// Makes the module `$name`, with a test for each scenario, or for those that follow. `$compiler` is
+/// an `Option<impl Compiler>`, evaluated with the enclosing module's names.
 #[macro_export]
 macro_rules! header_tests {
-    ($name:ident, $compiler:expr) => {
-        $crate::header_tests!($name, $compiler,
+    ($(#[$attribute:meta])? $name:ident, $compiler:expr) => {
+        $crate::header_tests!($(#[$attribute])? $name, $compiler,
             edited_header edited_nested_header shadowing_header changed_link folder_created_later
             header_in_working_folder relative_folder computed_include tested_for_header
             removed_header time_macros changed_during_build waiter_with_other_headers base_folder);
     };
     ($name:ident, $compiler:expr, $($scenario:ident)+) => {
+        $crate::header_tests!(#[cfg(test)] $name, $compiler, $($scenario)+);
+    };
+    (#[$attribute:meta] $name:ident, $compiler:expr, $($scenario:ident)+) => {
         mod $name {
             use super::*;
             $(#[test]
+            #[$attribute]
             fn $scenario() {
                 let compiler = $crate::need!($compiler);
                 $crate::headers::$scenario($crate::headers::Scene::new(&compiler));

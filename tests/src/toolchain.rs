@@ -4,6 +4,7 @@
 //! [`need!`](crate::need) ends the test.
 
 use std::env;
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -54,7 +55,11 @@ pub fn file(path: impl AsRef<Path>, part: &str) -> Option<PathBuf> {
 pub fn missing<T>(reason: &str) -> Option<T> {
     assert!(env::var_os("CI").is_none_or(|ci| ci.is_empty()), "{reason}");
     let test = std::thread::current();
-    // Unlike `eprintln!`, this is not swallowed when the test passes.
-    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap_or("a test"));
+    let line = format!("SKIPPED {}: {reason}\n", test.name().unwrap_or("a test"));
+    let _ = match env::var_os("JITCACHE_TEST_SKIPS") {
+        Some(list) => File::options().append(true).open(list).unwrap().write_all(line.as_bytes()),
+        // Unlike `eprintln!`, this is not swallowed when the test passes.
+        None => std::io::stderr().write_all(line.as_bytes()),
+    };
     None
 }

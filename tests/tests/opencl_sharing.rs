@@ -1,11 +1,16 @@
 //! Processes that want the same build at the same time.
 
+use std::fs;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use jitcache_tests::opencl::{Runtime, kernel};
-use jitcache_tests::{Process, Rig, Run, Signal, Stall, need, on_each_runtime};
+use jitcache_tests::{Process, Rig, Run, Signal, Stall, need, on_each_runtime, wait_until};
 
 on_each_runtime!(sixteen_processes, sixteen_processes_with_threads);
+
+/// A lease that is no longer renewed stands for longer than this.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(3);
 
 fn compute(runtime: &Runtime, rig: &Rig, expression: &str) -> Command {
     let mut command = rig.cached(runtime.program("compute"));
@@ -60,18 +65,35 @@ fn one_waiter_takes_over_from_a_killed_or_stopped_builder() {
     }
 }
 
+fn sockets_of(pid: &str) -> usize {
+    let files = fs::read_dir(format!("/proc/{pid}/fd")).expect("a live process").flatten();
+    let names = files.filter_map(|file| fs::read_link(file.path()).ok());
+    names.filter(|name| name.to_string_lossy().starts_with("socket:")).count()
+}
+
+/// A child of `fork` closes the lease's socket. One of a bare `clone` keeps it open, so the daemon
+/// has to notice the holder's end.
 #[test]
 fn a_killed_builders_forked_child_holds_nobody_up() {
     let runtime = need!(Runtime::intel());
-    let rig = runtime.rig();
-    let mut unruly = rig.cached(runtime.program("unruly"));
-    let mut builder = rig.stall(Stall::BeforeCompiling, unruly.arg("fork_during_build"));
-    rig.write("work/fork", "");
-    builder.process.wait_for_text("forked");
-    let mut same_build = rig.cached(runtime.program("compute"));
-    let waiter = rig.queue(same_build.arg(kernel("1").trim_end()));
-    builder.process.signal(Signal::KILL);
-    assert_all_print(vec![waiter], "1");
+    for (scenario, keeps_socket) in [("fork_during_build", false), ("clone_during_build", true)] {
+        let rig = runtime.rig();
+        let mut unruly = rig.cached(runtime.program("unruly"));
+        let mut builder = rig.stall(Stall::BeforeCompiling, unruly.arg(scenario));
+        rig.write("work/fork", "");
+        builder.process.wait_for_text("forked");
+        let child = builder.process.stdout().lines().next().unwrap().to_owned();
+        assert_eq!(sockets_of(&child) > 0, keeps_socket, "{scenario}");
+        let mut same_build = rig.cached(runtime.program("compute"));
+        let waiter = rig.queue(same_build.arg(kernel("1").trim_end()));
+
+        builder.process.signal(Signal::KILL);
+        let killed = Instant::now();
+        wait_until("the waiter takes over", || rig.daemon.stats().waiters == 0);
+        assert!(killed.elapsed() < SHORTEST_SILENCE, "{scenario}: the lease merely ran out");
+        assert_eq!(sockets_of(&child) > 0, keeps_socket, "the child lives on");
+        assert_all_print(vec![waiter], "1");
+    }
 }
 
 /// The stall is longer than a waiter bears silence, and than a lease lasts without renewal.
@@ -82,7 +104,7 @@ fn a_slow_builder_keeps_its_waiters_and_holds_up_no_other_key() {
     let builder = rig.stall(Stall::BeforeCompiling, &mut compute(&runtime, &rig, "5"));
     let waiters = three_waiters(&runtime, &rig, "5");
     assert_eq!(rig.miss(&mut compute(&runtime, &rig, "6")), "6");
-    std::thread::sleep(std::time::Duration::from_secs(7));
+    std::thread::sleep(Duration::from_secs(7));
     builder.resume();
     assert_all_print(waiters, "5");
     assert_eq!(rig.take_calls().compiles(), 0);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -83,20 +84,29 @@ static void *build_one(void *unused) {
 }
 
 // Forks while another thread is inside a build, once the file "fork" appears. The child lingers.
-static void fork_during_build(void) {
+static void split_during_build(pid_t (*split)(void)) {
   pthread_t builder;
   CHECK(pthread_create(&builder, NULL, build_one, NULL));
   while (access("fork", F_OK)) usleep(10000);
-  if (fork() == 0) pause();
-  fputs("forked\n", stderr);
+  if (split() == 0) {
+    dprintf(1, "%d\nforked\n", getpid());
+    pause();
+  }
   CHECK(pthread_join(builder, NULL));
 }
+
+static void fork_during_build(void) { split_during_build(fork); }
+
+// Runs no fork handlers.
+static pid_t bare_clone(void) { return syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); }
+
+static void clone_during_build(void) { split_during_build(bare_clone); }
 
 int main(int argc, char **argv) {
   static const struct scenario scenarios[] = {
       SCENARIO(fork_after_use),    SCENARIO(fork_and_exec),          SCENARIO(build_from_atexit),
       SCENARIO(close_descriptors), SCENARIO(close_standard_streams), SCENARIO(interrupt_often),
-      SCENARIO(fork_during_build), {NULL, NULL},
+      SCENARIO(fork_during_build), SCENARIO(clone_during_build),     {NULL, NULL},
   };
   check(argc != 2, "usage: unruly SCENARIO");
   open_devices(0);
