@@ -22,8 +22,5 @@ char *getenv(const char *name) {
     if (is_from(caller, "libnvJitLink")) count("link", "ptxas");
     if (is_from(caller, "libnvidia-")) count("build", "driver");
   }
-  size_t length = strlen(name);
-  for (char **entry = environ; entry && *entry; entry++)
-    if (!strncmp(*entry, name, length) && (*entry)[length] == '=') return *entry + length + 1;
-  return NULL;
+  return variable_of(name);
 }

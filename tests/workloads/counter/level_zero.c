@@ -20,7 +20,7 @@ static void *driver(const char *name) {
 
 static ze_module_desc_t swapped(ze_module_desc_t description, const char *variable) {
   static uint8_t other[1 << 16];
-  FILE *file = getenv(variable) ? fopen(getenv(variable), "rb") : NULL;
+  FILE *file = variable_of(variable) ? fopen(variable_of(variable), "rb") : NULL;
   if (!file) return description;
   description.pNext = NULL;
   description.pInputModule = other;
@@ -50,7 +50,7 @@ static ze_result_t create(ze_context_handle_t context, ze_device_handle_t device
                           const ze_module_desc_t *description, ze_module_handle_t *module,
                           ze_module_build_log_handle_t *log) {
   if (description->format == ZE_MODULE_FORMAT_NATIVE) {
-    if (!getenv("COUNTER_REJECT")) return from_native(context, device, description, module, log);
+    if (!variable_of("COUNTER_REJECT")) return from_native(context, device, description, module, log);
     count("reject", "create");
     return ZE_RESULT_ERROR_INVALID_NATIVE_BINARY;
   }

@@ -22,7 +22,7 @@ static void *(*real_extension)(const char *);
 static void *(*real_function)(cl_platform_id, const char *);
 
 static bool rejects_at(const char *step) {
-  const char *chosen = getenv("COUNTER_REJECT");
+  const char *chosen = variable_of("COUNTER_REJECT");
   if (!chosen || strcmp(chosen, step)) return false;
   count("reject", step);
   return true;
@@ -91,7 +91,7 @@ static void give_up(const char *why) {
 
 // All of a driver's objects point at one dispatch table, so that table is changed in place.
 static void attach(void) {
-  void *driver = dlopen(getenv("COUNTER_DRIVER"), RTLD_LAZY);
+  void *driver = dlopen(variable_of("COUNTER_DRIVER"), RTLD_LAZY);
   if (!driver) give_up(dlerror());
   real_extension = dlsym(driver, "clGetExtensionFunctionAddress");
   clIcdGetPlatformIDsKHR_fn platforms = real_extension("clIcdGetPlatformIDsKHR");
