@@ -58,6 +58,14 @@ impl Description {
 }
 
 impl Entry {
+    /// Whether `other` has this payload, or is this build with more parts or fewer. With PoCL, an
+    /// entry gains parts after it was stored.
+    pub fn has_the_code_of(&self, other: &Self) -> bool {
+        let same_build = self.build_micros > 0
+            && (self.build_micros, self.parts.first()) == (other.build_micros, other.parts.first());
+        self.digest == other.digest || (same_build && self.parts.len() != other.parts.len())
+    }
+
     /// The key and the payload's digest of a well-formed entry.
     pub fn validate(&self) -> Result<(Key, Digest), Invalid> {
         Invalid::unless_within("the entry's header", self.encoded_len(), MAX_ENTRY)?;

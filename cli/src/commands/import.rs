@@ -53,7 +53,7 @@ pub struct Args {
 struct Imported {
     entries: u64,
     bytes: u64,
-    /// By the filters.
+    /// By the filters, or after an audit.
     skipped: u64,
     /// Those that the daemon had no room for.
     refused: u64,
@@ -116,6 +116,10 @@ fn import(
             Err(Error::Status(status)) if status.code() == tonic::Code::ResourceExhausted => {
                 output::warn(format_args!("left out {}: {}", key.0.short(), status.message()));
                 imported.refused += 1;
+            }
+            Err(Error::Status(status)) if status.code() == tonic::Code::FailedPrecondition => {
+                output::warn(format_args!("left out {}: {}", key.0.short(), status.message()));
+                imported.skipped += 1;
             }
             outcome => {
                 ensure!(outcome?, "the daemon's answer ended early");

@@ -30,7 +30,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         saved_micros: counters.saved_micros,
     };
     let problems = stats.problems.iter().map(|p| json!({ "cause": p.cause, "remedy": p.remedy }));
-    let report = tally.json(json!({
+    let mut report = tally.json(json!({
         "endpoint": endpoint.to_string(),
         "version": stats.version,
         "pid": stats.pid,
@@ -50,6 +50,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "problems": Vec::from_iter(problems),
         "remote": stats.remote.as_ref().map(remote_json),
     }));
+    report["audits"] = counters.audits.into();
+    report["mismatches"] = counters.mismatches.into();
+    report["unjudged"] = counters.unjudged.into();
     args.format.print(&report, |_| output::table(rows(&endpoint, &stats, &tally)))
 }
 
@@ -75,11 +78,16 @@ fn rows(endpoint: &Endpoint, stats: &StatsResponse, tally: &Tally) -> Vec<[Strin
         "{} evicted, {} damaged, {} rejected by a driver",
         counters.evictions, counters.damaged, counters.rejected
     );
+    let audits = (counters.audits + counters.unjudged > 0).then(|| {
+        let mismatches = output::count(counters.mismatches, "mismatch", "mismatches");
+        format!("{}, with {mismatches}; {} unjudged", counters.audits, counters.unjudged)
+    });
     let sections = [
         ("hits", vec![format!("{}{}", tally.hits, rate.unwrap_or_default())]),
         ("misses", vec![tally.misses.to_string()]),
         ("waits", vec![tally.waits.to_string()]),
         ("bypasses", [tally.bypasses().to_string()].into_iter().chain(reasons).collect()),
+        ("audits", Vec::from_iter(audits)),
         ("time saved", vec![output::micros(tally.saved_micros)]),
         ("size", vec![usage(stats)]),
         ("dropped", vec![dropped]),

@@ -10,11 +10,13 @@ use crate::{
     output::{self, Format},
 };
 
+const USUAL_COUNT: usize = 20;
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many to show; 0 for all that the daemon remembers
-    #[arg(short = 'n', long, default_value_t = 20, value_name = "COUNT")]
-    limit: u32,
+    /// How many to show; 0 for all that the daemon remembers [default: 20, and every mismatch]
+    #[arg(short = 'n', long, value_name = "COUNT")]
+    limit: Option<usize>,
     /// Show only the builds of programs whose name holds this text
     #[arg(long, value_name = "TEXT")]
     program: Option<String>,
@@ -24,11 +26,16 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut daemon = daemon::connect()?;
-    let request = ExplainRequest { limit: if args.program.is_some() { 0 } else { args.limit } };
+    let request = ExplainRequest { limit: 0 };
     let mut found = daemon.call(daemon.admin().explain(request))?.into_inner().explanations;
     found.retain(|miss| args.program.as_ref().is_none_or(|text| miss.program.contains(text)));
-    if args.limit > 0 {
-        found.truncate(args.limit as usize);
+    match args.limit {
+        Some(0) => {}
+        Some(limit) => found.truncate(limit),
+        None => {
+            let older = found.split_off(found.len().min(USUAL_COUNT));
+            found.extend(older.into_iter().filter(|miss| miss.cause == "mismatch"));
+        }
     }
     args.format.print(&Vec::from_iter(found.iter().map(json)), |_| {
         if found.is_empty() {

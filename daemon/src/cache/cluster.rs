@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     namespace::{Caller, EntryId, Namespace},
-    remote::{self, Remote, Turn},
+    remote::{self, Held, Remote, Turn},
     sync::lock,
 };
 
@@ -142,9 +142,14 @@ impl Cache {
             .iter()
             .any(|(_, entry)| !entry.dependencies.is_empty() && query.could_use(entry, obstacles));
         if look.at < Some(asked) && !(offered && look.is_recent()) {
-            let (entries, trouble) = read(remote, caller, query.key).await;
+            let (entries, trouble) = self.read(remote, caller, query.key).await?;
             *look = Look { at: Some(Instant::now()), entries, trouble, waits: look.waits };
         }
+        look.entries.retain(|(_, entry)| {
+            let banned = self.bans.forbid(&query.reader, query.key, entry);
+            obstacles.banned |= banned;
+            !banned
+        });
         // A reading that failed tells nothing, and an earlier refusal still explains the miss.
         obstacles.remote =
             look.trouble.clone().or(obstacles.remote.take().filter(|t| t.is_refusal));
@@ -194,26 +199,34 @@ impl Cache {
             other => remote::Error::Refused(format!("it cannot be kept here: {other}")),
         })
     }
-}
 
-/// The caller's own entries and then the published ones, and why any were left out.
-async fn read(
-    remote: &Remote,
-    caller: &Caller,
-    key: Key,
-) -> (Vec<(Namespace, Entry)>, Option<Trouble>) {
-    let sources = caller.sources();
-    let readings = join_all(sources.iter().map(|namespace| remote.entries(namespace, key))).await;
-    let (mut entries, mut trouble) = (Vec::new(), None);
-    for (namespace, reading) in sources.iter().zip(readings) {
-        for entry in reading {
-            match entry {
-                Ok(entry) => entries.push((namespace.clone(), entry)),
-                Err(error) => _ = trouble.get_or_insert(error.into()),
+    /// The caller's own entries and then the published ones, and why any were left out. It adopts
+    /// the bans that the caller's audits on other nodes have left.
+    async fn read(
+        self: &Arc<Self>,
+        remote: &Remote,
+        caller: &Caller,
+        key: Key,
+    ) -> Result<(Vec<(Namespace, Entry)>, Option<Trouble>)> {
+        let sources = caller.sources();
+        let readings = join_all(sources.iter().map(|source| remote.entries(source, key))).await;
+        let (mut entries, mut trouble) = (Vec::new(), None);
+        for (namespace, reading) in sources.iter().zip(readings) {
+            for held in reading {
+                match held {
+                    Ok(Held::Entry(entry)) => entries.push((namespace.clone(), entry)),
+                    Ok(Held::Ban(entry)) if !self.bans.forbid(namespace, key, &entry) => {
+                        let namespace = namespace.clone();
+                        self.blocking(move |cache| cache.ban(&namespace, key, entry, None, false))
+                            .await?;
+                    }
+                    Ok(Held::Ban(_)) => {}
+                    Err(error) => _ = trouble.get_or_insert(error.into()),
+                }
             }
         }
+        Ok((entries, trouble))
     }
-    (entries, trouble)
 }
 
 /// Only the variant that the client picks is downloaded.

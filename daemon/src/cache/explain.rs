@@ -30,6 +30,9 @@ pub enum Cause {
     Rebuild,
     Remote,
     Bypass,
+    Mismatch,
+    Distrusted,
+    Outdated,
 }
 
 impl Cause {
@@ -47,7 +50,14 @@ impl Cause {
             Self::Rebuild => "rebuild",
             Self::Remote => "remote",
             Self::Bypass => "bypass",
+            Self::Mismatch => "mismatch",
+            Self::Distrusted => "distrusted",
+            Self::Outdated => "outdated",
         }
+    }
+
+    pub fn distrusted() -> Ghost {
+        Self::Distrusted.ghost("an audit found that its entry differs from a real build")
     }
 
     /// What a later miss of the same key will be explained by.
@@ -81,6 +91,9 @@ impl Cache {
         if let Some(how) = &obstacles.damage {
             return Ok(Cause::Damaged.explanation("", how));
         }
+        if obstacles.banned {
+            return Ok(Cause::distrusted().into());
+        }
         if query.newer_than.is_some() {
             return Ok(Cause::Rebuild.explanation("", "a rebuild was asked for"));
         }
@@ -105,6 +118,14 @@ impl Cache {
                 let binary = entry.filter(|entry| entry.kind() == Kind::Binary);
                 relatives.extend(binary.and_then(|entry| entry.description));
             }
+        }
+        let format = query.description.key_format;
+        let has_older = relatives.iter().any(|old| old.key_format < format);
+        relatives.retain(|old| old.key_format == format);
+        if has_older && relatives.is_empty() {
+            let why = "an older release stored it, and its entries of this kind cannot be told \
+                       from wrong ones";
+            return Ok(Cause::Outdated.explanation("", why));
         }
         Ok(against_nearest(&query.description, &relatives))
     }

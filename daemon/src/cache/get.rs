@@ -17,7 +17,7 @@ use super::{
     now_seconds,
 };
 use crate::{
-    namespace::{Caller, EntryId},
+    namespace::{Caller, EntryId, Namespace},
     store::{self, Check, Opened, Payload, Stored},
     sync::lock,
 };
@@ -28,6 +28,7 @@ pub(super) const ROOM_FOR_CANDIDATES: usize = MAX_MESSAGE - 1024;
 pub struct Query {
     pub(super) description: Description,
     pub(super) key: Key,
+    pub(super) reader: Namespace,
     program: String,
     read_only: bool,
     /// For a rebuild, the store's clock when the request came.
@@ -50,6 +51,8 @@ pub(super) struct Obstacles {
     /// By `Slot::born`.
     unusable: Vec<u64>,
     pub damage: Option<String>,
+    /// Whether an audit has ruled an entry out.
+    pub banned: bool,
     /// The build time of the payload that the driver refused.
     rejected_micros: u64,
     pub remote: Option<Trouble>,
@@ -86,6 +89,7 @@ impl Cache {
         Ok(Query {
             key: description.validate()?,
             description,
+            reader: caller.namespace.clone(),
             program: request.program,
             read_only: mode == Mode::ReadOnly,
             newer_than: (mode == Mode::Rebuild).then(|| self.store.tick()),
@@ -114,6 +118,9 @@ impl Cache {
             let id = EntryId { namespace, key: query.key, variant };
             let record = self.store.record(&id).ok()?;
             if let Some(record) = record.filter(|record| record.entry.kind() == Kind::Binary) {
+                if self.bans.forbid(&query.reader, query.key, &record.entry) {
+                    break;
+                }
                 let payload = self.store.payload(&record, Check::Remembered);
                 let Ok(Opened::Sound(payload)) = payload else { break };
                 return Some(Found::Hit(id, record.entry.into(), payload));
@@ -227,7 +234,7 @@ impl Cache {
         obstacles: &mut Obstacles,
     ) -> store::Result<Option<Found>> {
         let Some(record) = self.store.record(&stored.id)? else { return Ok(None) };
-        if query.refuses(&record.entry, obstacles) {
+        if self.refuses(query, &record.entry, obstacles) {
             return Ok(None);
         }
         match self.store.payload(&record, check)? {
@@ -256,7 +263,7 @@ impl Cache {
         for stored in open {
             let Some(record) = self.store.record(&stored.id)? else { continue };
             let variant = stored.slot.variant;
-            if query.refuses(&record.entry, obstacles)
+            if self.refuses(query, &record.entry, obstacles)
                 || candidates.iter().any(|offered| offered.variant == variant)
             {
                 continue;
@@ -267,6 +274,16 @@ impl Cache {
             candidates.push(candidate);
         }
         Ok(if candidates.is_empty() { Found::Nothing } else { Found::Candidates(candidates) })
+    }
+
+    pub(super) fn refuses(&self, query: &Query, entry: &Entry, obstacles: &mut Obstacles) -> bool {
+        let rejected = query.rejected.is_some_and(|digest| entry.digest == digest.0[..]);
+        if rejected {
+            obstacles.rejected_micros = entry.build_micros;
+        }
+        let banned = self.bans.forbid(&query.reader, query.key, entry);
+        obstacles.banned |= banned;
+        rejected || banned
     }
 
     fn deliver(
@@ -338,13 +355,5 @@ impl Query {
 
     pub(super) fn is_stale(&self, variant: Variant) -> bool {
         self.stale.iter().any(|(stale, _)| *stale == variant)
-    }
-
-    fn refuses(&self, entry: &Entry, obstacles: &mut Obstacles) -> bool {
-        let refused = self.rejected.is_some_and(|digest| entry.digest == digest.0[..]);
-        if refused {
-            obstacles.rejected_micros = entry.build_micros;
-        }
-        refused
     }
 }

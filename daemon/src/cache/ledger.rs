@@ -57,11 +57,21 @@ impl Ledger {
             let longest = self.places.values_mut().max_by_key(|places| places.len());
             longest.and_then(VecDeque::pop_front).unwrap_or_default()
         };
-        self.sequence += 1;
-        let note = Note { sequence: self.sequence, namespace: namespace.to_string(), explanation };
+        let note = self.stamp(namespace, explanation);
         self.places.entry(namespace.clone()).or_default().push_back(place);
         self.notes.insert(place, note);
         self.unsaved_notes.insert(place);
+    }
+
+    /// A note that comes after all others, and is not kept here.
+    pub fn stamp(&mut self, namespace: &Namespace, explanation: Explanation) -> Note {
+        self.sequence += 1;
+        Note { sequence: self.sequence, namespace: namespace.to_string(), explanation }
+    }
+
+    /// Makes new notes come after one that was kept elsewhere.
+    pub fn follow(&mut self, note: &Note) {
+        self.sequence = self.sequence.max(note.sequence);
     }
 
     /// The latest note on `key`, to be corrected.
@@ -84,18 +94,21 @@ impl Ledger {
             sum.evictions += one.evictions;
             sum.damaged += one.damaged;
             sum.rejected += one.rejected;
+            sum.audits += one.audits;
+            sum.mismatches += one.mismatches;
+            sum.unjudged += one.unjudged;
             one.bypasses.iter().for_each(|(reason, count)| add_bypasses(&mut sum, reason, *count));
         }
         sum
     }
 
     /// The notes of the namespaces that `counts` picks, newest first.
-    pub fn recent(&self, counts: impl Fn(&Namespace) -> bool, limit: usize) -> Vec<Explanation> {
+    pub fn recent(&self, counts: impl Fn(&Namespace) -> bool, limit: usize) -> Vec<Note> {
         let places = self.places.iter().filter(|(namespace, _)| counts(namespace));
         let mut notes: Vec<_> =
             places.flat_map(|(_, places)| places).map(|place| &self.notes[place]).collect();
         notes.sort_by_key(|note| std::cmp::Reverse(note.sequence));
-        notes.into_iter().take(limit).map(|note| note.explanation.clone()).collect()
+        notes.into_iter().take(limit).cloned().collect()
     }
 
     /// What has changed since the last call, if anything.

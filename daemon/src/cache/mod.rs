@@ -1,5 +1,6 @@
 //! The cache's policy: lookups, leases, eviction and accounting. It knows neither gRPC nor RocksDB.
 
+mod audit;
 mod catalog;
 mod cluster;
 mod eviction;
@@ -15,6 +16,7 @@ mod upkeep;
 mod uploads;
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
     time::{Duration, Instant, SystemTime},
@@ -25,9 +27,11 @@ pub use catalog::Cursor;
 pub use get::{Answer, Query};
 use jitcache_proto::{
     Invalid, Variant,
+    limits::MAX_MESSAGE,
     v1::{Explanation, StatsResponse},
 };
 pub use lease::{Lease, RENEWAL};
+use prost::Message;
 use tokio::sync::Notify;
 
 use crate::{
@@ -61,6 +65,10 @@ pub enum Error {
     Stuck,
     #[error("this caller lacks the right to {0}")]
     Denied(&'static str),
+    #[error("an audit found that this payload differs from a real build")]
+    Banned,
+    #[error("this user has too many mismatches for another to be remembered")]
+    TooManyBans,
     #[error("there is no such lease")]
     NoLease,
     #[error("there is no such entry")]
@@ -94,6 +102,7 @@ pub struct Limits {
 pub struct Cache {
     store: Store,
     remote: Option<Arc<Remote>>,
+    bans: audit::Bans,
     looks: cluster::Looks,
     uploads: uploads::Uploads,
     limits: Limits,
@@ -116,8 +125,12 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(store: Store, remote: Option<Arc<Remote>>, limits: Limits) -> Arc<Self> {
+        let bans = audit::Bans::new(store.bans().unwrap_or_default());
+        let mut ledger = ledger::Ledger::new(store.books().unwrap_or_default());
+        bans.select(|_, _, ban| ban.note.as_ref().map(|note| ledger.follow(note)));
         let cache = Arc::new(Self {
-            ledger: Mutex::new(ledger::Ledger::new(store.books().unwrap_or_default())),
+            ledger: Mutex::new(ledger),
+            bans,
             store,
             remote,
             looks: Default::default(),
@@ -178,7 +191,18 @@ impl Cache {
     }
 
     pub fn explain(&self, caller: &Caller, limit: usize) -> Vec<Explanation> {
-        lock(&self.ledger).recent(|namespace| caller.oversees(namespace), limit)
+        let mut notes =
+            self.bans.select(|name, _, ban| ban.note.clone().filter(|_| caller.oversees(name)));
+        notes.sort_by_key(|note| Reverse(note.sequence));
+        notes.extend(lock(&self.ledger).recent(|namespace| caller.oversees(namespace), limit));
+        // Mismatches have the first claim on the reply's room.
+        let mut size = 0;
+        notes.retain(|note| {
+            size += note.encoded_len();
+            size < MAX_MESSAGE
+        });
+        notes.sort_by_key(|note| Reverse(note.sequence));
+        notes.into_iter().take(limit).map(|note| note.explanation).collect()
     }
 
     /// Deletes the files that no entry names. It blocks.

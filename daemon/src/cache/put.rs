@@ -52,6 +52,7 @@ impl Cache {
         let (ending, cause) = match &result {
             Ok(()) => (Ending::Stored, None),
             Err(Error::Abandoned) => (Ending::Lost, Some(Cause::NotStored)),
+            Err(Error::Banned) => (Ending::Failed, Some(Cause::Distrusted)),
             Err(error) if error.is_too_large() => (Ending::Failed, Some(Cause::TooLarge)),
             Err(_) => (Ending::Failed, Some(Cause::NotStored)),
         };
@@ -131,6 +132,9 @@ impl Cache {
     ) -> Result<()> {
         let (key, digest) = entry.validate()?;
         let namespace = destination(caller, &entry, audience)?;
+        if entry.kind() == Kind::Binary && self.bans.forbid(&caller.namespace, key, &entry) {
+            return Err(Error::Banned);
+        }
         let id = EntryId { namespace, key, variant: variant(&entry) };
         let size = entry.size();
         let charge = self.charge(&entry)?;

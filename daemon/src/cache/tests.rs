@@ -211,7 +211,8 @@ fn one_users_flood_of_misses_keeps_the_others_notes_also_across_a_restart() {
         ledger.mark_unsaved();
         ledger = Ledger::new(ledger.take_unsaved().unwrap());
     }
-    assert_eq!(ledger.recent(|namespace| *namespace == quiet, 9), [note(0)]);
-    assert_eq!(ledger.recent(|_| true, 2), [note(6000), note(5999)]);
+    let times = |notes: Vec<store::Note>| Vec::from_iter(notes.iter().map(|n| n.explanation.time));
+    assert_eq!(times(ledger.recent(|namespace| *namespace == quiet, 9)), [0]);
+    assert_eq!(times(ledger.recent(|_| true, 2)), [6000, 5999]);
     assert_eq!(ledger.recent(|_| true, usize::MAX).len(), 2048);
 }

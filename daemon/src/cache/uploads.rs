@@ -12,11 +12,11 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Cache, Error, Result, lease::Subject};
+use super::{Cache, Error, Result, audit::BANS, lease::Subject};
 use crate::{
     namespace::{Caller, EntryId, Namespace},
     remote::{Claim, Remote, Verdict, jittered},
-    store::{Check, Opened, Payload},
+    store::{Ban, Check, Opened, Payload},
     sync::lock,
 };
 
@@ -122,6 +122,11 @@ impl Cache {
         for id in self.store.unsent(MAX_PENDING).unwrap_or_default() {
             self.uploads.push(id, None);
         }
+        for id in self.bans.select(|namespace, key, ban| {
+            ban.unsent.then(|| EntryId { namespace: namespace.clone(), key, variant: BANS })
+        }) {
+            self.uploads.push(id, None);
+        }
         for _ in 0..WORKERS {
             tokio::spawn(self.clone().upload_for_ever(remote.clone()));
         }
@@ -195,6 +200,9 @@ impl Cache {
 
     /// An error is worth another try.
     async fn upload(self: &Arc<Self>, remote: &Remote, id: EntryId) -> Result<Verdict> {
+        if id.variant == BANS {
+            return self.upload_bans(remote, id).await;
+        }
         let open = self.blocking(move |cache| {
             let (Some(stored), Some(record)) = (cache.store.find(&id)?, cache.store.record(&id)?)
             else {
@@ -221,5 +229,21 @@ impl Cache {
         // If this is not noted, the next daemon finds the entry in the remote store.
         let _ = self.blocking(move |cache| Ok(cache.store.mark_sent(&stored)?)).await;
         Ok(verdict)
+    }
+
+    async fn upload_bans(self: &Arc<Self>, remote: &Remote, id: EntryId) -> Result<Verdict> {
+        let bans = self.bans.of(&id.namespace, id.key);
+        let entries = bans.iter().map(|ban| ban.entry.clone()).collect();
+        match remote.upload_bans(&id.namespace, id.key, entries).await {
+            Err(error) if !error.is_refusal() => return Err(error.into()),
+            _ => {}
+        }
+        let mark = self.blocking(move |cache| {
+            let mut sent = bans.into_iter().map(|ban| Ban { unsent: false, ..ban });
+            Ok(sent.try_for_each(|ban| cache.store.save_ban(&id.namespace, id.key, &ban))?)
+        });
+        // If this is not noted, the next daemon sends them again.
+        let _ = mark.await;
+        Ok(Verdict::Visible)
     }
 }

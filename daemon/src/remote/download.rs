@@ -5,6 +5,7 @@ use futures_util::{Stream, stream::try_unfold};
 use jitcache_proto::{
     Digest, Key,
     limits::CHUNK,
+    seal::{Refusal, TrustedKeys},
     v1::{Entry, SealedRecord},
 };
 use zstd::stream::raw::{Decoder, Operation};
@@ -20,9 +21,16 @@ use crate::namespace::Namespace;
 /// How much content counts as one request, when the store's speed is judged.
 const STRETCH: usize = 1 << 20;
 
+/// What a record says.
+pub enum Held {
+    Entry(Entry),
+    /// An audit by the namespace's owner found this entry's code to be wrong.
+    Ban(Entry),
+}
+
 impl Remote {
     /// A key's entries, newest first, each with the reason if it is refused.
-    pub async fn entries(&self, namespace: &Namespace, key: Key) -> Vec<Result<Entry>> {
+    pub async fn entries(&self, namespace: &Namespace, key: Key) -> Vec<Result<Held>> {
         match self.records(&Stem::new(namespace, key), Waiter::Application).await {
             Ok(records) => records.iter().map(|one| self.accept(one, namespace, key)).collect(),
             Err(error) => vec![Err(error)],
@@ -42,16 +50,11 @@ impl Remote {
         record: &SealedRecord,
         namespace: &Namespace,
         key: Key,
-    ) -> Result<Entry> {
+    ) -> Result<Held> {
         if self.trusts_nobody {
             return Err(Error::Refused(super::NO_TRUST.into()));
         }
-        let entry = record.open(namespace.as_str(), &self.trusted);
-        let entry = entry.map_err(|why| Error::Refused(format!("its record {why}")))?;
-        if entry.description.as_ref().is_none_or(|description| description.key() != key) {
-            return Err(Error::Refused("its record was made for another key".into()));
-        }
-        Ok(entry)
+        open(record, namespace, key, &self.trusted)
     }
 
     /// An entry's payload. The caller checks its size and its hash, and may stop at any point.
@@ -74,6 +77,24 @@ impl Remote {
             Ok(unpacker.next(self).await?.map(|chunk| (chunk, unpacker)))
         }))
     }
+}
+
+pub(super) fn open(
+    record: &SealedRecord,
+    namespace: &Namespace,
+    key: Key,
+    trusted: &TrustedKeys,
+) -> Result<Held> {
+    let held = match record.open(namespace.as_str(), trusted) {
+        Err(Refusal::Misplaced) => record.open(&layout::bans(namespace), trusted).map(Held::Ban),
+        other => other.map(Held::Entry),
+    };
+    let held = held.map_err(|why| Error::Refused(format!("its record {why}")))?;
+    let (Held::Entry(entry) | Held::Ban(entry)) = &held;
+    if entry.description.as_ref().is_none_or(|description| description.key() != key) {
+        return Err(Error::Refused("its record was made for another key".into()));
+    }
+    Ok(held)
 }
 
 struct Unpacker {

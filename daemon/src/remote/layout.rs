@@ -72,6 +72,11 @@ impl Stem {
     }
 }
 
+/// The place that a namespace's bans are sealed for. Older nodes refuse them as misplaced.
+pub fn bans(namespace: &Namespace) -> String {
+    format!("banned for {namespace}")
+}
+
 /// Leaves out the last of `records` if they are too many.
 pub fn encode(mut records: Vec<SealedRecord>) -> Bytes {
     records.truncate(MAX_VARIANTS);

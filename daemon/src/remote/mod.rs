@@ -19,6 +19,7 @@ use std::{
 };
 
 pub use bucket::Location;
+pub use download::Held;
 use jitcache_proto::{
     Key,
     seal::{KeyError, SigningKey, TrustedKeys},

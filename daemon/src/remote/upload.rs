@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use jitcache_proto::{
-    Digest,
+    Digest, Key,
     seal::TrustedKeys,
     v1::{Entry, SealedRecord},
 };
@@ -15,14 +15,19 @@ use jitcache_proto::{
 use super::{
     Error, Remote, Result,
     bucket::Parts,
+    download::{self, Held},
     health::Waiter,
     layout::{self, Stem},
 };
-use crate::namespace::EntryId;
+use crate::namespace::{EntryId, Namespace};
 
 /// The smallest part that S3 takes.
 const PART: usize = 5 << 20;
 
+/// Bans share a key's records with its variants.
+const MAX_BANS: usize = 8;
+
+type Opened = Vec<(Entry, SealedRecord)>;
 type Source = Box<dyn Read + Send>;
 
 impl Remote {
@@ -30,8 +35,11 @@ impl Remote {
     pub async fn upload(&self, id: &EntryId, entry: Entry, payload: Source) -> Result<()> {
         let stem = Stem::new(&id.namespace, id.key);
         let mut records = self.replaceable(&stem).await?;
-        let accepted = records.iter().flat_map(|one| self.accept(one, &id.namespace, id.key));
-        if { accepted }.any(|theirs| covers(&theirs, &entry)) {
+        let mut accepted = records.iter().flat_map(|one| self.accept(one, &id.namespace, id.key));
+        if accepted.any(|held| match held {
+            Held::Entry(theirs) => covers(&theirs, &entry),
+            Held::Ban(wrong) => wrong.has_the_code_of(&entry),
+        }) {
             return Ok(());
         }
         let digest = Digest::try_from(&entry.digest[..]).map_err(io::Error::other)?;
@@ -40,20 +48,31 @@ impl Remote {
         if !entry.dependencies.is_empty() {
             records = self.replaceable(&stem).await?;
         }
-        // Other nodes may trust signers that this one does not.
-        records.retain(|record| {
-            let theirs = record.open(id.namespace.as_str(), &TrustedKeys::default());
-            theirs.is_ok_and(|theirs| {
-                theirs.variant() != id.variant
-                    && theirs.description.is_some_and(|description| description.key() == id.key)
-            })
-        });
-        records.insert(0, SealedRecord::new(entry, id.namespace.as_str(), self.signing.as_ref()));
+        let (mut bans, mut entries) = sort(records, &id.namespace, id.key);
+        entries.retain(|(theirs, _)| theirs.variant() != id.variant);
+        let ours = SealedRecord::new(entry.clone(), id.namespace.as_str(), self.signing.as_ref());
+        bans.push((entry, ours));
+        let records = bans.into_iter().chain(entries).map(|(_, record)| record).collect();
         let (name, object) = (stem.records(), layout::encode(records));
         self.send(object.len(), self.bucket.put(&name, object)).await?;
         self.uploads.fetch_add(1, Relaxed);
         self.failed_bids.store(0, Relaxed);
         Ok(())
+    }
+
+    /// Takes `wrong` entries out of a key's records, and tells the namespace's other nodes of them.
+    pub async fn upload_bans(&self, owner: &Namespace, key: Key, wrong: Vec<Entry>) -> Result<()> {
+        let stem = Stem::new(owner, key);
+        let (mut bans, mut entries) = sort(self.replaceable(&stem).await?, owner, key);
+        for entry in wrong {
+            bans.retain(|(known, _)| known.digest != entry.digest);
+            entries.retain(|(theirs, _)| !entry.has_the_code_of(theirs));
+            let ban = SealedRecord::new(entry.clone(), &layout::bans(owner), self.signing.as_ref());
+            bans.insert(0, (entry, ban));
+        }
+        bans.truncate(MAX_BANS);
+        let object = layout::encode(bans.into_iter().chain(entries).map(|it| it.1).collect());
+        self.send(object.len(), self.bucket.put(&stem.records(), object)).await
     }
 
     /// A damaged object is as good as none. One of an unknown format is an error.
@@ -94,6 +113,20 @@ impl Remote {
     async fn send<T>(&self, bytes: usize, request: impl Future<Output = Result<T>>) -> Result<T> {
         self.health.watch(Waiter::Uploader, bytes, request).await
     }
+}
+
+/// The bans and the entries among a key's sound records. Other nodes may trust signers that this
+/// one does not.
+fn sort(records: Vec<SealedRecord>, namespace: &Namespace, key: Key) -> (Opened, Opened) {
+    let (mut bans, mut entries) = (Vec::new(), Vec::new());
+    for record in records {
+        match download::open(&record, namespace, key, &TrustedKeys::default()) {
+            Ok(Held::Ban(entry)) => bans.push((entry, record)),
+            Ok(Held::Entry(entry)) => entries.push((entry, record)),
+            Err(_) => {}
+        }
+    }
+    (bans, entries)
 }
 
 /// Whether `theirs` comes from the same build and has all the parts of `ours`. With PoCL, every

@@ -5,9 +5,9 @@ use std::{future::ready, sync::Arc};
 use futures_util::{StreamExt, stream};
 use jitcache_proto::v1::{
     Candidates, Descriptor, GetRequest, GetResponse, Hit, KeepAlive, Lease, Miss, PutRequest,
-    PutResponse, ReleaseRequest, ReleaseResponse, RenewRequest, RenewResponse, ReportBypassRequest,
-    ReportBypassResponse, Stored, cache_server, get_response::Reply, put_request::Piece,
-    put_response,
+    PutResponse, ReleaseRequest, ReleaseResponse, RenewRequest, RenewResponse, ReportAuditRequest,
+    ReportAuditResponse, ReportBypassRequest, ReportBypassResponse, Stored, cache_server,
+    get_response::Reply, put_request::Piece, put_response,
 };
 use tonic::{Request, Response, Status, Streaming};
 
@@ -113,6 +113,15 @@ impl cache_server::Cache for Service {
         let (peer, ReportBypassRequest { bypass, backend, program }) = Peer::of(request)?;
         self.cache.report_bypass(&peer.caller, &bypass.unwrap_or_default(), backend, program)?;
         Ok(Response::new(ReportBypassResponse {}))
+    }
+
+    async fn report_audit(
+        &self,
+        request: Request<ReportAuditRequest>,
+    ) -> Result<Response<ReportAuditResponse>, Status> {
+        let (peer, report) = Peer::of(request)?;
+        self.cache.report_audit(&peer.caller, report).await?;
+        Ok(Response::new(ReportAuditResponse {}))
     }
 }
 

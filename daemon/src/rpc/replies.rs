@@ -21,7 +21,8 @@ impl From<Error> for Status {
         let status = match &error {
             _ if error.is_too_large() => Self::resource_exhausted,
             Error::Store(error) if error.is_disk_full() => Self::resource_exhausted,
-            Error::Crowded => Self::resource_exhausted,
+            Error::Crowded | Error::TooManyBans => Self::resource_exhausted,
+            Error::Banned => Self::failed_precondition,
             Error::Store(_) | Error::Stuck | Error::Interrupted(_) => Self::unavailable,
             Error::Denied(_) => Self::permission_denied,
             Error::NoLease | Error::NoEntry => Self::not_found,

@@ -26,7 +26,7 @@ use bytes::Bytes;
 pub use error::{Error, Result};
 use jitcache_proto::{Digest, Key, Variant, v1::Description};
 use prost::Message;
-pub use rows::{Books, Ghost, MAX_INLINE, Note, Record, Slot, Totals};
+pub use rows::{Ban, Books, Ghost, MAX_INLINE, Note, Record, Slot, Totals};
 pub use write::{Content, Use};
 
 use crate::{
@@ -140,15 +140,17 @@ impl Store {
 
     /// Up to `limit` entries that wait for their upload.
     pub fn unsent(&self, limit: usize) -> Result<Vec<EntryId>> {
-        let id = |row: &[u8]| {
-            let (owner, _) = row.split_last_chunk::<64>()?;
-            rows::entry_of(&rows::namespace_of(owner)?, row)
-        };
-        self.index
-            .scan(rows::UNSENT, &[], limit)?
-            .iter()
-            .map(|[row, _]| self.sound(id(row)))
-            .collect()
+        let rows = self.index.scan(rows::UNSENT, &[], limit)?;
+        rows.iter().map(|[row, _]| self.sound(rows::id_of(row))).collect()
+    }
+
+    pub fn bans(&self) -> Result<Vec<(Namespace, Key, Ban)>> {
+        let rows = self.index.scan(rows::BANS, &[], usize::MAX)?.into_iter();
+        rows.map(|[row, value]| {
+            let EntryId { namespace, key, .. } = self.sound(rows::id_of(&row))?;
+            Ok((namespace, key, self.decode(value)?))
+        })
+        .collect()
     }
 
     pub fn ghost(&self, namespace: &Namespace, key: Key) -> Result<Option<Ghost>> {

@@ -90,6 +90,20 @@ pub struct Note {
     pub explanation: Explanation,
 }
 
+/// A payload that an audit found to be wrong.
+#[derive(Clone, PartialEq, Message)]
+pub struct Ban {
+    /// Without its dependencies and summaries.
+    #[prost(message, required, tag = "1")]
+    pub entry: Entry,
+    /// Unset if the audit was on another node.
+    #[prost(message, optional, tag = "2")]
+    pub note: Option<Note>,
+    /// Whether the remote store has yet to learn of it.
+    #[prost(bool, tag = "3")]
+    pub unsent: bool,
+}
+
 /// Counters and notes, as they are saved and loaded.
 #[derive(Default)]
 pub struct Books {
@@ -109,6 +123,7 @@ pub fn family(description: &Description) -> Digest {
     hasher.finish()
 }
 
+pub(super) const BANS: &[u8] = b"m";
 pub(super) const CLOCK: &[u8] = b"t";
 pub(super) const COUNTERS: &[u8] = b"c";
 pub(super) const NOTES: &[u8] = b"x";
@@ -139,6 +154,11 @@ pub(super) fn entry_of(namespace: &Namespace, key: &[u8]) -> Option<EntryId> {
         key: Key(Digest(*rest.last_chunk()?)),
         variant: Variant(Digest(*variant)),
     })
+}
+
+/// The entry of a key that has nothing between its namespace and that.
+pub(super) fn id_of(key: &[u8]) -> Option<EntryId> {
+    entry_of(&namespace_of(key.split_last_chunk::<64>()?.0)?, key)
 }
 
 pub(super) fn slots(namespace: &Namespace, key_start: &[u8]) -> Vec<u8> {

@@ -10,7 +10,7 @@ use jitcache_proto::{Digest, Key, v1::Entry};
 use prost::Message;
 
 use super::{
-    Books, Ghost, Incoming, Record, Result, Slot, Store, Stored, Totals, index::Batch, rows,
+    Ban, Books, Ghost, Incoming, Record, Result, Slot, Store, Stored, Totals, index::Batch, rows,
 };
 use crate::{
     namespace::{EntryId, Namespace},
@@ -178,6 +178,13 @@ impl Store {
         for (place, note) in &books.notes {
             batch.put([rows::NOTES, &place.to_be_bytes()].concat(), note.encode_to_vec());
         }
+        self.index.write(batch)
+    }
+
+    pub fn save_ban(&self, namespace: &Namespace, key: Key, ban: &Ban) -> Result<()> {
+        let mut batch = Batch::default();
+        let row = rows::key(rows::BANS, namespace, &[&key.0.0, &ban.entry.digest]);
+        batch.put(row, ban.encode_to_vec());
         self.index.write(batch)
     }
 

@@ -17,6 +17,7 @@ macro_rules! on_each_store {
     };
 }
 
+mod audits;
 mod bundles;
 mod faults;
 mod leases;
