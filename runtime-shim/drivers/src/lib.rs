@@ -1,1 +1,11 @@
 //! The vendors' libraries: their functions, types and constants. It knows nothing of the cache.
+//!
+//! Each API is a table of functions, filled from any [`ffi::Symbols`]: a library that is opened as an
+//! application opens it, or what lies below the shim's hooks.
+
+pub mod cuda;
+pub mod ffi;
+pub mod level_zero;
+pub mod nvjitlink;
+pub mod nvrtc;
+pub mod opencl;

@@ -6,13 +6,14 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("the shim's trampolines are written for Linux on x86-64");
 
+mod backends;
 mod cuda;
 mod embedding;
 mod guard;
+mod kit;
 mod level_zero;
 mod opencl;
 mod preload;
-mod replay;
+mod private;
 
-/// The APIs that are reached by preloading.
-static APIS: &[&[&preload::Api]] = &[&[&opencl::API], cuda::APIS, level_zero::APIS];
+use backends::APIS;

@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::{anyhow, bail};
-use clap::ValueEnum;
 use jitcache_client::Endpoint;
 use jitcache_proto::v1::{ExplainRequest, Filter};
 
@@ -18,7 +17,7 @@ use crate::{
     entries::{self, Removed},
     launch::{self, Modes},
     output,
-    probe::{self, Answer, Backend},
+    probe::{self, Answer},
     summary::{Events, Summary},
 };
 
@@ -40,7 +39,13 @@ struct Problem {
 
 pub fn check(checks: &mut Checks, endpoint: &Endpoint) {
     let mut devices = Vec::new();
-    for &backend in Backend::value_variants() {
+    let backends = match command(&[]).and_then(|mut command| ask(&mut command)) {
+        Ok(backends) => backends,
+        Err(error) => {
+            return checks.error("shim", format_args!("{error:#}"), "install jitcache again");
+        }
+    };
+    for backend in &backends {
         match list(backend) {
             Ok(names) => {
                 // Identical devices share their entries.
@@ -49,9 +54,9 @@ pub fn check(checks: &mut Checks, endpoint: &Endpoint) {
                 devices.extend(firsts.map(|index| (backend, index, names[index].clone())));
             }
             Err(error) if error.is::<Died>() => {
-                checks.warning(&name(backend), error, "check the driver's installation");
+                checks.warning(backend, error, "check the driver's installation");
             }
-            Err(error) => checks.add(Status::Absent, &name(backend), error, None),
+            Err(error) => checks.add(Status::Absent, backend, error, None),
         }
     }
     if devices.is_empty() {
@@ -62,9 +67,9 @@ pub fn check(checks: &mut Checks, endpoint: &Endpoint) {
     let bar = output::count_bar("Building", devices.len() as u64);
     for (backend, index, device) in devices {
         match miss_and_hit(backend, index, endpoint) {
-            Ok(detail) => checks.ok(&name(backend), format_args!("{device}: {detail}")),
+            Ok(detail) => checks.ok(backend, format_args!("{device}: {detail}")),
             Err(Problem { detail, remedy }) => {
-                checks.error(&name(backend), format_args!("{device}: {detail}"), remedy);
+                checks.error(backend, format_args!("{device}: {detail}"), remedy);
             }
         }
         bar.inc(1);
@@ -75,13 +80,9 @@ pub fn check(checks: &mut Checks, endpoint: &Endpoint) {
     }
 }
 
-fn name(backend: Backend) -> String {
-    backend.to_possible_value().expect("no backend is hidden").get_name().to_owned()
-}
-
-fn command(backend: Backend) -> anyhow::Result<Command> {
+fn command(arguments: &[&str]) -> anyhow::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
-    command.arg0(PROGRAM).arg(probe::NAME).arg(name(backend)).stdin(Stdio::null());
+    command.arg0(PROGRAM).arg(probe::NAME).args(arguments).stdin(Stdio::null());
     // The settings check reports these. Here they would only hide whether the rest works.
     for name in ["JITCACHE_DISABLE", "JITCACHE_MODE", "JITCACHE_RECORD", "JITCACHE_SKIP"] {
         command.env_remove(name);
@@ -89,7 +90,7 @@ fn command(backend: Backend) -> anyhow::Result<Command> {
     Ok(command)
 }
 
-fn ask(command: &mut Command) -> anyhow::Result<Answer> {
+fn ask(command: &mut Command) -> anyhow::Result<Vec<String>> {
     let output = command.output()?;
     if output.status.signal() == Some(libc::SIGALRM) {
         bail!(Died::Hung);
@@ -97,27 +98,25 @@ fn ask(command: &mut Command) -> anyhow::Result<Answer> {
     let stdout = String::from_utf8_lossy(&output.stdout);
     let line = stdout.lines().find_map(|line| line.strip_prefix(probe::MARK));
     let line = line.filter(|_| output.status.success());
-    match serde_json::from_str(line.ok_or(Died::Crashed(output.status))?)? {
-        Answer::Failed(error) => Err(anyhow!(error)),
-        answer => Ok(answer),
-    }
+    let answer: Answer = serde_json::from_str(line.ok_or(Died::Crashed(output.status))?)?;
+    answer.map_err(|error| anyhow!(error))
 }
 
-fn list(backend: Backend) -> anyhow::Result<Vec<String>> {
-    match ask(&mut command(backend)?)? {
-        Answer::Devices(names) if !names.is_empty() => Ok(names),
+fn list(backend: &str) -> anyhow::Result<Vec<String>> {
+    match ask(&mut command(&[backend])?)? {
+        names if !names.is_empty() => Ok(names),
         _ => bail!("no device"),
     }
 }
 
 /// Builds `number`'s code in a new process, with the shim if there is an `endpoint`.
 fn build(
-    backend: Backend,
+    backend: &str,
     device: usize,
     number: u32,
     endpoint: Option<&Endpoint>,
 ) -> anyhow::Result<Summary> {
-    let (mut command, events) = (command(backend)?, Events::new()?);
+    let (mut command, events) = (command(&[backend])?, Events::new()?);
     command.arg(device.to_string()).arg(number.to_string()).envs(events.variable());
     match endpoint {
         Some(endpoint) => command.envs(launch::environment(&Modes::default(), endpoint)?),
@@ -127,7 +126,7 @@ fn build(
     events.summary()
 }
 
-fn miss_and_hit(backend: Backend, device: usize, endpoint: &Endpoint) -> Result<String, Problem> {
+fn miss_and_hit(backend: &str, device: usize, endpoint: &Endpoint) -> Result<String, Problem> {
     let number = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u32;
     let cached = || {
         build(backend, device, number, Some(endpoint)).map_err(|error| Problem {

@@ -50,7 +50,7 @@ impl File {
     fn loader(&self, api: Api) -> OsString {
         let name = match api {
             Api::OpenCl => opencl::LOADER,
-            Api::LevelZero => level_zero::LOADER,
+            Api::LevelZero => jitcache_drivers::level_zero::LOADER,
         };
         let found = self.folders.iter().find_map(|folder| folder.join(name).canonicalize().ok());
         found.map_or(name.into(), Into::into)

@@ -11,7 +11,6 @@ use jitcache_flow::events::{self, Event};
 use jitcache_programs::Device;
 use jitcache_programs::opencl::{self, OpenClDevice};
 use jitcache_proto::limits::MAX_TEXT;
-use libloading::os::unix::Library;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::level_zero;
@@ -74,8 +73,7 @@ fn replay(recipe: &[u8], device: &str) -> anyhow::Result<Option<Outcome>> {
     let (device, mut message) = (CString::new(device)?, [0; MAX_TEXT]);
     // SAFETY: the shim of our own version gives the function this type, and the sizes are right.
     let devices = unsafe {
-        let replay: Replay =
-            *Library::this().get(b"jitcache_private_replay").context("the shim is not loaded")?;
+        let replay: Replay = crate::probe::private_function("jitcache_private_replay")?;
         replay(recipe.as_ptr(), recipe.len(), device.as_ptr(), message.as_mut_ptr(), MAX_TEXT)
     };
     Ok(match devices {

@@ -2,37 +2,44 @@
 //!
 //! Device globals need Intel's extensions for unified shared memory and for global variables.
 
-mod api;
 mod devices;
 
-use std::ffi::c_char;
-use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::ffi::{CStr, CString};
+use std::ptr::{null, null_mut, with_exposed_provenance_mut};
 use std::sync::Arc;
 
+use jitcache_drivers::ffi::{self, Status, function, text};
+use jitcache_drivers::opencl::{Api, Context, CopyVariable, sys::*};
+pub use jitcache_drivers::opencl::{LOADER, Owned as Handle};
+use jitcache_drivers::opencl_call as call;
 use jitcache_flow::opencl::Target;
 use jitcache_flow::{Bypass, Description};
 use jitcache_image::Format;
-use opencl_sys::{
-    CL_BUILD_PROGRAM_FAILURE, CL_COMPILE_PROGRAM_FAILURE,
-    CL_KERNEL_EXEC_INFO_INDIRECT_DEVICE_ACCESS_INTEL, CL_LINK_PROGRAM_FAILURE, CL_PROGRAM_BINARIES,
-    CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_BUILD_LOG, CL_TRUE,
-};
 
-pub use api::Handle;
-use api::{Api, Raw, c_string, check, query, text};
-pub use devices::{LOADER, OpenClDevice, devices};
+pub use devices::{OpenClDevice, devices};
 
 use crate::backend::{Backend, Job, Place};
 use crate::device::Device;
 use crate::error::{Error, Result};
 
-const NULL: Raw = null_mut();
+const NULL: ffi::Handle = null_mut();
 
-type Allocate = unsafe extern "C" fn(Raw, Raw, Raw, usize, u32, *mut i32) -> Raw;
-type Free = unsafe extern "C" fn(Raw, Raw) -> i32;
-type CopyMemory = unsafe extern "C" fn(Raw, u32, Raw, Raw, usize, u32, Raw, Raw) -> i32;
-type CopyVariable =
-    unsafe extern "C" fn(Raw, Raw, *const c_char, u32, usize, usize, Raw, u32, Raw, Raw) -> i32;
+fn failure(call: &str, status: Status) -> Error {
+    match status {
+        CL_OUT_OF_RESOURCES | CL_OUT_OF_HOST_MEMORY | CL_MEM_OBJECT_ALLOCATION_FAILURE => {
+            Error::OutOfMemory
+        }
+        _ => Error::Backend(format!("{call} failed with error {status}")),
+    }
+}
+
+fn check(call: &str, status: Status) -> Result<()> {
+    ffi::check(status).map_err(|status| failure(call, status))
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Error::Backend(format!("{text:?} has a NUL in it")))
+}
 
 /// An OpenCL context on one device, with an in-order queue.
 pub struct OpenCl {
@@ -48,14 +55,15 @@ pub struct OpenCl {
 pub struct Memory {
     address: usize,
     size: usize,
-    free: Free,
+    free: clMemBlockingFreeINTEL_t,
     context: Arc<Handle>,
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
+        let address = with_exposed_provenance_mut(self.address);
         // SAFETY: it was allocated in this context, and the call waits for the kernels that use it.
-        unsafe { (self.free)(self.context.as_raw(), with_exposed_provenance_mut(self.address)) };
+        self.free.inspect(|free| _ = unsafe { free(self.context.as_raw(), address) });
     }
 }
 
@@ -63,15 +71,10 @@ impl OpenCl {
     /// A new context.
     pub fn new(device: &OpenClDevice) -> Result<Self> {
         let api = device.api;
-        // SAFETY: the list is one valid device.
-        let context = Handle::new("clCreateContext", api.clReleaseContext, |status| unsafe {
-            (api.clCreateContext)(NULL, 1, &device.raw, NULL, NULL, status)
-        })?;
-        // SAFETY: the device is the context's.
-        let queue =
-            Handle::new("clCreateCommandQueue", api.clReleaseCommandQueue, |status| unsafe {
-                (api.clCreateCommandQueue)(context.as_raw(), device.raw, 0, status)
-            })?;
+        let context =
+            Handle::context(api, device.raw).map_err(|it| failure("clCreateContext", it))?;
+        let queue = Handle::queue(api, Context(context.as_raw()), device.raw)
+            .map_err(|status| failure("clCreateCommandQueue", status))?;
         let (facts, target) = ([device.facts()], Target::identify(device, device.start.clone()));
         Ok(Self { api, device: device.clone(), facts, target, queue, context: context.into() })
     }
@@ -95,80 +98,69 @@ impl OpenCl {
         let (api, queue) = (self.api, self.queue.as_raw());
         // SAFETY: the caller's promise, and one dimension has one size.
         check("clEnqueueNDRangeKernel", unsafe {
-            (api.clEnqueueNDRangeKernel)(queue, kernel.as_raw(), 1, NULL, &1, NULL, 0, NULL, NULL)
+            let (kernel, event) = (kernel.as_raw(), null_mut());
+            call!(
+                api,
+                clEnqueueNDRangeKernel(queue, kernel, 1, null(), &1, null(), 0, null(), event)
+            )
         })?;
         // SAFETY: the queue is ours.
-        check("clFinish", unsafe { (api.clFinish)(queue) })
+        check("clFinish", unsafe { call!(api, clFinish(queue)) })
     }
 
     /// A program from SPIR-V or from a native binary.
     fn create(&self, image: &[u8]) -> Result<Handle> {
-        let (api, context) = (self.api, self.context.as_raw());
-        let (device, bytes, size) = (&self.device.raw, image.as_ptr(), image.len());
-        // SAFETY: `bytes` and `size` are a slice, which the driver copies.
-        Handle::new("creating a program", api.clReleaseProgram, |status| unsafe {
-            match Format::identify(image) {
-                Some(Format::Spirv) => (api.clCreateProgramWithIL)(context, bytes, size, status),
-                _ => {
-                    (api.clCreateProgramWithBinary)(context, 1, device, &size, &bytes, NULL, status)
-                }
-            }
-        })
+        let (api, context) = (self.api, Context(self.context.as_raw()));
+        match Format::identify(image) {
+            Some(Format::Spirv) => Handle::from_il(api, context, image),
+            _ => Handle::from_binaries(api, context, &[(self.device.raw, image)]),
+        }
+        .map_err(|status| failure("creating a program", status))
     }
 
     fn build_one(&self, program: Handle, job: &Job<'_>) -> Result<Handle> {
-        let (api, options) = (self.api, c_string(&job.options.joined())?);
-        // SAFETY: the program is for this device, and with no callback the call blocks.
-        let status = unsafe {
-            (api.clBuildProgram)(
-                program.as_raw(),
-                1,
-                &self.device.raw,
-                options.as_ptr(),
-                NULL,
-                NULL,
-            )
-        };
-        self.check_build("clBuildProgram", status, Some(&program))?;
+        let options = c_string(&job.options.joined())?;
+        let built = program.program().build(self.api, &[self.device.raw], Some(&options));
+        built.map_err(|status| self.build_failure("clBuildProgram", status, Some(&program)))?;
         Ok(program)
     }
 
     fn compile_and_link(&self, programs: &[Handle], job: &Job<'_>) -> Result<Handle> {
-        let (api, device) = (self.api, &self.device.raw);
+        let (api, devices) = (self.api, &[self.device.raw]);
         let (compile, link) = (c_string(&job.options.compile)?, c_string(&job.options.link)?);
         for program in programs {
-            // SAFETY: the program is for this device, and with no callback the call blocks.
-            let status = unsafe {
-                let (program, options) = (program.as_raw(), compile.as_ptr());
-                (api.clCompileProgram)(program, 1, device, options, 0, NULL, NULL, NULL, NULL)
-            };
-            self.check_build("clCompileProgram", status, Some(program))?;
+            let compiled = program.program().compile(api, devices, Some(&compile), &[]);
+            compiled.map_err(|it| self.build_failure("clCompileProgram", it, Some(program)))?;
         }
-        let inputs: Vec<_> = programs.iter().map(Handle::as_raw).collect();
-        let (context, count, mut status) = (self.context.as_raw(), inputs.len() as u32, 0);
-        // SAFETY: as above, for `count` programs.
-        let linked = unsafe {
-            let (options, inputs) = (link.as_ptr(), inputs.as_ptr());
-            (api.clLinkProgram)(context, 1, device, options, count, inputs, NULL, NULL, &mut status)
-        };
-        let linked = Handle::adopt(linked, api.clReleaseProgram);
-        self.check_build("clLinkProgram", status, linked.as_ref())?;
+        let inputs: Vec<_> = programs.iter().map(Handle::program).collect();
+        let (linked, status) =
+            Context(self.context.as_raw()).link(api, devices, Some(&link), &inputs);
+        let linked = linked.map(|linked| Handle::adopt(api, linked));
+        ffi::check(status)
+            .map_err(|it| self.build_failure("clLinkProgram", it, linked.as_ref()))?;
         linked.ok_or_else(|| Error::Backend("clLinkProgram returned nothing".into()))
     }
 
-    fn check_build(&self, call: &str, status: i32, program: Option<&Handle>) -> Result<()> {
-        let (CL_BUILD_PROGRAM_FAILURE | CL_COMPILE_PROGRAM_FAILURE | CL_LINK_PROGRAM_FAILURE) =
-            status
-        else {
-            return check(call, status);
+    fn build_failure(&self, call: &str, status: Status, program: Option<&Handle>) -> Error {
+        let log = |it: &Handle| {
+            it.program().build_info(self.api, self.device.raw, CL_PROGRAM_BUILD_LOG).ok()
         };
-        let (ask, device) = (self.api.clGetProgramBuildInfo, self.device.raw);
-        Err(Error::Compile(text(program.and_then(|program| {
-            // SAFETY: the program is for this device, and `query` passes room for `size` bytes.
-            query(|size, into, total| unsafe {
-                ask(program.as_raw(), device, CL_PROGRAM_BUILD_LOG, size, into, total)
-            })
-        }))))
+        match status {
+            CL_BUILD_PROGRAM_FAILURE | CL_COMPILE_PROGRAM_FAILURE | CL_LINK_PROGRAM_FAILURE => {
+                Error::Compile(text(&program.and_then(log).unwrap_or_default()))
+            }
+            _ => failure(call, status),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `F` must be the type of the function `name`.
+    unsafe fn extension<F: Copy>(&self, name: &CStr) -> Result<F> {
+        let found = self.device.raw.platform(self.api).and_then(|it| it.extension(self.api, name));
+        let missing = || Error::Backend(format!("the OpenCL driver has no {name:?}"));
+        // SAFETY: the caller's promise.
+        Ok(unsafe { function(found.ok_or_else(missing)?) })
     }
 
     /// A blocking copy between the device and `size` bytes at `host`.
@@ -180,10 +172,10 @@ impl OpenCl {
         &self,
         place: Place<'_, Self>,
         offset: usize,
-        (host, size): (Raw, usize),
+        (host, size): (ffi::Handle, usize),
         to_device: bool,
     ) -> Result<()> {
-        let (api, platform, queue) = (self.api, self.device.platform, self.queue.as_raw());
+        let queue = self.queue.as_raw();
         let status = match place {
             Place::Memory(memory) => {
                 assert!(offset <= memory.size && size <= memory.size - offset);
@@ -191,8 +183,10 @@ impl OpenCl {
                 let (to, from) = if to_device { (device, host) } else { (host, device) };
                 // SAFETY: the extension gives the function this type, and both ranges are valid.
                 unsafe {
-                    let copy: CopyMemory = api.extension(platform, c"clEnqueueMemcpyINTEL")?;
-                    copy(queue, CL_TRUE, to, from, size, 0, NULL, NULL)
+                    let copy: clEnqueueMemcpyINTEL_t = self.extension(c"clEnqueueMemcpyINTEL")?;
+                    copy.map_or(CL_INVALID_OPERATION, |copy| {
+                        copy(queue, CL_TRUE, to, from, size, 0, null(), null_mut())
+                    })
                 }
             }
             Place::Variable(program, name) => {
@@ -203,7 +197,7 @@ impl OpenCl {
                 };
                 // SAFETY: both functions have this type, and the driver checks the variable's range.
                 unsafe {
-                    let copy: CopyVariable = api.extension(platform, function)?;
+                    let copy: CopyVariable = self.extension(function)?;
                     copy(queue, program, name.as_ptr(), CL_TRUE, size, offset, host, 0, NULL, NULL)
                 }
             }
@@ -236,9 +230,8 @@ impl Backend for OpenCl {
         let mut programs =
             job.images.iter().map(|image| self.create(image)).collect::<Result<Vec<_>>>()?;
         for (id, value) in job.constants {
-            let (set, main) = (self.api.clSetProgramSpecializationConstant, programs[0].as_raw());
-            // SAFETY: the value is a slice, which the driver copies.
-            check("setting a constant", unsafe { set(main, *id, value.len(), value.as_ptr()) })?;
+            let set = programs[0].program().set_constant(self.api, *id, value);
+            set.map_err(|status| failure("setting a constant", status))?;
         }
         match programs.len() {
             1 => self.build_one(programs.remove(0), job),
@@ -247,23 +240,8 @@ impl Backend for OpenCl {
     }
 
     fn binary(&self, program: &Handle) -> Result<Vec<u8>> {
-        let ask = |parameter, into: Raw| {
-            // SAFETY: the program has one device, so each answer is one word, for which there is room.
-            check("clGetProgramInfo", unsafe {
-                (self.api.clGetProgramInfo)(
-                    program.as_raw(),
-                    parameter,
-                    size_of::<Raw>(),
-                    into,
-                    null_mut(),
-                )
-            })
-        };
-        let mut size = 0_usize;
-        ask(CL_PROGRAM_BINARY_SIZES, (&raw mut size).cast())?;
-        let mut binary = vec![0_u8; size];
-        ask(CL_PROGRAM_BINARIES, [binary.as_mut_ptr()].as_mut_ptr().cast())?;
-        Ok(binary)
+        let binary = program.program().binary(self.api, self.device.raw);
+        binary.map_err(|status| failure("clGetProgramInfo", status))
     }
 
     fn load(&self, job: &Job<'_>, binary: &[u8]) -> Result<Handle> {
@@ -272,24 +250,23 @@ impl Backend for OpenCl {
 
     fn kernel(&self, program: &Handle, name: &str) -> Result<Handle> {
         let (api, name) = (self.api, c_string(name)?);
-        // SAFETY: the program is valid, and the name a C string.
-        let kernel = Handle::new("clCreateKernel", api.clReleaseKernel, |status| unsafe {
-            (api.clCreateKernel)(program.as_raw(), name.as_ptr(), status)
-        })?;
+        let kernel = Handle::kernel(api, program.program(), &name)
+            .map_err(|status| failure("clCreateKernel", status))?;
         // A device global's allocation is no argument. A driver that refuses this has none.
         let indirect = CL_KERNEL_EXEC_INFO_INDIRECT_DEVICE_ACCESS_INTEL;
+        let (size, yes) = (size_of::<cl_bool>(), std::ptr::from_ref(&CL_TRUE).cast());
         // SAFETY: the value is a cl_bool.
-        unsafe { (api.clSetKernelExecInfo)(kernel.as_raw(), indirect, size_of::<u32>(), &CL_TRUE) };
+        unsafe { call!(api, clSetKernelExecInfo(kernel.as_raw(), indirect, size, yes)) };
         Ok(kernel)
     }
 
     fn allocate(&self, _: usize, size: usize) -> Result<Memory> {
-        let (api, OpenClDevice { platform, raw, .. }, mut status) = (self.api, &self.device, 0);
+        let (context, device, mut status) = (self.context.as_raw(), self.device.raw.0, 0);
         // SAFETY: the extension gives the functions these types, and the device is the context's.
         let (address, free) = unsafe {
-            let free: Free = api.extension(*platform, c"clMemBlockingFreeINTEL")?;
-            let allocate: Allocate = api.extension(*platform, c"clDeviceMemAllocINTEL")?;
-            (allocate(self.context.as_raw(), *raw, NULL, size, 0, &mut status), free)
+            let free: clMemBlockingFreeINTEL_t = self.extension(c"clMemBlockingFreeINTEL")?;
+            let allocate: clDeviceMemAllocINTEL_t = self.extension(c"clDeviceMemAllocINTEL")?;
+            (allocate.map_or(NULL, |it| it(context, device, null(), size, 0, &mut status)), free)
         };
         check("clDeviceMemAllocINTEL", status)?;
         Ok(Memory {

@@ -7,6 +7,7 @@
 use std::ffi::{CStr, CString};
 
 use bytes::Bytes;
+use jitcache_drivers::ffi::{SUCCESS, Status, check};
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Description, Digest,
     recipe::{self, Constant, Recipe, Step},
@@ -14,8 +15,10 @@ use jitcache_flow::{
 use jitcache_image::fatbin;
 use memchr::memmem;
 
-use super::foreign::{SUCCESS, Status, c_strings, check, read_file};
-use crate::guard::Outermost;
+use crate::{
+    guard::Outermost,
+    kit::{c_strings, read_file},
+};
 
 /// What the CUDA runtime puts in front of a fat binary. It holds pointers.
 pub const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1_u32.to_le_bytes();

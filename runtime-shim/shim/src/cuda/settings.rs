@@ -2,9 +2,6 @@
 
 use jitcache_flow::{Bypass, Environment, drivers::refuse_side_effects};
 
-use super::driver::Gpu;
-use crate::replay::DeviceFilter;
-
 /// What NVVM and ptxas read, in whichever library they are.
 const COMPILER_VARIABLES: [&str; 8] = [
     "NVVM_",
@@ -51,45 +48,8 @@ pub fn refuse_option(option: &[u8]) -> Result<(), Bypass> {
     Ok(())
 }
 
-fn is_architecture(flag: &str) -> bool {
+pub fn is_architecture(flag: &str) -> bool {
     ["arch", "gpu-architecture"].contains(&flag)
-}
-
-/// An option such as `-arch=sm_90a`, as what precedes the number, the number and what follows.
-fn split_architecture(option: &[u8]) -> Option<(&str, u32, &str)> {
-    flags(option).next().filter(|flag| is_architecture(flag))?;
-    let option = str::from_utf8(option).ok()?;
-    let (start, rest) = option.split_at(option.rfind('_')? + 1);
-    let (number, suffix) = rest.split_at(rest.trim_end_matches(char::is_alphabetic).len());
-    Some((start, number.parse().ok()?, suffix))
-}
-
-/// The options with which to replay a build. Programs name their GPU's architecture, so on a node
-/// that lacks the recorded one the build is also made for those that it has.
-pub fn retarget(options: &[Vec<u8>], gpus: &[Gpu], filter: &DeviceFilter) -> Vec<Vec<Vec<u8>>> {
-    let recorded = options.iter().find_map(|option| Some(split_architecture(option)?.1));
-    let wanted: Vec<_> = gpus.iter().filter(|gpu| filter.takes(&gpu.name)).collect();
-    if wanted.is_empty() && !filter.takes(&format!("NVIDIA sm_{}", recorded.unwrap_or(0))) {
-        return Vec::new();
-    }
-    let mut all = vec![options.to_vec()];
-    if gpus.iter().all(|gpu| Some(gpu.capability) != recorded) {
-        for gpu in wanted {
-            let rewrite = |option: &Vec<u8>| match split_architecture(option) {
-                // The suffixes came with compute capability 9.0.
-                Some((start, _, suffix)) => {
-                    let suffix = if gpu.capability >= 90 { suffix } else { "" };
-                    format!("{start}{}{suffix}", gpu.capability).into_bytes()
-                }
-                None => option.clone(),
-            };
-            let rewritten = options.iter().map(rewrite).collect();
-            if !all.contains(&rewritten) {
-                all.push(rewritten);
-            }
-        }
-    }
-    all
 }
 
 #[cfg(test)]
@@ -110,13 +70,5 @@ mod tests {
         ] {
             assert_eq!(refuse_option(option.as_bytes()).err().map(|it| it.reason()), reason);
         }
-    }
-
-    #[test]
-    fn an_architecture_is_found_in_each_spelling() {
-        assert_eq!(split_architecture(b"-arch=sm_90a"), Some(("-arch=sm_", 90, "a")));
-        let long = split_architecture(b"--gpu-architecture=compute_120");
-        assert_eq!(long, Some(("--gpu-architecture=compute_", 120, "")));
-        assert_eq!(split_architecture(b"-DA_90"), None);
     }
 }

@@ -1,15 +1,15 @@
 //! One call of `zeModuleCreate`, taken through the flow.
 
-use std::{mem, os::unix::ffi::OsStrExt, ptr};
+use std::{mem, os::unix::ffi::OsStrExt, path::Path, ptr};
 
+use jitcache_drivers::{
+    ffi::{Handle, SUCCESS, Status},
+    level_zero::{Loader, ModuleCreate, ModuleDescription, NATIVE},
+};
 use jitcache_flow::{Artifact, Build, Bypass, Cache, Description, recipe::Recipe};
 use memchr::memmem;
 
 use super::{
-    api::{
-        Handle, Header, Loader, MODULE_DESCRIPTION, ModuleCreate, ModuleDescription, NATIVE,
-        SUCCESS, Status,
-    },
     logs,
     native::Pairing,
     request::{BINARY, BUILD, Request},
@@ -33,8 +33,8 @@ impl Call {
     /// Answers the call, or returns `None` if it is to go straight to the driver.
     ///
     /// # Safety
-    /// The arguments are as `zeModuleCreate` takes them, and `real` belongs to `loader`.
-    pub unsafe fn serve(&self, loader: &Loader) -> Option<Status> {
+    /// The arguments are as `zeModuleCreate` takes them, and `real` belongs to `loader`, at `path`.
+    pub unsafe fn serve(&self, loader: &Loader, path: &Path) -> Option<Status> {
         let _outermost = Outermost::enter()?;
         if self.context.is_null() || self.device.is_null() || self.module.is_null() {
             return None;
@@ -52,7 +52,7 @@ impl Call {
             }
             _ => None,
         };
-        let mut job = Job { call: self, loader, request, model, native };
+        let mut job = Job { call: self, loader, path, request, model, native };
         let (Ok(made) | Err(made)) = Cache::global().get_or_build(&mut job).result;
         // SAFETY: the application's pointers, of which the first is not null.
         Some(unsafe { made.hand_over(&mut *self.module, self.log.as_mut()) })
@@ -102,6 +102,7 @@ impl Drop for Made<'_> {
 struct Job<'a> {
     call: &'a Call,
     loader: &'a Loader,
+    path: &'a Path,
     request: Request<'a>,
     model: Model,
     /// An input that is native already, until it is known whether the driver compiles it.
@@ -159,12 +160,8 @@ impl<'a> Build for Job<'a> {
     fn load(&mut self, artifact: &Artifact) -> Option<Made<'a>> {
         let (binary, flags) = (artifact.binary(), self.request.flags());
         let description = ModuleDescription {
-            header: Header::new(MODULE_DESCRIPTION),
-            format: NATIVE,
-            size: binary.len(),
-            code: binary.as_ptr(),
             flags: flags.as_ptr().cast(),
-            constants: ptr::null(),
+            ..ModuleDescription::new(NATIVE, binary)
         };
         // SAFETY: the binary and the flags outlive the call, and the driver copies them.
         let mut made = unsafe { self.create(&description) }.ok()?;
@@ -177,7 +174,7 @@ impl<'a> Build for Job<'a> {
     fn recipe(&self) -> Option<Recipe> {
         let mut recipe = Recipe::new(self.backend(), self.request.step());
         recipe.environment = self.model.target().ok()?.environment.for_recipe();
-        recipe.library = self.loader.library.path().as_os_str().as_bytes().into();
+        recipe.library = self.path.as_os_str().as_bytes().into();
         Some(recipe)
     }
 }

@@ -1,13 +1,14 @@
 //! A module that is loaded has no compiler's messages in its log. The application gets the driver's
 //! log object all the same, and reads the real build's text from it.
 
-use std::{collections::BTreeMap, mem, slice, sync::Mutex};
+use std::{collections::BTreeMap, slice, sync::Mutex};
 
-use super::api::{Destroy, GetBytes, Handle, INVALID_SIZE, SUCCESS, Status};
-use crate::{
-    guard::{lock, protect},
-    preload::{Address, Hook},
+use jitcache_drivers::{
+    ffi::{Handle, SUCCESS, Status},
+    level_zero::INVALID_SIZE,
 };
+
+use crate::{guard::lock, kit::Real};
 
 static TEXTS: Mutex<BTreeMap<usize, Vec<u8>>> = Mutex::new(BTreeMap::new());
 
@@ -20,31 +21,29 @@ pub fn forget(log: Handle) {
     lock(&TEXTS).remove(&(log as usize));
 }
 
-pub unsafe extern "C" fn get_string(log: Handle, size: *mut usize, buffer: *mut u8) -> Status {
-    // SAFETY: this handler stands in front of `zeModuleBuildLogGetString`.
-    let real = unsafe { mem::transmute::<Address, GetBytes>(Hook::real()) };
-    let answer = || {
-        let texts = lock(&TEXTS);
-        // SAFETY: the application's argument.
-        let (text, size) = (texts.get(&(log as usize))?, unsafe { size.as_mut() }?);
-        if !buffer.is_null() {
-            if *size < text.len() {
-                return Some(INVALID_SIZE);
-            }
-            // SAFETY: the buffer has `size` bytes.
-            unsafe { slice::from_raw_parts_mut(buffer, text.len()) }.copy_from_slice(text);
+/// # Safety
+/// The arguments are as `zeModuleBuildLogGetString` takes them.
+pub unsafe fn get_string(
+    _: &Real<'_>,
+    log: Handle,
+    size: *mut usize,
+    buffer: *mut u8,
+) -> Option<Status> {
+    let texts = lock(&TEXTS);
+    // SAFETY: the application's argument.
+    let (text, size) = (texts.get(&(log as usize))?, unsafe { size.as_mut() }?);
+    if !buffer.is_null() {
+        if *size < text.len() {
+            return Some(INVALID_SIZE);
         }
-        *size = text.len();
-        Some(SUCCESS)
-    };
-    // SAFETY: the application's arguments.
-    protect(answer, || None).unwrap_or_else(|| unsafe { real(log, size, buffer) })
+        // SAFETY: the buffer has `size` bytes.
+        unsafe { slice::from_raw_parts_mut(buffer, text.len()) }.copy_from_slice(text);
+    }
+    *size = text.len();
+    Some(SUCCESS)
 }
 
-pub unsafe extern "C" fn destroy(log: Handle) -> Status {
-    // SAFETY: this handler stands in front of `zeModuleBuildLogDestroy`.
-    let real = unsafe { mem::transmute::<Address, Destroy>(Hook::real()) };
-    protect(|| forget(log), || ());
-    // SAFETY: the application's argument.
-    unsafe { real(log) }
+pub fn destroy(_: &Real<'_>, log: Handle) -> Option<Status> {
+    forget(log);
+    None
 }

@@ -4,30 +4,32 @@
 //! part that opens it and fetches each function with `dlsym`. On a hit the application gets a real
 //! module made from the native binary, so only its build log needs standing in for.
 
-mod api;
 mod constants;
 mod job;
 mod logs;
 mod native;
+mod probe;
 mod replay;
 mod request;
 mod target;
 
-use std::{mem, sync::OnceLock};
-
-use jitcache_flow::Environment;
-
-pub use self::replay::replay;
-use self::{
-    api::{Handle, Loader, ModuleCreate, ModuleDescription, Status, UNINITIALIZED},
-    job::Call,
+use jitcache_drivers::{
+    ffi::{Handle, Status, function},
+    level_zero::{Loader, ModuleDescription, UNINITIALIZED},
 };
+
+use self::{job::Call, target::start};
 use crate::{
-    guard::protect,
-    preload::{Address, Api, Hook, hooks},
+    kit::{Backend, Real, handlers},
+    preload::{Address, Api, Library, hooks},
 };
 
-pub static APIS: &[&Api] = &[&MODULES, &STARTUP];
+pub static BACKEND: Backend = Backend {
+    name: "level-zero",
+    hooks: &[&MODULES, &STARTUP],
+    replay: replay::replay,
+    probe: Some(probe::PROBE),
+};
 
 const LOADER: &[&str] = &["libze_loader"];
 
@@ -35,9 +37,9 @@ static MODULES: Api =
     Api { hooks: MODULE_HOOKS, libraries: LOADER, missing: UNINITIALIZED as _, admits: |_| true };
 
 hooks!(MODULES, MODULE_HOOKS:
-    zeModuleCreate => create,
-    zeModuleBuildLogGetString => logs::get_string,
-    zeModuleBuildLogDestroy => logs::destroy,
+    zeModuleCreate => ours::create,
+    zeModuleBuildLogGetString => ours::log_text,
+    zeModuleBuildLogDestroy => ours::destroy_log,
 );
 
 /// These calls go to the loader untouched. They only tell when the driver reads its settings.
@@ -55,26 +57,31 @@ const NO_HANDLER: Address = std::ptr::null();
 
 hooks!(STARTUP, STARTUP_HOOKS: zeInit => NO_HANDLER, zeInitDrivers => NO_HANDLER);
 
-/// The variables as they were when Level Zero started.
-fn start() -> &'static Environment {
-    static START: OnceLock<Environment> = OnceLock::new();
-    START.get_or_init(|| Environment::new(|_| true))
+mod ours {
+    use super::*;
+
+    handlers! {
+        fn create(
+            context: Handle, device: Handle, description: *const ModuleDescription,
+            module: *mut Handle, log: *mut Handle
+        ) = super::create;
+        fn log_text(log: Handle, size: *mut usize, buffer: *mut u8) = logs::get_string;
+        fn destroy_log(log: Handle) = logs::destroy;
+    }
 }
 
-unsafe extern "C" fn create(
+unsafe fn create(
+    real: &Real<'_>,
     context: Handle,
     device: Handle,
     description: *const ModuleDescription,
     module: *mut Handle,
     log: *mut Handle,
-) -> Status {
-    let address = Hook::real();
-    // SAFETY: this handler stands in front of `zeModuleCreate`.
-    let real = unsafe { mem::transmute::<Address, ModuleCreate>(address) };
-    let call = Call { real, context, device, description, module, log };
-    // SAFETY: the application's arguments.
-    let plain = || unsafe { real(context, device, description, module, log) };
-    // SAFETY: the application's arguments.
-    let cached = || unsafe { call.serve(&Loader::behind(address)?) };
-    protect(cached, || None).unwrap_or_else(plain)
+) -> Option<Status> {
+    let library = Library::containing(real.address)?;
+    // SAFETY: this handler stands in front of `zeModuleCreate`, and has the application's arguments.
+    unsafe {
+        let call = Call { real: function(real.address), context, device, description, module, log };
+        call.serve(&Loader::of(&library).ok()?, library.path())
+    }
 }

@@ -2,126 +2,77 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::{CString, OsStr, c_char},
-    os::unix::ffi::OsStrExt,
+    ffi::{CString, c_char},
     path::Path,
     ptr,
 };
 
+use jitcache_drivers::{
+    ffi::{Handle, check, text},
+    level_zero::{
+        Application, Constants, Gpu, Header, LOADER, Loader, MODULE_DESCRIPTION, ModuleCreate,
+        ModuleDescription, NATIVE, PROGRAM_DESCRIPTION, ProgramDescription, SPIRV,
+    },
+};
 use jitcache_flow::recipe::{Recipe, Step};
 
 use super::{
-    api::{
-        CONTEXT_DESCRIPTION, Constants, Destroy, Handle, Header, Loader, MODULE_DESCRIPTION,
-        ModuleCreate, ModuleDescription, NATIVE, Number, PROGRAM_DESCRIPTION, ProgramDescription,
-        SPIRV, SUCCESS, Status, check, function,
-    },
     constants::MAX_SIZE,
     job::Call,
     logs,
     request::{BINARY, IL},
-    start,
-    target::Model,
+    target::{Model, start},
 };
-use crate::{preload::Library, replay::DeviceFilter};
-
-const GPU_ONLY: u32 = 1;
-
-/// The loader's functions that only an application needs.
-struct Application {
-    init: unsafe extern "C" fn(u32) -> Status,
-    drivers: unsafe extern "C" fn(*mut u32, *mut Handle) -> Status,
-    devices: unsafe extern "C" fn(Handle, *mut u32, *mut Handle) -> Status,
-    create_context: unsafe extern "C" fn(Handle, *const Number, *mut Handle) -> Status,
-    destroy_context: Destroy,
-    create_module: ModuleCreate,
-    loader: Loader,
-}
+use crate::kit::{DeviceFilter, library_of};
 
 pub fn replay(recipe: &Recipe, filter: &DeviceFilter) -> Result<usize, String> {
-    let names = [OsStr::from_bytes(&recipe.library), "libze_loader.so.1".as_ref()].map(Path::new);
-    let application = Library::load(names)
-        .and_then(Application::of)
-        .ok_or("there is no Level Zero loader (libze_loader.so.1)")?;
-    let mut models = application.models();
+    let library = library_of(recipe, &[LOADER])?;
+    let application = Application::of(&library).map_err(|error| error.to_string())?;
+    let loader = Loader::of(&library).map_err(|error| error.to_string())?;
+    let builder = Builder { create: application.create_module, loader, path: library.path() };
+    start();
+    // SAFETY: the device is this loader's.
+    let with_model = |gpu: Gpu<'_>| unsafe { Model::of(&builder.loader, gpu.handle()) }.ok();
+    let gpus = application.gpus().unwrap_or_default().into_iter();
+    let mut models: BTreeMap<_, _> = gpus.filter_map(|gpu| Some((with_model(gpu)?, gpu))).collect();
     models.retain(|model, _| filter.takes(&model.name));
-    let build = |&(driver, device): &(Handle, Handle)| {
-        describe(&recipe.step, |description| application.build(driver, device, description)).err()
+    let build = |gpu: &Gpu<'_>| {
+        let run = |context| describe(&recipe.step, |it| builder.build(context, gpu.handle(), it));
+        gpu.in_context(run).unwrap_or_else(|error| Err(error.to_string())).err()
     };
     let failures: Vec<_> = models.values().filter_map(build).collect();
     if failures.is_empty() { Ok(models.len()) } else { Err(failures.join("\n")) }
 }
 
-fn all(get: impl Fn(*mut u32, *mut Handle) -> Status) -> Vec<Handle> {
-    let mut count = 0;
-    get(&mut count, ptr::null_mut());
-    let mut all = vec![ptr::null_mut(); count as usize];
-    if count > 0 && get(&mut count, all.as_mut_ptr()) == SUCCESS { all } else { Vec::new() }
+struct Builder<'a> {
+    create: ModuleCreate,
+    loader: Loader,
+    path: &'a Path,
 }
 
-impl Application {
-    fn of(library: Library) -> Option<Self> {
-        Some(Self {
-            init: function!(library, c"zeInit"),
-            drivers: function!(library, c"zeDriverGet"),
-            devices: function!(library, c"zeDeviceGet"),
-            create_context: function!(library, c"zeContextCreate"),
-            destroy_context: function!(library, c"zeContextDestroy"),
-            create_module: function!(library, c"zeModuleCreate"),
-            loader: Loader::of(library)?,
-        })
-    }
-
-    /// A driver and a device for each model whose builds can be cached.
-    fn models(&self) -> BTreeMap<Model, (Handle, Handle)> {
-        start();
-        let mut models = BTreeMap::new();
-        // SAFETY: `all` passes an array of the stated length, and the handles are the loader's.
-        unsafe {
-            if (self.init)(GPU_ONLY) != SUCCESS {
-                return models;
-            }
-            for driver in all(|count, to| (self.drivers)(count, to)) {
-                for device in all(|count, to| (self.devices)(driver, count, to)) {
-                    models.extend(Model::of(&self.loader, device).map(|it| (it, (driver, device))));
-                }
-            }
-        }
-        models
-    }
-
+impl Builder<'_> {
     fn build(
         &self,
-        driver: Handle,
+        context: Handle,
         device: Handle,
         description: &ModuleDescription,
     ) -> Result<(), String> {
-        let [mut context, mut module, mut log] = [ptr::null_mut(); 3];
-        let plain = Number { header: Header::new(CONTEXT_DESCRIPTION), value: 0 };
+        let ([mut module, mut log], real) = ([ptr::null_mut(); 2], self.create);
+        let call = Call { real, context, device, description, module: &mut module, log: &mut log };
         // SAFETY: the handles are the loader's, and each is destroyed once, after its last use.
         unsafe {
-            check((self.create_context)(driver, &plain, &mut context))
-                .map_err(|status| format!("zeContextCreate failed with {status:#x}"))?;
-            let real = self.create_module;
-            let call =
-                Call { real, context, device, description, module: &mut module, log: &mut log };
-            let status = (call.serve(&self.loader))
+            let status = (call.serve(&self.loader, self.path))
                 .unwrap_or_else(|| real(context, device, description, call.module, call.log));
-            let text = self.loader.text(log).unwrap_or_default();
+            let said = text(&self.loader.text(log).unwrap_or_default());
             logs::forget(log);
-            for (destroy, handle) in [
-                (self.loader.destroy_log, log),
-                (self.loader.destroy_module, module),
-                (self.destroy_context, context),
-            ] {
+            for (destroy, handle) in
+                [(self.loader.destroy_log, log), (self.loader.destroy_module, module)]
+            {
                 if !handle.is_null() {
                     destroy(handle);
                 }
             }
-            check(status).map_err(|status| {
-                let text = String::from_utf8_lossy(&text);
-                format!("Level Zero error {status:#x}. {}", text.trim_end_matches('\0').trim())
-            })
+            check(status).map_err(|status| format!("Level Zero error {status:#x}. {}", said.trim()))
         }
     }
 }
@@ -155,12 +106,9 @@ impl<'a> Unit<'a> {
 
     fn description(&self) -> ModuleDescription {
         ModuleDescription {
-            header: Header::new(MODULE_DESCRIPTION),
-            format: self.format,
-            size: self.code.len(),
-            code: self.code.as_ptr(),
             flags: pointer(&self.flags),
             constants: if self.constants.count > 0 { &self.constants } else { ptr::null() },
+            ..ModuleDescription::new(self.format, self.code)
         }
     }
 }

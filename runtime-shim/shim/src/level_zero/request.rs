@@ -1,21 +1,20 @@
 //! What a call of `zeModuleCreate` asks for, read out of its descriptors.
 
-use std::{
-    collections::BTreeMap,
-    ffi::{CStr, c_char},
-    slice,
-};
+use std::{collections::BTreeMap, ffi::CStr, slice};
 
+use jitcache_drivers::{
+    ffi::string,
+    level_zero::{
+        Constants, ModuleDescription, NATIVE, PROGRAM_DESCRIPTION, ProgramDescription, SPIRV,
+    },
+};
 use jitcache_flow::{
     Bypass, Description,
     drivers::refuse_side_effects,
     recipe::{Constant, Input, Step},
 };
 
-use super::{
-    api::{Constants, ModuleDescription, NATIVE, PROGRAM_DESCRIPTION, ProgramDescription, SPIRV},
-    constants,
-};
+use super::constants;
 
 pub const BUILD: &str = "level-zero/build";
 pub const LINK: &str = "level-zero/link";
@@ -48,11 +47,6 @@ unsafe fn array<'a, T>(start: *const T, count: usize) -> Option<&'a [T]> {
     (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, count) })
 }
 
-unsafe fn text<'a>(start: *const c_char) -> Option<&'a CStr> {
-    // SAFETY: the caller passes a C string or null.
-    (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) })
-}
-
 impl<'a> Unit<'a> {
     /// # Safety
     /// The pointers are as `zeModuleCreate` takes them.
@@ -71,7 +65,7 @@ impl<'a> Unit<'a> {
                     Bypass::new("unknown-constant", "the SPIR-V does not tell a constant's size")
                 })?,
             };
-            Ok(Self { kind, code, flags: text(from.flags), constants })
+            Ok(Self { kind, code, flags: string(from.flags), constants })
         }
     }
 
@@ -133,7 +127,7 @@ impl Request<'_> {
                     ..*from
                 })
             };
-            Ok(Self::Link((0..count).map(unit).collect::<Result<_, _>>()?, text(from.flags)))
+            Ok(Self::Link((0..count).map(unit).collect::<Result<_, _>>()?, string(from.flags)))
         }
     }
 

@@ -2,25 +2,30 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::CStr,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
+use jitcache_drivers::{
+    ffi::{Handle, text},
+    level_zero::Loader,
+};
 use jitcache_flow::{
     Bypass, Description, Environment,
     drivers::Family,
     identity::{is_named, loaded_libraries},
 };
 
-use super::{
-    api::{Handle, Loader},
-    start,
-};
 use crate::guard::lock;
 
 const GPU: u32 = 1;
 const INTEL: u32 = 0x8086;
 const FAMILY: Family = Family::IntelGpu;
+
+/// The variables as they were when Level Zero started.
+pub fn start() -> &'static Environment {
+    static START: OnceLock<Environment> = OnceLock::new();
+    START.get_or_init(|| Environment::new(|_| true))
+}
 
 /// What decides the instruction set. A device and its sub-devices are of one model.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,12 +46,12 @@ impl Model {
         let (it, ip_version) = unsafe { loader.device(device) }.map_err(|status| {
             Bypass::new("unknown-device", format_args!("Level Zero error {status:#x}"))
         })?;
-        let name = CStr::from_bytes_until_nul(&it.name).unwrap_or_default().to_string_lossy();
+        let name = text(&it.name);
         if (it.vendor, it.kind) != (INTEL, GPU) {
             return Err(Bypass::new("unknown-compiler", format_args!("{name} is no Intel GPU")));
         }
         let (id, threads_per_unit, simd_width) = (it.id, it.threads_per_unit, it.simd_width);
-        Ok(Self { name: name.into_owned(), id, ip_version, threads_per_unit, simd_width })
+        Ok(Self { name, id, ip_version, threads_per_unit, simd_width })
     }
 
     /// Worked out once for each model.

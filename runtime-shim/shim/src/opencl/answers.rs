@@ -3,13 +3,14 @@
 use std::{collections::HashMap, ffi::CStr, sync::OnceLock};
 
 use bytes::Bytes;
+use jitcache_drivers::opencl::{Answer, number};
 use jitcache_flow::{Artifact, drivers::Family};
 use opencl_sys::*;
 use prost::Message;
 
 use super::{
     devices::Class,
-    driver::{Answer, Handle, Kernel, number},
+    driver::{Handle, Kernel, cl},
 };
 
 const PART: &str = "answers";
@@ -72,8 +73,8 @@ impl Question {
     pub fn about_kernel(kernel: Kernel, argument: cl_uint, parameter: cl_uint) -> Self {
         Self {
             parameter,
-            kernel: kernel.info(CL_KERNEL_FUNCTION_NAME).unwrap_or_default(),
-            argument: argument.min(kernel.argument_count()),
+            kernel: kernel.info(cl(), CL_KERNEL_FUNCTION_NAME).unwrap_or_default(),
+            argument: argument.min(kernel.argument_count(cl())),
         }
     }
 }
@@ -88,28 +89,31 @@ pub fn attach(artifact: Artifact, program: Handle, class: &Class, options: &CStr
         records.push(Record { question, status, value, echoes_options });
     };
     for parameter in OF_PROGRAM {
-        add(Question::about_program(parameter), program.info(parameter));
+        add(Question::about_program(parameter), program.info(cl(), parameter));
     }
     for parameter in OF_BUILD {
-        add(Question::about_program(parameter), program.build_info(device, parameter));
+        add(Question::about_program(parameter), program.build_info(cl(), device, parameter));
     }
-    let kind = number(program.build_info(device, CL_PROGRAM_BINARY_TYPE));
+    let kind = number(program.build_info(cl(), device, CL_PROGRAM_BINARY_TYPE));
     let has_kernels = kind.is_none_or(|kind| kind == CL_PROGRAM_BINARY_TYPE_EXECUTABLE);
     // Intel's GPU driver finds these in the binary, and version 22.43 crashes if a ZEBIN lacks them.
     let asks_about_arguments = class.target.family != Family::IntelGpu;
-    for kernel in has_kernels.then(|| program.kernels().ok()).flatten().unwrap_or_default() {
+    for kernel in has_kernels.then(|| program.kernels(cl()).ok()).flatten().unwrap_or_default() {
         let attributes = Question::about_kernel(kernel, 0, CL_KERNEL_ATTRIBUTES);
-        for argument in (0..=kernel.argument_count()).filter(|_| asks_about_arguments) {
+        for argument in (0..=kernel.argument_count(cl())).filter(|_| asks_about_arguments) {
             for parameter in OF_ARGUMENT {
                 let question = Question { parameter, argument, ..attributes.clone() };
-                add(question, kernel.argument_info(argument, parameter));
+                add(question, kernel.argument_info(cl(), argument, parameter));
             }
         }
         for parameter in OF_GROUP {
-            add(Question { parameter, ..attributes.clone() }, kernel.group_info(device, parameter));
+            add(
+                Question { parameter, ..attributes.clone() },
+                kernel.group_info(cl(), device, parameter),
+            );
         }
-        add(attributes, kernel.info(CL_KERNEL_ATTRIBUTES));
-        kernel.release();
+        add(attributes, kernel.info(cl(), CL_KERNEL_ATTRIBUTES));
+        kernel.release(cl());
     }
     artifact.with(PART, Records { records }.encode_to_vec())
 }

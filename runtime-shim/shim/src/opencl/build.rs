@@ -4,20 +4,19 @@
 //! Each public function here is `unsafe` as its OpenCL namesake is.
 
 use std::{
-    ffi::{CStr, CString, c_char, c_void},
+    ffi::{CString, c_char, c_void},
     mem, ptr, slice,
     sync::Arc,
 };
 
+use jitcache_drivers::ffi::string;
 use jitcache_flow::{Bypass, Cache};
 use opencl_sys::*;
 
 use super::{
-    create::SOURCE,
-    driver::{Context, Device, Handle, call},
-    job::{Action, Header, Job},
-    link_input::{LinkInput, for_linking},
-    program::Program,
+    driver::{Context, Device, Handle, call, cl},
+    job::{Action, Header, Job, LinkInput, SOURCE},
+    program::{Program, for_linking},
 };
 use crate::guard::{Outermost, lock};
 
@@ -41,11 +40,6 @@ unsafe fn list<'a, T>(count: cl_uint, start: *const T) -> Option<&'a [T]> {
     }
 }
 
-unsafe fn text(text: *const c_char) -> Option<CString> {
-    // SAFETY: the caller's string.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_owned())
-}
-
 impl Request {
     /// `None` if the driver is going to refuse these arguments.
     unsafe fn read(
@@ -56,7 +50,8 @@ impl Request {
         data: *mut c_void,
     ) -> Option<Self> {
         // SAFETY: the application's arguments.
-        let (devices, options) = unsafe { (list(count, devices)?, text(options)) };
+        let (devices, options) =
+            unsafe { (list(count, devices)?, string(options).map(Into::into)) };
         let devices = devices.iter().copied().map(Device).collect();
         (notify.is_some() || data.is_null()).then_some(Self { devices, options, notify, data })
     }
@@ -127,7 +122,7 @@ pub unsafe fn compile(
         let header = |(&program, &name)| {
             let source = Program::find(Handle(program))?.code.clone();
             Some(Header {
-                name: text(name)?,
+                name: string(name)?.into(),
                 source: source.filter(|it| it.kind == SOURCE)?.content,
             })
         };
@@ -156,7 +151,7 @@ fn in_place(
     action: Result<Action, &str>,
 ) -> Option<cl_int> {
     let (program, request) = (Program::find(handle)?, request?);
-    let available = handle.devices().ok()?;
+    let available = handle.devices(cl()).ok()?;
     let backend = action.as_ref().map_or("opencl/compile", Action::backend);
     let unknown = action.as_ref().err().map(|detail| Bypass::new("unknown-input", detail));
     let (code, constants) = (Some(program.code.clone()?), program.constants());
@@ -263,7 +258,7 @@ pub unsafe fn link(
 fn linked(context: Context, request: &Request, inputs: &[Handle]) -> Option<(Handle, cl_int)> {
     let outermost = Outermost::enter().filter(|_| !inputs.is_empty())?;
     let inputs = inputs.iter().map(|&input| LinkInput::of(input, context)).collect();
-    let job = request.job(Action::Link(inputs), context, &context.devices().ok()?)?;
+    let job = request.job(Action::Link(inputs), context, &context.devices(cl()).ok()?)?;
     let (program, status, outcome) = job.serve(None);
     let program = program.unwrap_or(Handle(ptr::null_mut()));
     if !program.0.is_null() {

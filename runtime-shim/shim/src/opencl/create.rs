@@ -8,20 +8,18 @@ use std::{
     slice,
 };
 
+use jitcache_drivers::opencl::words;
 use jitcache_flow::{drivers::Family, recipe::Input};
 use jitcache_image::Format;
 use opencl_sys::*;
 
 use super::{
     devices::classes,
-    driver::{Context, Handle, call, words},
+    driver::{Context, Handle, call, cl},
+    job::{BINARY, IL, SOURCE},
     program::Program,
 };
 use crate::guard::lock;
-
-pub const SOURCE: &str = "source";
-pub const IL: &str = "il";
-pub const BINARY: &str = "binary";
 
 pub unsafe fn with_source(
     context: cl_context,
@@ -117,9 +115,9 @@ fn needs_compiling(program: Handle, binary: &[u8]) -> bool {
         Some(Format::Spirv | Format::LlvmBitcode) => true,
         // Of a binary for another device, Intel's GPU driver keeps only the SPIR-V inside.
         Some(Format::Zebin | Format::OpenClExecutable | Format::Archive) => {
-            let sizes = words(program.info(CL_PROGRAM_BINARY_SIZES)).unwrap_or_default();
+            let sizes = words(program.info(cl(), CL_PROGRAM_BINARY_SIZES)).unwrap_or_default();
             sizes.iter().any(|&size| size != binary.len())
-                && classes(&program.devices().unwrap_or_default())
+                && classes(&program.devices(cl()).unwrap_or_default())
                     .is_ok_and(|all| all.iter().all(|it| it.target.family == Family::IntelGpu))
         }
         _ => false,

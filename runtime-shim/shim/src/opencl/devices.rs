@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     ffi::c_void,
-    mem::offset_of,
     process,
     sync::{Arc, Mutex, OnceLock},
 };
@@ -13,10 +12,9 @@ use jitcache_flow::{
     drivers::Family,
     opencl::{self, Target},
 };
-use opencl_sys::{cl_icd::cl_icd_dispatch, *};
 
 use super::{
-    driver::{Device, ask, below, call},
+    driver::{Device, below, cl},
     pocl,
 };
 use crate::guard::lock;
@@ -46,45 +44,35 @@ fn target(device: Device) -> Result<Arc<Target>, Bypass> {
     type Slot = Arc<OnceLock<Result<Arc<Target>, Bypass>>>;
     static KNOWN: Mutex<BTreeMap<(u32, Device), Slot>> = Mutex::new(BTreeMap::new());
 
-    let device = device.ancestry().last().unwrap_or(device);
+    let device = device.ancestry(cl()).last().unwrap_or(device);
     let key = (process::id(), device);
     let slot = Arc::clone(lock(&KNOWN).entry(key).or_default());
     slot.get_or_init(|| {
         let target =
-            Target::identify(&device, below().start.clone()).and_then(|target| {
-                match target.family {
+            Target::identify(&Queries(device), below().start.clone()).and_then(
+                |target| match target.family {
                     Family::Pocl => pocl::refuse_sanitizer().map(|()| target),
                     _ => Ok(target),
-                }
-            });
+                },
+            );
         // The cause may pass, as a lack of descriptors does.
         target.map(Arc::new).inspect_err(|_| _ = lock(&KNOWN).remove(&key))
     })
     .clone()
 }
 
-impl opencl::Device for Device {
+struct Queries(Device);
+
+impl opencl::Device for Queries {
     fn info(&self, parameter: u32) -> Option<Vec<u8>> {
-        Device::info(*self, parameter).ok()
+        self.0.info(cl(), parameter).ok()
     }
 
     fn platform_info(&self, parameter: u32) -> Option<Vec<u8>> {
-        let platform = self.platform()?;
-        // SAFETY: `ask` passes a buffer of the stated size.
-        ask(|n, to, size| unsafe { call!(clGetPlatformInfo(platform, parameter, n, to, size)) })
-            .ok()
+        self.0.platform(cl())?.info(cl(), parameter).ok()
     }
 
     fn driver_addresses(&self) -> Vec<*const c_void> {
-        let extensions = self.platform_info(CL_PLATFORM_EXTENSIONS).unwrap_or_default();
-        if memchr::memmem::find(&extensions, b"cl_khr_icd").is_none() {
-            return below().table.clGetDeviceInfo.map(|it| it as _).into_iter().collect();
-        }
-        // SAFETY: with `cl_khr_icd`, every object starts with a pointer to its driver's table.
-        unsafe {
-            let table = *self.0.cast::<*const c_void>();
-            let entry = table.byte_add(offset_of!(cl_icd_dispatch, clGetDeviceInfo));
-            vec![*entry.cast(), table]
-        }
+        self.0.driver_addresses(cl())
     }
 }

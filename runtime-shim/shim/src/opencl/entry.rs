@@ -5,6 +5,7 @@ use std::{
     mem,
 };
 
+use jitcache_drivers::opencl;
 use jitcache_flow::Environment;
 use opencl_sys::{cl_icd::cl_icd_dispatch, *};
 
@@ -28,15 +29,14 @@ fn admits(real: Address) -> bool {
     if BELOW.get().is_none()
         && let Some(loader) = Library::containing(real)
     {
-        let (table, start) = (table_of(&loader), Environment::new(|_| true));
-        _ = BELOW.set(Below { table, is_layer: false, loader: Some(loader.path().into()), start });
+        let (api, start) = (opencl::Api::of(&loader).0, Environment::new(|_| true));
+        _ = BELOW.set(Below { api, is_layer: false, loader: Some(loader.path().into()), start });
     }
     BELOW.get().is_some_and(|below| !below.is_layer)
 }
 
 macro_rules! entry_points {
     (
-        calls: $($called:ident)*;
         $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $handler:path;)*
     ) => {
         /// Our functions, with the signatures of OpenCL's.
@@ -64,30 +64,11 @@ macro_rules! entry_points {
             .into_iter()
         }
 
-        /// The functions that we call, from a loader.
-        #[allow(clippy::missing_transmute_annotations)]
-        pub fn table_of(loader: &Library) -> cl_icd_dispatch {
-            let find = |name: &str| {
-                let name = CStr::from_bytes_with_nul(name.as_bytes()).ok();
-                name.and_then(|name| loader.symbol(name)).unwrap_or_default()
-            };
-            // SAFETY: an entry is null or the function of its name.
-            unsafe {
-                let mut table: cl_icd_dispatch = mem::zeroed();
-                $(table.$name = mem::transmute(find(concat!(stringify!($name), "\0")));)*
-                $(table.$called = mem::transmute(find(concat!(stringify!($called), "\0")));)*
-                table
-            }
-        }
-
         hooks!(API, HOOKS: $($name => ours::$name),*);
     };
 }
 
 entry_points! {
-    calls: clGetPlatformIDs clGetPlatformInfo clGetDeviceIDs clGetDeviceInfo clCreateContext
-        clGetContextInfo clReleaseContext;
-
     fn clCreateProgramWithSource(
         context: cl_context, count: cl_uint, strings: *mut *const c_char, lengths: *const usize,
         status: *mut cl_int
@@ -151,5 +132,28 @@ entry_points! {
 
     fn clGetExtensionFunctionAddressForPlatform(
         platform: cl_platform_id, name: *const c_char
-    ) -> *mut c_void = extensions::for_platform;
+    ) -> *mut c_void = for_platform;
+}
+
+unsafe fn for_platform(platform: cl_platform_id, name: *const c_char) -> *mut c_void {
+    // SAFETY: the application's arguments.
+    unsafe { wrap(call!(clGetExtensionFunctionAddressForPlatform(platform, name)), name) }
+}
+
+pub unsafe extern "C" fn for_any_platform(name: *const c_char) -> *mut c_void {
+    // SAFETY: the application's argument.
+    let real = unsafe { call!(clGetExtensionFunctionAddress(name)) };
+    // SAFETY: the driver has read the name.
+    protect(|| unsafe { wrap(real, name) }, || real)
+}
+
+/// Ours in place of `real`, if we have one called `name`. Drivers hand out core functions here too.
+unsafe fn wrap(real: *mut c_void, name: *const c_char) -> *mut c_void {
+    if real.is_null() {
+        return real;
+    }
+    // SAFETY: a name that was found is a C string.
+    let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+    let mut all = all().map(|(name, _, ours)| (name, ours)).chain(extensions::all());
+    all.find(|ours| ours.0.as_bytes() == name).map_or(real, |ours| ours.1.cast_mut())
 }

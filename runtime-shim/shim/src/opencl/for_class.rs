@@ -12,11 +12,11 @@ use opencl_sys::*;
 
 use super::{
     answers,
-    create::SOURCE,
     devices::Class,
-    driver::{Handle, Owned, below},
-    job::{Action, Job, Ran},
+    driver::{Handle, Owned, below, cl},
+    job::{Action, Job, Ran, SOURCE},
     pocl,
+    program::for_linking,
 };
 
 /// A job as the flow sees it, for one class of devices.
@@ -109,7 +109,7 @@ impl Build for ForClass<'_> {
     }
 
     fn build(&mut self) -> Result<Option<Owned>, ()> {
-        match self.ran.get_or_init(|| self.job.run(self.subject)) {
+        match self.ran.get_or_init(|| self.job.run(self.subject, for_linking)) {
             (Some(_), CL_SUCCESS) => Ok(None),
             _ => Err(()),
         }
@@ -125,7 +125,7 @@ impl Build for ForClass<'_> {
                 pocl::refuse_reordered(&self.job.named_devices, &self.job.devices)?;
             }
         }
-        let binary = program.binary(device).map_err(no_binary)?;
+        let binary = program.binary(cl(), device).map_err(no_binary)?;
         let artifact =
             answers::attach(Artifact::new(binary), program, self.class, self.job.options());
         if self.class.target.family == Family::Pocl {

@@ -1,16 +1,13 @@
-//! One build, compile or link, taken through the flow once for each class of its devices.
+//! One build, compile or link: its arguments, the real call, and a load in its place.
 
 use std::{
     borrow::Cow,
-    cell::OnceCell,
     ffi::{CStr, CString},
-    ptr,
-    sync::Mutex,
 };
 
 use bytes::Bytes;
 use jitcache_flow::{
-    Artifact, Cache,
+    Artifact, Digest, Receipt,
     drivers::Family,
     opencl::Target,
     recipe::{Constant, Input, Step},
@@ -18,14 +15,14 @@ use jitcache_flow::{
 use opencl_sys::*;
 
 use super::{
-    answers::Answers,
-    devices::classes,
-    driver::{Context, Device, Handle, Owned, call, list, strings},
-    for_class::ForClass,
-    link_input::{LinkInput, for_linking},
+    driver::{Context, Device, Handle, Owned, cl},
     pocl,
-    program::{ClassResult, Hit, Outcome, StandIn},
 };
+
+/// The kinds of code, in keys and recipes.
+pub const SOURCE: &str = "source";
+pub const IL: &str = "il";
+pub const BINARY: &str = "binary";
 
 pub struct Job {
     pub action: Action,
@@ -50,6 +47,42 @@ pub struct Header {
     pub source: Bytes,
 }
 
+/// What a link needs to know of an input. It holds no reference, which the application could count.
+pub struct LinkInput {
+    pub handle: Handle,
+    pub origin: Origin,
+}
+
+pub enum Origin {
+    /// A step that went through the cache, and its receipts for each device.
+    Cached(Option<Step>, Vec<(Device, Receipt)>),
+    /// A program that the application made from a binary.
+    Binary,
+    Uncached,
+}
+
+impl LinkInput {
+    /// The calls that made this input, if they are known.
+    pub fn step(&self) -> Option<Step> {
+        if let Origin::Cached(step, _) = &self.origin { step.clone() } else { None }
+    }
+
+    /// What stands for this input on `device`.
+    pub fn digest(&self, device: Device) -> Option<Digest> {
+        match &self.origin {
+            Origin::Cached(_, receipts) => {
+                Some(receipts.iter().find(|it| it.0 == device)?.1.digest())
+            }
+            Origin::Binary => {
+                let binary =
+                    self.handle.binary(cl(), device).ok().filter(|binary| !binary.is_empty())?;
+                Some(Digest::of(&binary))
+            }
+            Origin::Uncached => None,
+        }
+    }
+}
+
 impl Action {
     pub fn backend(&self) -> &'static str {
         match self {
@@ -68,102 +101,27 @@ impl Job {
         self.options.as_deref().unwrap_or_default()
     }
 
-    /// The real call. `subject` is the program of a build or a compile.
-    pub fn run(&self, subject: Option<Handle>) -> Ran {
-        let (count, devices) = list(&self.named_devices);
-        let options = self.options.as_deref().map_or(ptr::null(), CStr::as_ptr);
-        let (program, none) = (subject.map_or(ptr::null_mut(), |it| it.0), ptr::null_mut());
-        // SAFETY: every list and string outlives the call, which has no callback.
-        unsafe {
-            match &self.action {
-                Action::Build => {
-                    (subject, call!(clBuildProgram(program, count, devices, options, None, none)))
-                }
-                Action::Compile(headers) => {
-                    let create = |header: &Header| Owned::from_source(self.context, &header.source);
-                    let Some(programs) = headers.iter().map(create).collect::<Option<Vec<_>>>()
-                    else {
-                        return (subject, CL_OUT_OF_HOST_MEMORY);
-                    };
-                    let handles: Vec<_> = programs.iter().map(Owned::handle).collect();
-                    let names: Vec<_> = headers.iter().map(|header| header.name.as_ptr()).collect();
-                    let ((many, handles), names) = (list(&handles), strings(&names));
-                    let status = call!(clCompileProgram(
-                        program, count, devices, options, many, handles, names, None, none
-                    ));
-                    (subject, status)
-                }
-                Action::Link(inputs) => {
-                    let inputs: Vec<_> = inputs.iter().map(|it| for_linking(it.handle)).collect();
-                    let ((many, inputs), mut status) = (list(&inputs), CL_SUCCESS);
-                    let program = call!(clLinkProgram(
-                        self.context.0,
-                        count,
-                        devices,
-                        options,
-                        many,
-                        inputs,
-                        None,
-                        none,
-                        &mut status
-                    ));
-                    ((!program.is_null()).then_some(Handle(program)), status)
-                }
+    /// The real call. `subject` is the program of a build or a compile, and `linkable` gives what a
+    /// link takes for each of the application's inputs.
+    pub fn run(&self, subject: Option<Handle>, linkable: fn(Handle) -> Handle) -> Ran {
+        let (devices, options) = (&self.named_devices[..], self.options.as_deref());
+        let result = match (&self.action, subject) {
+            (Action::Link(inputs), _) => {
+                let inputs: Vec<_> = inputs.iter().map(|it| linkable(it.handle)).collect();
+                return self.context.link(cl(), devices, options, &inputs);
             }
-        }
-    }
-
-    /// Gets the result from the cache if every class of devices hits, and otherwise runs the call
-    /// once, for all of them.
-    pub fn serve(self, subject: Option<Handle>) -> (Option<Handle>, cl_int, Option<Outcome>) {
-        let classes = classes(&self.devices).unwrap_or_else(|bypass| {
-            Cache::global().bypass(self.action.backend(), &bypass);
-            Vec::new()
-        });
-        let (ran, mut results, mut loaded) = (OnceCell::new(), Vec::new(), None);
-        let is_single = classes.len() == 1;
-        for class in classes {
-            let mut build = ForClass::new(&self, &class, subject, &ran);
-            let built = Cache::global().get_or_build(&mut build);
-            let Ok(program) = built.result else { break };
-            let ForClass { artifact, folder, .. } = build;
-            loaded = program.filter(|_| is_single);
-            results.push(ClassResult {
-                _harvest: pocl::Harvest::new(folder, built.receipt.as_ref(), artifact.as_ref()),
-                answers: artifact
-                    .as_ref()
-                    .filter(|_| built.hit)
-                    .map(Answers::of)
-                    .unwrap_or_default(),
-                artifact: artifact.filter(|_| built.hit),
-                receipt: built.receipt,
-                class,
-            });
-        }
-        if ran.get().is_none()
-            && let Some(loaded) = loaded.or_else(|| self.load_together(&results))
-        {
-            let (program, stand_in) = match subject {
-                Some(it) => (it, Some(StandIn { loaded, _original: Owned::retain(it) })),
-                None => (loaded.into_handle(), None),
-            };
-            let hit = Some(Hit { stand_in, is_built: Mutex::new(false) });
-            return (Some(program), CL_SUCCESS, Some(Outcome { job: self, results, hit }));
-        }
-        let (program, status) = *ran.get_or_init(|| self.run(subject));
-        (
-            program,
-            status,
-            (status == CL_SUCCESS).then_some(Outcome { job: self, results, hit: None }),
-        )
-    }
-
-    fn load_together(&self, results: &[ClassResult]) -> Option<Owned> {
-        let entry = |&device: &Device| {
-            let result = results.iter().find(|result| result.class.devices.contains(&device))?;
-            Some((device, &*result.class.target, result.artifact.as_ref()?))
+            (Action::Build, Some(program)) => program.build(cl(), devices, options),
+            (Action::Compile(headers), Some(program)) => {
+                let create = |it: &Header| Owned::from_source(cl(), self.context, &it.source);
+                headers.iter().map(create).collect::<Result<Vec<_>, _>>().and_then(|programs| {
+                    let names = headers.iter().map(|header| header.name.as_c_str());
+                    let headers: Vec<_> = programs.iter().map(Owned::program).zip(names).collect();
+                    program.compile(cl(), devices, options, &headers)
+                })
+            }
+            (_, None) => Err(CL_INVALID_PROGRAM),
         };
-        Some(self.load(&self.devices.iter().map(entry).collect::<Option<Vec<_>>>()?)?.0)
+        (subject, result.err().unwrap_or(CL_SUCCESS))
     }
 
     /// A program made from cached binaries, and the folder where PoCL keeps the first one's files.
@@ -180,12 +138,12 @@ impl Job {
             .unzip();
         let binaries: Vec<_> =
             entries.iter().zip(&binaries).map(|(it, to)| (it.0, &to[..])).collect();
-        let program = Owned::from_binaries(self.context, &binaries)?;
+        let program = Owned::from_binaries(cl(), self.context, &binaries).ok()?;
         let is_library = self.has_option(b"-create-library");
         match self.action {
-            Action::Build => program.handle().build(&[], self.options.as_deref()).ok()?,
+            Action::Build => program.program().build(cl(), &[], self.options.as_deref()).ok()?,
             // A build may not take a link's options.
-            Action::Link(_) if !is_library => program.handle().build(&[], None).ok()?,
+            Action::Link(_) if !is_library => program.program().build(cl(), &[], None).ok()?,
             _ => {}
         }
         Some((program, folders.into_iter().next().flatten()))

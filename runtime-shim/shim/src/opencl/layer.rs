@@ -1,11 +1,8 @@
 //! What a loader calls in a layer. Newer loaders drop a layer that lacks any of these.
 
-use std::{
-    ffi::c_void,
-    mem::{self, offset_of},
-    ptr, slice,
-};
+use std::{ffi::c_void, mem::offset_of, slice};
 
+use jitcache_drivers::opencl::Api;
 use jitcache_flow::{
     Cache, Environment,
     identity::{is_named, loaded_libraries},
@@ -14,7 +11,7 @@ use opencl_sys::{cl_icd::cl_icd_dispatch, *};
 
 use super::{
     driver::{BELOW, Below},
-    entry, extensions,
+    entry,
     queries::Reply,
 };
 use crate::{
@@ -87,7 +84,7 @@ fn install(target: &[Address]) -> *const Address {
         BELOW.get_or_init(|| below(target));
         let legacy =
             offset_of!(cl_icd_dispatch, clGetExtensionFunctionAddress) / size_of::<Address>();
-        let legacy = ("", legacy, extensions::for_any_platform as Address);
+        let legacy = ("", legacy, entry::for_any_platform as Address);
         for (_, index, handler) in entry::all().chain([legacy]) {
             if let Some(entry) = table.get_mut(index).filter(|entry| !entry.is_null()) {
                 *entry = handler;
@@ -98,15 +95,10 @@ fn install(target: &[Address]) -> *const Address {
 }
 
 fn below(target: &[Address]) -> Below {
-    // SAFETY: a dispatch table is an array of addresses, and any may be null.
-    let table = unsafe {
-        let mut table: cl_icd_dispatch = mem::zeroed();
-        let size = size_of_val(target).min(size_of_val(&table));
-        ptr::copy_nonoverlapping(target.as_ptr().cast::<u8>(), (&raw mut table).cast(), size);
-        table
-    };
+    // SAFETY: the loader has passed its table.
+    let api = unsafe { Api::from_table(target) };
     let loader = loaded_libraries().into_iter().find(|path| is_named(path, entry::API.libraries));
     // The table leads into the loader, so the loader must stay.
     Library::load(loader.as_deref());
-    Below { table, is_layer: true, loader, start: Environment::new(|_| true) }
+    Below { api, is_layer: true, loader, start: Environment::new(|_| true) }
 }

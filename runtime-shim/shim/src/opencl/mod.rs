@@ -14,10 +14,18 @@ mod for_class;
 mod job;
 mod kernels;
 mod layer;
-mod link_input;
 mod pocl;
+mod probe;
 mod program;
 mod queries;
 mod replay;
+mod serve;
 
-pub use self::{entry::API, replay::replay};
+use crate::kit::Backend;
+
+pub static BACKEND: Backend = Backend {
+    name: "opencl",
+    hooks: &[&entry::API],
+    replay: replay::replay,
+    probe: Some(probe::PROBE),
+};

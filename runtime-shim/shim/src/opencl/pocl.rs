@@ -18,11 +18,12 @@ use std::{
     sync::{Arc, Mutex, Once, Weak},
 };
 
+use jitcache_drivers::opencl::words;
 use jitcache_flow::{Artifact, Bypass, Cache, Digest, Receipt, drivers::Family};
 use memchr::memmem;
 use opencl_sys::CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE;
 
-use super::driver::{Device, Handle, words};
+use super::driver::{Device, Handle, cl};
 use crate::guard::{lock, protect};
 
 /// The part that lists the others, each followed by a NUL.
@@ -52,7 +53,8 @@ pub fn refuse_sanitizer() -> Result<(), Bypass> {
 /// Once PoCL has been asked for a program's binary, it never gives that program's global variables
 /// their initial values.
 pub fn refuse_variables(program: Handle, device: Device) -> Result<(), Bypass> {
-    match words(program.build_info(device, CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE)).as_deref()
+    match words(program.build_info(cl(), device, CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE))
+        .as_deref()
     {
         Ok([(1..)]) => {
             Err(Bypass::new("global-variables", "taking PoCL's binary would leave them unset"))

@@ -11,7 +11,7 @@ use super::{
     answers::Answers,
     devices::Class,
     driver::{Context, Device, Handle, Owned},
-    job::Job,
+    job::{Job, LinkInput, Origin},
     pocl,
 };
 use crate::guard::lock;
@@ -112,7 +112,7 @@ impl Program {
             && let Some(Hit { stand_in: Some(_), is_built }) = &outcome.hit
             && !std::mem::replace(&mut *lock(is_built), true)
         {
-            _ = outcome.job.run(Some(self.handle));
+            _ = outcome.job.run(Some(self.handle), for_linking);
         }
     }
 }
@@ -123,9 +123,44 @@ pub fn code_of(handle: Handle) -> Handle {
     outcome.and_then(|outcome| outcome.stand_in()).unwrap_or(handle)
 }
 
+/// What a real link takes for the application's `input`.
+///
+/// Intel's GPU driver applies constants only when it links, and a stored object has lost them. Such
+/// an input is IL, which is known to compile and reads no files, so it is compiled now.
+pub fn for_linking(input: Handle) -> Handle {
+    match Program::find(input).filter(|program| !program.constants().is_empty()) {
+        Some(program) => {
+            program.build_after_all();
+            input
+        }
+        None => code_of(input),
+    }
+}
+
+impl LinkInput {
+    pub fn of(handle: Handle, context: Context) -> Self {
+        let origin = match Program::find(handle) {
+            None => Origin::Binary,
+            Some(program) if program.context != context => Origin::Uncached,
+            Some(program) => {
+                match program.outcome().filter(|it| it.job.constants == program.constants()) {
+                    None => Origin::Uncached,
+                    Some(outcome) => {
+                        let receipt =
+                            |&it: &Device| Some((it, outcome.result_for(it)?.receipt.clone()?));
+                        let receipts = outcome.job.devices.iter().filter_map(receipt).collect();
+                        Origin::Cached(outcome.job.step(), receipts)
+                    }
+                }
+            }
+        };
+        Self { handle, origin }
+    }
+}
+
 impl Outcome {
     pub fn stand_in(&self) -> Option<Handle> {
-        Some(self.hit.as_ref()?.stand_in.as_ref()?.loaded.handle())
+        Some(self.hit.as_ref()?.stand_in.as_ref()?.loaded.program())
     }
 
     pub fn result_for(&self, device: Device) -> Option<&ClassResult> {

@@ -4,12 +4,13 @@
 
 use std::{ffi::c_void, ptr, slice, sync::Arc};
 
+use jitcache_drivers::opencl::number;
 use jitcache_flow::drivers::Family;
 use opencl_sys::*;
 
 use super::{
     answers::{OF_ARGUMENT, OF_GROUP, Question},
-    driver::{Device, Handle, Kernel, call, number},
+    driver::{Device, Handle, Kernel, call, cl},
     kernels::program_of,
     program::{ClassResult, Outcome, Program},
 };
@@ -80,11 +81,12 @@ pub unsafe fn program(
         | CL_PROGRAM_IL => forward(original),
         CL_PROGRAM_REFERENCE_COUNT if loaded != original => {
             // We hold one reference to each. Where kernels count, they count on the stand-in.
-            let others = |it: Handle| number(it.info(parameter)).unwrap_or(1).saturating_sub(1);
+            let others =
+                |it: Handle| number(it.info(cl(), parameter)).unwrap_or(1).saturating_sub(1);
             reply.with(&(others(original) + others(loaded)).to_ne_bytes())
         }
         CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES => original
-            .devices()
+            .devices(cl())
             .map_or_else(|status| status, |it| binaries(&hit, &it, parameter, reply)),
         _ => reply
             .stored(&hit, &hit.results[0], &Question::about_program(parameter))
@@ -118,7 +120,7 @@ fn binaries(hit: &Outcome, devices: &[Device], parameter: cl_uint, reply: Reply)
 
 /// The result for a valid device. PoCL lists only root devices in a program, and takes their parts.
 fn inherited(hit: &Outcome, device: Device) -> Option<&ClassResult> {
-    device.ancestry().find_map(|device| hit.result_for(device))
+    device.ancestry(cl()).find_map(|device| hit.result_for(device))
 }
 
 pub unsafe fn build(
@@ -134,7 +136,7 @@ pub unsafe fn build(
         |it| unsafe { call!(clGetProgramBuildInfo(it, device, parameter, room, to, size)) };
     let Some(hit) = hit_of(Program::find(Handle(program))) else { return forward(program) };
     let device = Device(device);
-    let is_valid = || Handle(program).build_info(device, CL_PROGRAM_BUILD_STATUS).is_ok();
+    let is_valid = || Handle(program).build_info(cl(), device, CL_PROGRAM_BUILD_STATUS).is_ok();
     // PoCL has one of each of these for the whole program, whichever devices were built for.
     let shared = [CL_PROGRAM_BUILD_STATUS, CL_PROGRAM_BUILD_OPTIONS, CL_PROGRAM_BINARY_TYPE];
     let of_any = Some(&hit.results[0])

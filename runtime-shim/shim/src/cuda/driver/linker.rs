@@ -5,18 +5,22 @@ use std::{
     ptr,
 };
 
+use jitcache_drivers::{
+    cuda::Gpu,
+    ffi::{Handle, SUCCESS, Status, check, list, string},
+};
 use jitcache_flow::{
     Artifact, Bypass, Cache, Description,
     recipe::{Recipe, Step},
 };
 
 use super::{
-    library::{Driver, Gpu},
+    library::Driver,
     options::{Arrays, Options, describe},
 };
-use crate::cuda::{
-    foreign::{Handle, Real, Registry, SUCCESS, Status, check, list, string},
-    link::{Input, Linker, Session, from_constants, to_constants},
+use crate::{
+    cuda::link::{Input, Linker, Session, from_constants, to_constants},
+    kit::{Real, Registry},
 };
 
 const CUBIN: u32 = 0;
@@ -50,9 +54,9 @@ impl CuLink {
         unsafe {
             let options = Options::new(count, keys, values).unwrap_or_default();
             let gpu = driver.current_gpu().ok_or(INVALID_CONTEXT)?;
-            check((driver.link_create)(count, keys, values, &mut handle))?;
+            check((driver.api.link_create)(count, keys, values, &mut handle))?;
             let result = action(Self::new(driver, gpu, handle, options));
-            (driver.link_destroy)(handle);
+            (driver.api.link_destroy)(handle);
             Ok(result)
         }
     }
@@ -73,7 +77,7 @@ impl CuLink {
         let (handle, (count, keys, values)) = (self.handle as Handle, arrays.raw());
         // SAFETY: a live link state. The driver keeps none of the arguments.
         unsafe {
-            (self.driver.link_add)(
+            (self.driver.api.link_add)(
                 handle,
                 kind,
                 bytes.as_ptr(),
@@ -109,8 +113,9 @@ impl Linker for CuLink {
     fn complete(&mut self) -> Status {
         let (mut start, mut size) = (ptr::null_mut(), 0);
         // SAFETY: a live link state, and pointers to locals.
-        let status =
-            unsafe { (self.driver.link_complete)(self.handle as Handle, &mut start, &mut size) };
+        let status = unsafe {
+            (self.driver.api.link_complete)(self.handle as Handle, &mut start, &mut size)
+        };
         self.cubin = (start as usize, size);
         status
     }

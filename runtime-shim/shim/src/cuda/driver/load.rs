@@ -6,24 +6,25 @@
 
 use std::{cell::Cell, ffi::c_char, ptr};
 
+use jitcache_drivers::{
+    cuda::{Context, Gpu},
+    ffi::{Handle, SUCCESS, Status, check, list, string},
+};
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Description, Mode, Settings,
     recipe::{Input, Recipe, Step},
 };
 
 use super::{
-    context::Context,
     image::{Image, Need},
-    library::{Driver, Gpu},
+    library::Driver,
     linker::{CuLink, FAT_BINARY, PTX},
     options::{Arrays, FALLBACK_STRATEGY, Options, describe},
 };
 use crate::{
-    cuda::{
-        foreign::{Handle, Real, SUCCESS, Status, check, list, read_file, string},
-        link::{Linker, from_constants, to_constants},
-    },
+    cuda::link::{Linker, from_constants, to_constants},
     guard::Outermost,
+    kit::{Real, read_file},
 };
 
 const BACKEND: &str = "cuda/load";
@@ -176,8 +177,10 @@ impl Call<'_> {
             let mut copy = given.to_vec();
             let own = copy.as_mut_ptr();
             check(match self.library_options {
-                Some(_) => (driver.load_library)(result, cubin, keys, own, count, none, nothing, 0),
-                None => (driver.load_module)(result, cubin, count, keys, own),
+                Some(_) => {
+                    (driver.api.load_library)(result, cubin, keys, own, count, none, nothing, 0)
+                }
+                None => (driver.api.load_module)(result, cubin, count, keys, own),
             })
             .ok()?;
             // Without outputs, the array may be in read-only memory.
@@ -223,7 +226,10 @@ impl<'a> Load<'a> {
         let no_context = || Bypass::new("no-context", "the linker needs one, and none can be made");
         let _context = match self.driver.current_gpu() {
             Some(_) => None,
-            None => Some(Context::any(self.driver).ok_or_else(no_context)?),
+            None => Some(
+                Context::any(&self.driver.api, self.driver.gpus().unwrap_or_default())
+                    .ok_or_else(no_context)?,
+            ),
         };
         let kind = if let Image::Ptx(_) = self.image { PTX } else { FAT_BINARY };
         let link = |mut linker: CuLink| {

@@ -1,11 +1,11 @@
 //! The CUDA driver: loads that make it compile PTX, and its linker.
 
-mod context;
 mod image;
 mod library;
 mod linker;
 mod load;
 mod options;
+mod probe;
 
 use std::{
     ffi::{CStr, c_char, c_int, c_void},
@@ -13,19 +13,24 @@ use std::{
     ptr,
 };
 
+use jitcache_drivers::{
+    cuda::{Context, Gpu, LIBRARY},
+    ffi::{Handle, Status, check, function, string},
+};
 use jitcache_flow::recipe::Recipe;
 
-pub use self::library::Gpu;
-use self::{context::Context, library::Driver};
-use super::foreign::{Handle, Real, Status, check, function, handlers, string};
+use self::library::Driver;
 use crate::{
+    kit::{Backend, DeviceFilter, Real, handlers},
     preload::{Address, Api, Hook, Library, hooks},
-    replay::DeviceFilter,
 };
+
+pub static BACKEND: Backend =
+    Backend { name: "cuda", hooks: &[&API], replay, probe: Some(probe::PROBE) };
 
 const NOT_INITIALIZED: isize = 3;
 
-pub static API: Api =
+static API: Api =
     Api { hooks: HOOKS, libraries: &["libcuda.so"], missing: NOT_INITIALIZED, admits: |_| true };
 
 hooks!(API, HOOKS:
@@ -146,9 +151,8 @@ unsafe fn get_address(
 
 /// Loads and starts the driver, as an application would.
 fn start() -> Option<&'static Driver> {
-    let driver = Driver::at(Library::load([Path::new("libcuda.so.1")])?.symbol(c"cuInit")?)?;
-    // SAFETY: no preconditions.
-    check(unsafe { (driver.init)(0) }).ok().map(|()| driver)
+    let driver = Driver::at(Library::load([Path::new(LIBRARY)])?.symbol(c"cuInit")?)?;
+    driver.api.start().ok().map(|()| driver)
 }
 
 /// The GPUs that a replay can build for.
@@ -156,7 +160,7 @@ pub fn gpus() -> Vec<Gpu> {
     start().and_then(Driver::gpus).unwrap_or_default().to_vec()
 }
 
-pub fn replay(recipe: &Recipe, filter: &DeviceFilter) -> Result<usize, String> {
+fn replay(recipe: &Recipe, filter: &DeviceFilter) -> Result<usize, String> {
     let Some(driver) = start() else { return Ok(0) };
     let mut kinds = gpus();
     kinds.retain(|gpu| filter.takes(&gpu.name));
@@ -164,7 +168,7 @@ pub fn replay(recipe: &Recipe, filter: &DeviceFilter) -> Result<usize, String> {
     kinds.dedup_by_key(|gpu| gpu.capability);
     let mut built = 0;
     for gpu in &kinds {
-        let _context = Context::on(driver, gpu).ok_or(format!("{} takes no context", gpu.name))?;
+        let _context = Context::on(&driver.api, gpu).map_err(|it| format!("{}: {it}", gpu.name))?;
         built += usize::from(match recipe.step.action.as_str() {
             "link" => linker::replay(driver, &recipe.step).map(|()| true)?,
             _ => load::replay(driver, gpu, &recipe.step)?,

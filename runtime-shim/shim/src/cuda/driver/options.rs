@@ -2,9 +2,8 @@
 
 use std::slice;
 
+use jitcache_drivers::ffi::list;
 use jitcache_flow::{Artifact, Bypass, Facts};
-
-use crate::cuda::foreign::list;
 
 const THREADS_PER_BLOCK: u32 = 1;
 const WALL_TIME: u32 = 2;

@@ -1,115 +1,56 @@
 //! One copy of nvJitLink, and one of its linkers.
 
-use std::{
-    ffi::{CString, c_char},
-    os::unix::ffi::OsStrExt,
-    path::PathBuf,
-    ptr,
-    sync::OnceLock,
-};
+use std::{ffi::CString, os::unix::ffi::OsStrExt, path::PathBuf, ptr, sync::OnceLock};
 
+use jitcache_drivers::{
+    ffi::{Handle, Status},
+    nvjitlink::{Api, CUBIN, LTO_IR, Output},
+};
 use jitcache_flow::{
     Artifact, Bypass, Description, Environment, Facts,
     identity::{add_libraries, library_at},
     recipe::{Recipe, Step},
 };
 
-use super::HOOKS;
 use crate::{
     cuda::{
-        foreign::{Getter, Handle, PerLibrary, Status, Strings, find, refuse_unknown},
         link::{Input, Linker},
         settings::{environment, flags, refuse_option},
     },
-    preload::Library,
+    kit::{PerLibrary, refuse_unknown},
+    preload::{Hook, Library},
 };
 
-const CUBIN: u32 = 1;
-const LTO_IR: u32 = 3;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Output {
-    Cubin,
-    Ptx,
-    Lto,
-    Errors,
-    Information,
-}
-
-impl Output {
-    const ALL: [Self; 5] = [Self::Cubin, Self::Ptx, Self::Lto, Self::Errors, Self::Information];
-
-    /// As in its getter's name.
-    pub fn name(self) -> &'static str {
-        ["LinkedCubin", "LinkedPtx", "LinkedLTOIR", "ErrorLog", "InfoLog"][self as usize]
-    }
-}
-
 pub struct NvJitLink {
-    pub create: unsafe extern "C" fn(*mut Handle, u32, Strings) -> Status,
-    pub destroy: unsafe extern "C" fn(*mut Handle) -> Status,
-    pub add_data: unsafe extern "C" fn(Handle, u32, *const u8, usize, *const c_char) -> Status,
-    pub add_file: unsafe extern "C" fn(Handle, u32, *const c_char) -> Status,
-    complete: unsafe extern "C" fn(Handle) -> Status,
-    getters: [Option<Getter>; Output::ALL.len()],
+    pub api: Api,
     environment: Environment,
     path: PathBuf,
     library: Library,
+    hooks: &'static [&'static Hook],
     identity: OnceLock<Result<Facts, Bypass>>,
 }
 
-/// The first releases have only the names with a version.
-///
-/// # Safety
-/// As for [`find`].
-unsafe fn function<F: Copy>(library: &Library, name: &str) -> Option<F> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        find(library, &format!("nvJitLink{name}"))
-            .or_else(|| find(library, &format!("__nvJitLink{name}_12_0")))
-    }
-}
-
 impl NvJitLink {
-    pub fn of(library: Library) -> Option<&'static Self> {
+    pub fn of(library: Library, hooks: &'static [&'static Hook]) -> Option<&'static Self> {
         static ALL: PerLibrary<NvJitLink> = PerLibrary::new();
-        ALL.get(library, Self::new)
-    }
-
-    fn new(library: Library) -> Option<Self> {
-        // SAFETY: each type is that of the function of its name.
-        unsafe {
-            let getter = |output: Output| {
-                Some(Getter {
-                    size: function(&library, &format!("Get{}Size", output.name()))?,
-                    bytes: function(&library, &format!("Get{}", output.name()))?,
-                })
-            };
+        ALL.get(library, |library| {
+            let api = Api::of(&library).ok()?;
             Some(Self {
-                create: function(&library, "Create")?,
-                destroy: function(&library, "Destroy")?,
-                add_data: function(&library, "AddData")?,
-                add_file: function(&library, "AddFile")?,
-                complete: function(&library, "Complete")?,
-                getters: Output::ALL.map(getter),
                 environment: environment(|name| name.starts_with("NVJITLINK_TRACE")),
-                path: std::path::absolute(library_at(function(&library, "Complete")?)?).ok()?,
+                path: std::path::absolute(library_at(api.steps.complete as _)?).ok()?,
                 identity: OnceLock::new(),
+                api,
                 library,
+                hooks,
             })
-        }
-    }
-
-    pub fn getter(&self, output: Output) -> Option<Getter> {
-        self.getters[output as usize]
+        })
     }
 
     fn identity(&self) -> Result<Facts, Bypass> {
         let identify = || {
-            refuse_unknown(&self.library, |name| {
+            refuse_unknown(&self.library, self.hooks, |name| {
                 name.trim_start_matches('_').starts_with("nvJitLink")
                     && !["nvJitLinkVersion", "__nvJitLinkAPI"].contains(&name)
-                    && !HOOKS.iter().any(|hook| hook.name().to_bytes() == name.as_bytes())
             })?;
             let mut facts = Facts::default();
             add_libraries(&mut facts, "nvJitLink", [self.path.clone()])?;
@@ -139,7 +80,7 @@ impl JitLink {
 
     fn read(&self, output: Output) -> Option<Vec<u8>> {
         // SAFETY: a live linker of that library.
-        unsafe { self.library.getter(output)?.read(self.handle as Handle) }
+        unsafe { self.library.api.getter(output)?.read(self.handle as Handle) }
     }
 }
 
@@ -167,13 +108,19 @@ impl Linker for JitLink {
         let (handle, name) = (self.handle as Handle, name.map_or(ptr::null(), |it| it.as_ptr()));
         // SAFETY: a live linker. The session keeps the input for as long.
         unsafe {
-            (self.library.add_data)(handle, input.kind, content.as_ptr(), content.len(), name)
+            (self.library.api.steps.add_data)(
+                handle,
+                input.kind,
+                content.as_ptr(),
+                content.len(),
+                name,
+            )
         }
     }
 
     fn complete(&mut self) -> Status {
         // SAFETY: a live linker.
-        unsafe { (self.library.complete)(self.handle as Handle) }
+        unsafe { (self.library.api.steps.complete)(self.handle as Handle) }
     }
 
     fn result(&self) -> Option<Artifact> {

@@ -7,23 +7,32 @@ use std::{
     ptr,
 };
 
+use jitcache_drivers::{
+    ffi::{Handle, SUCCESS, Status, Strings, check, list, pointers, string, strings},
+    nvjitlink::{INDEX, Output},
+};
 use jitcache_flow::{Bypass, recipe::Recipe};
 
-use self::linker::{JitLink, NvJitLink, Output};
+use self::linker::{JitLink, NvJitLink};
 use super::{
-    foreign::{
-        Handle, Real, Registry, SUCCESS, Status, Strings, check, handlers, library_of, list,
-        pointers, string, strings,
-    },
     link::{Input, Session},
+    targets,
 };
-use crate::preload::{Address, Api, Hook, Library, export, route_linked};
+use crate::{
+    kit::{Backend, Real, Registry, handlers, library_of},
+    preload::{Address, Api, Hook, Library, export, route_linked},
+};
+
+pub static BACKEND: Backend = Backend {
+    name: "nvjitlink",
+    hooks: &[&API],
+    replay: |recipe, filter| targets::replay(recipe, filter, replay),
+    probe: None,
+};
 
 const INTERNAL_ERROR: isize = 6;
-/// The type of an input that lists other files.
-const INDEX: u32 = 7;
 
-pub static API: Api =
+static API: Api =
     Api { hooks: HOOKS, libraries: &["libnvJitLink"], missing: INTERNAL_ERROR, admits: |_| true };
 
 static SESSIONS: Registry<Session<JitLink>> = Registry::new();
@@ -93,10 +102,10 @@ mod ours {
 // Each handler is unsafe to call, and takes the arguments of the function that it stands for.
 
 unsafe fn create(real: &Real<'_>, link: *mut Handle, count: u32, all: Strings) -> Option<Status> {
-    let library = NvJitLink::of(Library::containing(real.address)?)?;
+    let library = NvJitLink::of(Library::containing(real.address)?, HOOKS)?;
     // SAFETY: the application's arguments. A call that succeeds has set the handle.
     unsafe {
-        let status = (library.create)(link, count, all);
+        let status = (library.api.steps.create)(link, count, all);
         if let Some(options) = strings(all, count).filter(|_| status == SUCCESS) {
             SESSIONS.insert(*link, Session::new(JitLink::new(library, *link, options)));
         }
@@ -106,7 +115,9 @@ unsafe fn create(real: &Real<'_>, link: *mut Handle, count: u32, all: Strings) -
 
 unsafe fn destroy(_: &Real<'_>, link: *mut Handle) -> Option<Status> {
     // SAFETY: the application's pointer, and a live linker of that library.
-    unsafe { SESSIONS.remove(*link.as_ref()?, |known| (known.linker.library.destroy)(link)) }
+    unsafe {
+        SESSIONS.remove(*link.as_ref()?, |known| (known.linker.library.api.steps.destroy)(link))
+    }
 }
 
 fn refuse_index(kind: u32) -> Result<(), Bypass> {
@@ -126,7 +137,7 @@ unsafe fn add_data(
         let content = list(data, size).unwrap_or_default();
         session.add(
             || refuse_index(kind).and_then(|()| Input::new(kind, content, string(name))),
-            |linker| (linker.library.add_data)(link, kind, data, size, name),
+            |linker| (linker.library.api.steps.add_data)(link, kind, data, size, name),
         )
     })
 }
@@ -136,7 +147,7 @@ unsafe fn add_file(_: &Real<'_>, link: Handle, kind: u32, path: *const c_char) -
     SESSIONS.with(link, |session| unsafe {
         session.add(
             || refuse_index(kind).and_then(|()| Input::from_file(kind, string(path))),
-            |linker| (linker.library.add_file)(link, kind, path),
+            |linker| (linker.library.api.steps.add_file)(link, kind, path),
         )
     })
 }
@@ -163,7 +174,7 @@ unsafe fn size_of_output(
     // SAFETY: the application's arguments, for the linker's library.
     SESSIONS.with(link, |session| unsafe {
         let Some(bytes) = answer(session, output, !size.is_null()) else {
-            return Some((session.linker.library.getter(output)?.size)(link, size));
+            return Some((session.linker.library.api.getter(output)?.size)(link, size));
         };
         *size = bytes.len();
         Some(SUCCESS)
@@ -174,7 +185,7 @@ unsafe fn copy_output(_: &Real<'_>, output: Output, link: Handle, to: *mut u8) -
     // SAFETY: the application's arguments. Its buffer has the size that we gave.
     SESSIONS.with(link, |session| unsafe {
         let Some(bytes) = answer(session, output, !to.is_null()) else {
-            return Some((session.linker.library.getter(output)?.bytes)(link, to));
+            return Some((session.linker.library.api.getter(output)?.bytes)(link, to));
         };
         to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         // nvJitLink ends a log with a NUL even where the size leaves it out.
@@ -186,15 +197,16 @@ unsafe fn copy_output(_: &Real<'_>, output: Output, link: Handle, to: *mut u8) -
 }
 
 /// Links a recipe's inputs with `options`.
-pub fn replay(recipe: &Recipe, options: &[CString]) -> Result<(), String> {
-    let library = NvJitLink::of(library_of(recipe)?).ok_or("the library is not nvJitLink")?;
+fn replay(recipe: &Recipe, options: &[CString]) -> Result<(), String> {
+    let library =
+        NvJitLink::of(library_of(recipe, &[])?, HOOKS).ok_or("the library is not nvJitLink")?;
     let (mut link, list) = (ptr::null_mut(), pointers(options));
     // SAFETY: a list of C strings.
-    check(unsafe { (library.create)(&mut link, list.len() as u32, list.as_ptr()) })
+    check(unsafe { (library.api.steps.create)(&mut link, list.len() as u32, list.as_ptr()) })
         .map_err(|status| format!("nvJitLinkCreate failed with {status}"))?;
     let mut session = Session::new(JitLink::new(library, link, options.to_vec()));
     let result = session.replay(&recipe.step);
     // SAFETY: the linker is ours, and not used again.
-    unsafe { (library.destroy)(&mut link) };
+    unsafe { (library.api.steps.destroy)(&mut link) };
     result
 }

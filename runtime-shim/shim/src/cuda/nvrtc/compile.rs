@@ -8,6 +8,10 @@ use std::{
 };
 
 use bytes::Bytes;
+use jitcache_drivers::{
+    ffi::{Status, check},
+    nvrtc::{Output, Text},
+};
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Description,
     drivers::Family,
@@ -17,12 +21,11 @@ use jitcache_flow::{
 
 use super::{
     folders::{Folders, is_in_code, is_searched},
-    library::Output,
-    program::{Program, Text},
+    unit::Unit,
 };
-use crate::cuda::{
-    foreign::{Status, c_strings, check, path_of},
-    settings::{flags, refuse_option},
+use crate::{
+    cuda::settings::{flags, refuse_option},
+    kit::{c_strings, path_of},
 };
 
 pub const BACKEND: &str = "nvrtc/compile";
@@ -40,7 +43,7 @@ pub struct Answers {
 }
 
 pub struct Compile<'a> {
-    program: &'a Program,
+    program: &'a Unit,
     options: &'a [CString],
     /// The options as the key holds them, then those from the environment.
     all_options: &'a [Cow<'a, [u8]>],
@@ -51,7 +54,7 @@ pub struct Compile<'a> {
 
 impl Compile<'_> {
     /// Gives the answers of a hit, or `None` after a real compile.
-    pub fn run(program: &Program, options: &[CString]) -> Result<Option<Answers>, Status> {
+    pub fn run(program: &Unit, options: &[CString]) -> Result<Option<Answers>, Status> {
         let base = Cache::global().base_directory();
         let further = program.nvrtc.environment.for_recipe().into_iter();
         let further = further.filter(|it| it.name.ends_with("_FLAGS")).map(|it| it.value.into());
@@ -114,7 +117,7 @@ impl Build for Compile<'_> {
     }
 
     fn describe(&self) -> Result<Description, Bypass> {
-        let Program { nvrtc, text, expressions, has_callback, .. } = self.program;
+        let Unit { nvrtc, text, expressions, has_callback, .. } = self.program;
         if *has_callback {
             return Err(Bypass::new("side-effect", "nvrtcSetFlowCallback"));
         }
@@ -159,12 +162,12 @@ impl Build for Compile<'_> {
     }
 
     fn build(&mut self) -> Result<Option<Answers>, Status> {
-        check(self.program.really_compile(self.options)).map(|()| None)
+        check(self.program.compile(self.options)).map(|()| None)
     }
 
     fn capture(&mut self, _: &Option<Answers>) -> Result<Artifact, Bypass> {
         let read = |output| {
-            let bytes = self.program.real_output(output)?;
+            let bytes = self.program.output(output)?;
             Some((
                 output.name(),
                 if output == Output::Log { self.folders.hide(bytes) } else { bytes },
@@ -176,7 +179,7 @@ impl Build for Compile<'_> {
 
         let mut names = Vec::new();
         for expression in &self.program.expressions {
-            let name = self.program.real_lowered_name(expression);
+            let name = self.program.lowered_name(expression);
             let missing = || Bypass::new("no-binary", format_args!("no name for {expression:?}"));
             names.extend(name.ok_or_else(missing)?.to_bytes_with_nul());
         }
@@ -201,7 +204,7 @@ impl Build for Compile<'_> {
     }
 
     fn recipe(&self) -> Option<Recipe> {
-        let Program { nvrtc, text, expressions, .. } = self.program;
+        let Unit { nvrtc, text, expressions, .. } = self.program;
         let input = |kind, content: &CString| Input::new(kind, content.to_bytes().to_vec());
         let mut inputs = vec![input("source", &text.source)];
         inputs.extend(text.name.as_ref().map(|_| Input::new("name", self.folders.recorded_name())));

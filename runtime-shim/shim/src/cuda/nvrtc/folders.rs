@@ -5,7 +5,7 @@ use std::{env, os::unix::ffi::OsStrExt, path::Path};
 
 use memchr::memmem;
 
-use crate::cuda::foreign::path_of;
+use crate::kit::path_of;
 
 /// These stand for the folders in a key and in a stored log. Neither can hold a NUL otherwise.
 const SOURCE_MARK: &[u8] = b"\0source/";

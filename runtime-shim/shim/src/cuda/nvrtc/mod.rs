@@ -4,28 +4,38 @@
 mod compile;
 mod folders;
 mod library;
+mod probe;
 mod program;
+mod unit;
 
 use std::{
     ffi::{CStr, CString, c_char, c_int, c_void},
     ptr,
 };
 
+use jitcache_drivers::{
+    ffi::{Handle, SUCCESS, Status, Strings, check, string, strings},
+    nvrtc::{Output, Text},
+};
 use jitcache_flow::recipe::Recipe;
 
-use self::{
-    library::{Nvrtc, Output},
-    program::{Program, Text},
+use self::{library::Nvrtc, program::Program};
+use super::targets;
+use crate::{
+    kit::{Backend, Real, Registry, handlers, library_of},
+    preload::{Api, Library, hooks},
 };
-use super::foreign::{
-    Handle, Real, Registry, SUCCESS, Status, Strings, check, handlers, library_of, pointers,
-    string, strings,
+
+pub static BACKEND: Backend = Backend {
+    name: "nvrtc",
+    hooks: &[&API],
+    replay: |recipe, filter| targets::replay(recipe, filter, replay),
+    probe: Some(probe::PROBE),
 };
-use crate::preload::{Api, Library, hooks};
 
 const INTERNAL_ERROR: isize = 11;
 
-pub static API: Api =
+static API: Api =
     Api { hooks: HOOKS, libraries: &["libnvrtc"], missing: INTERNAL_ERROR, admits: |_| true };
 
 static PROGRAMS: Registry<Program> = Registry::new();
@@ -95,7 +105,7 @@ unsafe fn create(
     headers: Strings,
     names: Strings,
 ) -> Option<Status> {
-    let nvrtc = Nvrtc::of(Library::containing(real.address)?)?;
+    let nvrtc = Nvrtc::of(Library::containing(real.address)?, HOOKS)?;
     check(real.call()).ok()?;
     // SAFETY: NVRTC has just accepted these.
     unsafe {
@@ -112,7 +122,7 @@ unsafe fn create(
 
 unsafe fn destroy(_: &Real<'_>, program: *mut Handle) -> Option<Status> {
     // SAFETY: the application's pointer, and a live program of that library.
-    unsafe { PROGRAMS.remove(*program.as_ref()?, |known| (known.nvrtc.destroy)(program)) }
+    unsafe { PROGRAMS.remove(*program.as_ref()?, |known| (known.unit.nvrtc.api.destroy)(program)) }
 }
 
 unsafe fn add_expression(_: &Real<'_>, program: Handle, text: *const c_char) -> Option<Status> {
@@ -127,9 +137,9 @@ unsafe fn set_callback(
     data: *mut c_void,
 ) -> Option<Status> {
     PROGRAMS.with(program, |known| {
-        known.has_callback = true;
+        known.unit.has_callback = true;
         // SAFETY: the application's arguments, for the program's library.
-        Some(unsafe { known.nvrtc.set_callback?(program, callback, data) })
+        Some(unsafe { known.unit.nvrtc.api.set_callback?(program, callback, data) })
     })?
 }
 
@@ -138,7 +148,7 @@ unsafe fn compile(_: &Real<'_>, program: Handle, count: c_int, options: Strings)
     PROGRAMS.with(program, |known| unsafe {
         match strings(options, count) {
             Some(options) => known.compile(options),
-            None => (known.nvrtc.compile)(known.caught_up(), count, options),
+            None => (known.unit.nvrtc.api.compile)(known.caught_up(), count, options),
         }
     })
 }
@@ -156,7 +166,7 @@ unsafe fn lowered_name(
                 *name = answer.map_or(ptr::null(), CStr::as_ptr);
                 answer.err().unwrap_or(SUCCESS)
             }
-            None => (known.nvrtc.lowered_name)(program, expression, name),
+            None => (known.unit.nvrtc.api.lowered_name)(program, expression, name),
         }
     })
 }
@@ -170,10 +180,10 @@ unsafe fn size_of_output(
     // SAFETY: the application's arguments, for the program's library.
     PROGRAMS.with(program, |known| unsafe {
         if size.is_null() {
-            return Some((known.nvrtc.getter(output)?.size)(program, size));
+            return Some((known.unit.nvrtc.api.getter(output)?.size)(program, size));
         }
         let Some(bytes) = known.output(output) else {
-            return Some((known.nvrtc.getter(output)?.size)(known.caught_up(), size));
+            return Some((known.unit.nvrtc.api.getter(output)?.size)(known.caught_up(), size));
         };
         *size = bytes.len();
         Some(SUCCESS)
@@ -189,10 +199,10 @@ unsafe fn copy_output(
     // SAFETY: the application's arguments. Its buffer has the size that we gave.
     PROGRAMS.with(program, |known| unsafe {
         if to.is_null() {
-            return Some((known.nvrtc.getter(output)?.bytes)(program, to));
+            return Some((known.unit.nvrtc.api.getter(output)?.bytes)(program, to));
         }
         let Some(bytes) = known.output(output) else {
-            return Some((known.nvrtc.getter(output)?.bytes)(known.caught_up(), to));
+            return Some((known.unit.nvrtc.api.getter(output)?.bytes)(known.caught_up(), to));
         };
         to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         Some(SUCCESS)
@@ -200,27 +210,20 @@ unsafe fn copy_output(
 }
 
 /// Compiles a recipe's program with `options`.
-pub fn replay(recipe: &Recipe, options: &[CString]) -> Result<(), String> {
-    let nvrtc = Nvrtc::of(library_of(recipe)?).ok_or("the recorded library is not NVRTC")?;
+fn replay(recipe: &Recipe, options: &[CString]) -> Result<(), String> {
+    let nvrtc =
+        Nvrtc::of(library_of(recipe, &[])?, HOOKS).ok_or("the recorded library is not NVRTC")?;
     nvrtc.load_builtins();
     let (text, expressions) = compile::from_step(&recipe.step)?;
-    let (headers, names) = (pointers(&text.headers), pointers(&text.header_names));
-    let name = text.name.as_ref().map_or(ptr::null(), |name| name.as_ptr());
-    let (mut handle, source, count) = (ptr::null_mut(), text.source.as_ptr(), names.len() as c_int);
-    // SAFETY: the strings and the lists outlive the call.
-    check(unsafe {
-        (nvrtc.create)(&mut handle, source, name, count, headers.as_ptr(), names.as_ptr())
-    })
-    .map_err(|status| format!("nvrtcCreateProgram failed with {status}"))?;
-
+    let mut handle = nvrtc.api.program(&text).map_err(|error| error.to_string())?;
     let mut program = Program::new(nvrtc, handle, text);
     expressions.iter().for_each(|expression| _ = program.add_expression(Some(expression)));
     let result = check(program.compile(options.to_vec())).map_err(|status| {
-        let log = program.real_output(Output::Log).unwrap_or_default();
+        let log = program.unit.output(Output::Log).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
         format!("NVRTC error {status}. {}", log.trim_end_matches('\0').trim())
     });
     // SAFETY: the program is ours, and not used again.
-    unsafe { (nvrtc.destroy)(&mut handle) };
+    unsafe { (nvrtc.api.destroy)(&mut handle) };
     result
 }

@@ -1,0 +1,106 @@
+//! NVRTC, the run-time compiler of CUDA C++.
+
+use std::{
+    ffi::{CStr, CString, c_char, c_int, c_void},
+    ptr,
+};
+
+use crate::ffi::{Error, Getter, Handle, Status, Strings, Symbols, checked, pointers};
+
+/// The names that it may have, newest first.
+pub const LIBRARIES: [&str; 4] =
+    ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    Cubin,
+    Tile,
+    Lto,
+    Optix,
+    Ptx,
+    Log,
+}
+
+impl Output {
+    /// The most finished code comes first.
+    pub const ALL: [Self; 6] =
+        [Self::Cubin, Self::Tile, Self::Lto, Self::Optix, Self::Ptx, Self::Log];
+
+    /// As in its getter's name.
+    pub fn name(self) -> &'static str {
+        ["CUBIN", "TileIR", "LTOIR", "OptiXIR", "PTX", "ProgramLog"][self as usize]
+    }
+}
+
+/// What a program was created from.
+pub struct Text {
+    pub source: CString,
+    pub name: Option<CString>,
+    pub headers: Vec<CString>,
+    pub header_names: Vec<CString>,
+}
+
+type Create = unsafe extern "C" fn(
+    *mut Handle,
+    *const c_char,
+    *const c_char,
+    c_int,
+    Strings,
+    Strings,
+) -> Status;
+
+pub struct Api {
+    pub version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status,
+    create: Create,
+    pub destroy: unsafe extern "C" fn(*mut Handle) -> Status,
+    pub add_expression: unsafe extern "C" fn(Handle, *const c_char) -> Status,
+    pub set_callback: Option<unsafe extern "C" fn(Handle, *mut c_void, *mut c_void) -> Status>,
+    pub compile: unsafe extern "C" fn(Handle, c_int, Strings) -> Status,
+    pub lowered_name: unsafe extern "C" fn(Handle, *const c_char, *mut *const c_char) -> Status,
+    getters: [Option<Getter>; Output::ALL.len()],
+}
+
+impl Api {
+    pub fn of(library: &impl Symbols) -> Result<Self, Error> {
+        // SAFETY: each type is that of the function of its name.
+        unsafe {
+            let getter = |it: Output| Getter::find(library, &format!("nvrtcGet{}", it.name())).ok();
+            Ok(Self {
+                version: library.find("nvrtcVersion")?,
+                create: library.find("nvrtcCreateProgram")?,
+                destroy: library.find("nvrtcDestroyProgram")?,
+                add_expression: library.find("nvrtcAddNameExpression")?,
+                set_callback: library.find("nvrtcSetFlowCallback").ok(),
+                compile: library.find("nvrtcCompileProgram")?,
+                lowered_name: library.find("nvrtcGetLoweredName")?,
+                getters: Output::ALL.map(getter),
+            })
+        }
+    }
+
+    /// `None` for an output that this release does not know.
+    pub fn getter(&self, output: Output) -> Option<Getter> {
+        self.getters[output as usize]
+    }
+
+    /// Such as `13.0`.
+    pub fn release(&self) -> String {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { (self.version)(&mut major, &mut minor) };
+        format!("{major}.{minor}")
+    }
+
+    /// A new program, which the caller destroys.
+    pub fn program(&self, text: &Text) -> Result<Handle, Error> {
+        let (headers, names) = (pointers(&text.headers), pointers(&text.header_names));
+        let name = text.name.as_deref().map_or(ptr::null(), CStr::as_ptr);
+        let (mut program, source) = (ptr::null_mut(), text.source.as_ptr());
+        let count = headers.len().min(names.len()) as c_int;
+        // SAFETY: the strings and the lists outlive the call.
+        let status = unsafe {
+            (self.create)(&mut program, source, name, count, headers.as_ptr(), names.as_ptr())
+        };
+        checked("nvrtcCreateProgram", status).map(|()| program)
+    }
+}
