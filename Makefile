@@ -1,7 +1,7 @@
 CARGO ?= cargo
 SETUP := deploy/setup.sh
 TOOLCHAIN := $(shell $(SETUP) --where)
-TEST_PARTS := nextest opencl sycl debugger compilers dpnp service level-zero embedding cuda minio
+TEST_PARTS := nextest opencl sycl debugger compilers dpnp service level-zero embedding cuda minio released
 
 .PHONY: build test oldest-rust lint setup-build
 

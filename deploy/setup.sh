@@ -22,6 +22,12 @@ left_out() {
 # is_current NAME PIN...: whether $toolchain/NAME was completed with exactly these pins.
 is_current() { [ -f "$toolchain/$1/.pins" ] && [ "$(cat "$toolchain/$1/.pins")" = "${*:2}" ]; }
 
+# renew_weekly NAME...: has environments without pinned versions installed again after a week.
+renew_weekly() {
+  local name
+  for name; do find "$toolchain/$name/.pins" -mtime +6 -delete 2>/dev/null || true; done
+}
+
 # conda_env NAME PIN...: a conda-forge environment in $toolchain/NAME. Fails when there is no conda.
 conda_env() {
   is_current "$@" && return

@@ -1,4 +1,4 @@
-LONG_PARTS += applications packages headers
+LONG_PARTS += applications packages headers inputs differential released
 
 applications.tests := binary(applications)
 applications.setup := applications
@@ -7,3 +7,11 @@ packages.tests := binary(packages)
 packages.setup := package
 
 headers.tests := binary(opencl_headers)
+
+inputs.tests := binary(inputs) & not test(differential::long)
+inputs.setup := releases
+
+differential.tests := binary(inputs) & test(differential::long)
+differential.setup := releases
+
+released.tests := binary(released)

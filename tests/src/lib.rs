@@ -2,6 +2,7 @@
 //!
 //! Everything here panics with a message on failure, as a test should.
 
+pub mod builder;
 mod counter;
 pub mod cuda;
 mod daemon;
@@ -14,6 +15,7 @@ pub mod opencl;
 pub mod personal;
 mod process;
 pub mod product;
+pub mod released;
 mod sandbox;
 pub mod toolchain;
 mod workload;

@@ -51,7 +51,7 @@ impl Runtime {
         Self::registered("intel-ocl-cpu.icd", toolchain::part("sycl")?, "sycl")
     }
 
-    fn registered(icd: &str, prefix: PathBuf, part: &str) -> Option<Self> {
+    pub(crate) fn registered(icd: &str, prefix: PathBuf, part: &str) -> Option<Self> {
         let icd = toolchain::file(prefix.join("etc/OpenCL/vendors").join(icd), part)?;
         Some(Self { driver: driver_in(&icd), prefix: Some(prefix) })
     }

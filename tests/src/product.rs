@@ -57,9 +57,17 @@ fn build(targets: &[&str]) -> PathBuf {
     if env::var_os("JITCACHE_TEST_BIN").is_some() {
         return folder;
     }
+    let mut cargo = cargo_build();
+    let output = cargo.args(targets).output().expect("cargo starts");
+    assert!(output.status.success(), "{cargo:?}:\n{}", String::from_utf8_lossy(&output.stderr));
+    folder
+}
+
+/// `cargo build` in the checkout, with the tests' profile.
+pub fn cargo_build() -> Command {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(checkout()).args(["build", "--quiet", "--workspace"]).args(targets);
-    if folder.ends_with("release") {
+    cargo.current_dir(checkout()).args(["build", "--quiet", "--workspace"]);
+    if !cfg!(debug_assertions) {
         cargo.arg("--release");
     }
     // Build scripts watch the variables that cargo sets for a test, and would all run again.
@@ -69,7 +77,5 @@ fn build(targets: &[&str]) -> PathBuf {
             cargo.env_remove(name);
         }
     }
-    let output = cargo.output().expect("cargo starts");
-    assert!(output.status.success(), "{cargo:?}:\n{}", String::from_utf8_lossy(&output.stderr));
-    folder
+    cargo
 }

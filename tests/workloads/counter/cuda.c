@@ -13,7 +13,7 @@ static int is_from(const void *caller, const char *library) {
 
 char *getenv(const char *name) {
   const void *caller = __builtin_return_address(0);
-  if (!strcmp(name, "EDG_MODULES_PATH")) {  // The C++ front end starts.
+  if (!strcmp(name, "EDG_BASE")) {  // The C++ front end starts.
     begin_work("compile", "nvrtc");
   } else if (!strcmp(name, "NVVM_IR_VER_CHK")) {  // NVVM starts, so every header has been read.
     if (is_from(caller, "libnvrtc")) end_work();

@@ -44,8 +44,11 @@ static inline void stall_on(const char *variable) {
   while (!syscall(SYS_faccessat, AT_FDCWD, gate, F_OK)) usleep(10000);
 }
 
-// These two go around the compiler's real work.
+// These two go around the compiler's real work. With COUNTER_ASK=NAME it seems to be a release that
+// reads the variable NAME.
 static inline void begin_work(const char *kind, const char *options) {
+  char *(*volatile ask)(const char *) = getenv;
+  if (variable_of("COUNTER_ASK")) ask(variable_of("COUNTER_ASK"));
   count(kind, options);
   stall_on("COUNTER_STALL_BEFORE");
 }
