@@ -1,10 +1,14 @@
 //! `make test-gpu`: a real NVIDIA GPU, with default settings and the vendors' caches empty on every
 //! run.
 
-use std::{ffi::OsStr, path::PathBuf};
+#[path = "audit/entries.rs"]
+mod entries;
 
+use std::{ffi::OsStr, fs, path::PathBuf};
+
+use jitcache_image::Binary;
 use jitcache_tests::gpu::{self, PTX_ONLY, in_new_home, nvcc, script};
-use jitcache_tests::{Calls, Rig, Run, assert_same_lines, cuda};
+use jitcache_tests::{Calls, Rig, Run, assert_same_lines, cuda, files_under};
 
 const VARIABLES: &str = "on the device: 23\n23 123 1001 5\non the device: 14\n14 14 1002 5";
 const TOTAL: &str = "total 42, up to 1024 threads";
@@ -92,9 +96,99 @@ fn jax_runs_unchanged() {
     assert!(compare(&rig(), "python3", &[&script("jax_gradient")]).0.starts_with("gpu ["));
 }
 
+/// The one cubin that a program's load has the driver make, from the driver's own cache, must be the
+/// one that we store and load. Returns it.
+#[track_caller]
+fn has_the_plain_loads_code(program: impl AsRef<OsStr>, arguments: &[&str]) -> Vec<u8> {
+    let rig = rig();
+    let folder = rig.path("drivers-cache");
+    let plain = rig.command(&program).args(arguments).env("CUDA_CACHE_PATH", &folder).succeed();
+    let cubins = files_under(&folder).into_iter().filter_map(|file| {
+        let mut bytes = fs::read(file).unwrap();
+        Some(bytes.split_off(bytes.windows(4).position(|it| it == b"\x7fELF")?))
+    });
+    let cubins: Vec<_> = cubins.collect();
+    assert_eq!(cubins.len(), 1, "{arguments:?}: {plain}");
+
+    let cached = || in_new_home(&rig, rig.cached(&program));
+    assert_eq!(rig.miss(cached().args(arguments)), plain.stdout.trim(), "{arguments:?}");
+    assert_eq!(rig.hit(cached().args(arguments)), plain.stdout.trim(), "{arguments:?}");
+    let ours = entries::stored(&rig, "cuda/load");
+    assert!(ours.len() == 1 && ours[0].artifact.binary() == &cubins[0], "{arguments:?}");
+    cubins.concat()
+}
+
 #[test]
-fn a_ptx_only_thrust_program_compiles_nothing_warm() {
-    assert_eq!(caches(&rig(), gpu::sorts(), &[]).lines().count(), 5);
+fn every_kernel_of_a_ptx_only_thrust_program_is_the_plain_loads() {
+    let kernels = Binary::parse(&has_the_plain_loads_code(gpu::sorts(), &[])).unwrap().kernels;
+    println!("{} kernels", kernels.len());
+    assert!(kernels.len() > 50, "{kernels:?}");
+}
+
+fn sensitive(options: &str) -> String {
+    let image = nvcc("options.cu").depends_on("cuda/scale.cu").args(options.split(' '));
+    image.build().display().to_string()
+}
+
+/// Runs `case` for each of `all` on a thread of its own, as starting the driver takes most of its time.
+fn in_parallel(all: &[&str], case: impl Fn(&str) + Sync) {
+    std::thread::scope(|scope| all.iter().for_each(|each| _ = scope.spawn(|| case(each))));
+}
+
+#[test]
+fn each_jit_option_gives_the_plain_loads_code() {
+    let ptx = sensitive("-ptx -arch=compute_75");
+    let all = [
+        "8=0 10=1 11=0 12=0 13=0 14=0 33=0",
+        "0=32",
+        "7=0",
+        "7=1",
+        "7=2",
+        "7=3",
+        "7=4",
+        "11=1",
+        "12=1",
+        "13=1",
+        "14=1",
+        "14=2",
+        "30=0",
+        "30=1",
+        "31=8 32=256",
+        "32=64 33=1",
+        "34=2",
+        "0=40 7=1 13=1",
+    ];
+    in_parallel(&all, |options| {
+        let words = ["linked", "module-options", &ptx].into_iter().chain(options.split(' '));
+        has_the_plain_loads_code(driver(), &words.collect::<Vec<_>>());
+    });
+}
+
+#[test]
+fn each_kind_of_fat_binary_gives_the_plain_loads_code() {
+    let all = [
+        "-G",
+        "-lineinfo",
+        "--maxrregcount=32",
+        "--fmad=false",
+        "-Xptxas -O1,-dlcm=cg",
+        "-gencode arch=compute_80,code=compute_80 -gencode arch=compute_121,code=compute_121",
+    ];
+    in_parallel(&all, |options| {
+        let image = sensitive(&format!("-fatbin {} {options}", PTX_ONLY.join(" ")));
+        has_the_plain_loads_code(driver(), &["linked", "library", &image]);
+        has_the_plain_loads_code(driver(), &["linked", "module-options", &image, "7=3"]);
+    });
+}
+
+#[test]
+fn relocatable_code_and_other_options_are_left_to_the_driver() {
+    let rig = rig();
+    let (output, calls) = compare(&rig, variables(&[PTX_ONLY[0], PTX_ONLY[1], "-rdc=true"]), &[]);
+    assert!(output == VARIABLES && calls[2].compiles() == calls[0].compiles(), "{output}");
+    assert!(bypasses(&rig, "relocatable-code") > 0);
+    compare(&rig, driver(), &["linked", "module-options", &ptx(), "1=128"]);
+    assert_eq!((bypasses(&rig, "jit-option"), rig.daemon.stats().entries), (2, 0));
 }
 
 #[test]
@@ -108,7 +202,7 @@ fn compute_sanitizer_runs_unchanged() {
 
 #[test]
 fn device_variables_work_after_a_hit() {
-    for more in [&[][..], &["-rdc=true"], &["-G"]] {
+    for more in [&[][..], &["-G"]] {
         assert_eq!(caches(&rig(), variables(&[&PTX_ONLY, more].concat()), &[]), VARIABLES);
     }
 }
@@ -199,11 +293,7 @@ fn errors_and_overrides_are_the_drivers_own() {
 #[test]
 fn recorded_loads_and_links_are_replayed() {
     let (rig, ptx) = (rig(), ptx());
-    let programs = [
-        (variables(&PTX_ONLY), vec![]),
-        (variables(&[PTX_ONLY[0], PTX_ONLY[1], "-rdc=true"]), vec![]),
-        (driver(), vec!["linked", "link", &ptx]),
-    ];
+    let programs = [(variables(&PTX_ONLY), vec![]), (driver(), vec!["linked", "link", &ptx])];
     for (program, arguments) in &programs {
         rig.miss(
             in_new_home(&rig, rig.cached(program)).args(arguments).env("JITCACHE_RECORD", "1"),

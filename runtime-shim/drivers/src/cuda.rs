@@ -9,7 +9,6 @@ use crate::ffi::{Error, Handle, check, checked, functions, text};
 
 pub const LIBRARY: &str = "libcuda.so.1";
 
-const COMPUTE_MODE: c_int = 20;
 const CAPABILITY_MAJOR: c_int = 75;
 const CAPABILITY_MINOR: c_int = 76;
 
@@ -22,13 +21,8 @@ functions!(Api {
     attribute: cuDeviceGetAttribute(*mut c_int, c_int, c_int);
     current_context: cuCtxGetCurrent(*mut Handle);
     current_device: cuCtxGetDevice(*mut c_int);
-    primary_state: cuDevicePrimaryCtxGetState(c_int, *mut u32, *mut c_int);
-    retain_primary: cuDevicePrimaryCtxRetain(*mut Handle, c_int);
-    release_primary: cuDevicePrimaryCtxRelease_v2(c_int);
     create_context: cuCtxCreate_v2(*mut Handle, u32, c_int);
     destroy_context: cuCtxDestroy_v2(Handle);
-    push_context: cuCtxPushCurrent_v2(Handle);
-    pop_context: cuCtxPopCurrent_v2(*mut Handle);
     load_module: cuModuleLoadDataEx(*mut Handle, *const u8, u32, *mut u32, *mut usize);
     function: cuModuleGetFunction(*mut Handle, Handle, *const c_char);
     load_library: cuLibraryLoadData(
@@ -48,8 +42,6 @@ pub struct Gpu {
     pub name: String,
     /// 90 for compute capability 9.0.
     pub capability: u32,
-    /// Whether several processes may have a context on it.
-    pub is_shared: bool,
 }
 
 impl Api {
@@ -91,7 +83,6 @@ impl Api {
             device,
             name: text(&name),
             capability: 10 * attribute(CAPABILITY_MAJOR)? + attribute(CAPABILITY_MINOR)?,
-            is_shared: attribute(COMPUTE_MODE)? == 0,
         })
     }
 
@@ -108,52 +99,21 @@ impl Api {
     }
 }
 
-/// Current on this thread until dropped.
-pub struct Context<'a> {
-    driver: &'a Api,
-    gpu: &'a Gpu,
-    /// `None` for the application's primary context.
-    own: Option<Handle>,
-}
+/// A new context, which is current on this thread until it is dropped.
+pub struct Context<'a>(&'a Api, Handle);
 
 impl<'a> Context<'a> {
-    /// One that the application has on any GPU, or else a new one. That would shut other processes
-    /// out of an exclusive GPU, so there it is `None`.
-    pub fn any(driver: &'a Api, gpus: &'a [Gpu]) -> Option<Self> {
-        let borrowed = gpus.iter().find_map(|gpu| Self::primary(driver, gpu));
-        borrowed.or_else(|| Self::on(driver, gpus.iter().find(|gpu| gpu.is_shared)?).ok())
-    }
-
-    fn primary(driver: &'a Api, gpu: &'a Gpu) -> Option<Self> {
-        let (mut flags, mut is_active, mut context) = (0, 0, ptr::null_mut());
-        // SAFETY: the pointers are to locals, and the context is retained.
-        unsafe {
-            (driver.primary_state)(gpu.device, &mut flags, &mut is_active);
-            (is_active != 0)
-                .then(|| check((driver.retain_primary)(&mut context, gpu.device)).ok())??;
-            (driver.push_context)(context);
-        }
-        Some(Self { driver, gpu, own: None })
-    }
-
-    /// A new context, which leaves the primary one and its flags to the application.
-    pub fn on(driver: &'a Api, gpu: &'a Gpu) -> Result<Self, Error> {
+    pub fn on(api: &'a Api, gpu: &Gpu) -> Result<Self, Error> {
         let mut context = ptr::null_mut();
         // SAFETY: the pointer is to a local.
-        checked("cuCtxCreate", unsafe { (driver.create_context)(&mut context, 0, gpu.device) })?;
-        Ok(Self { driver, gpu, own: Some(context) })
+        checked("cuCtxCreate", unsafe { (api.create_context)(&mut context, 0, gpu.device) })?;
+        Ok(Self(api, context))
     }
 }
 
 impl Drop for Context<'_> {
     fn drop(&mut self) {
-        // SAFETY: this undoes what made the context current.
-        unsafe {
-            (self.driver.pop_context)(&mut ptr::null_mut());
-            match self.own {
-                Some(context) => (self.driver.destroy_context)(context),
-                None => (self.driver.release_primary)(self.gpu.device),
-            };
-        }
+        // SAFETY: the context is ours.
+        unsafe { (self.0.destroy_context)(self.1) };
     }
 }

@@ -9,3 +9,4 @@ pub mod level_zero;
 pub mod nvjitlink;
 pub mod nvrtc;
 pub mod opencl;
+pub mod ptx_compiler;

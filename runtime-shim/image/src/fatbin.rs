@@ -16,6 +16,9 @@ pub const HEADER_SIZE: usize = 16;
 const MAGIC: u32 = 0xBA55_ED50;
 const MEMBER_HEADER_SIZE: u32 = 64;
 
+/// Where a member's header leads to the offset and the size of its options.
+const PTX_HEADER_AT: u32 = 20;
+
 const FLAG_LZ4: u64 = 1 << 13;
 const FLAG_ZSTD: u64 = 1 << 15;
 const FLAG_ARCHITECTURE_SPECIFIC: u64 = 1 << 20;
@@ -75,12 +78,24 @@ pub struct Member<'a> {
     /// As it is stored.
     pub payload: &'a [u8],
     expanded_size: u64,
+    header: &'a [u8],
 }
 
 impl<'a> Member<'a> {
     /// The payload, decompressed. NULs may follow the text of PTX.
     pub fn contents(&self) -> Result<Cow<'a, [u8]>> {
         self.contents_within(&Budget::for_input(self.payload))
+    }
+
+    /// For PTX, the options that `nvcc` left for whoever compiles it, such as `-g` or `-O1`.
+    pub fn ptx_options(&self) -> Result<&'a [u8]> {
+        const WHAT: &str = "the options of a fat binary's member";
+        let from = |at: u32| Reader::new(self.header.get(at as usize..).unwrap_or(&[]), WHAT);
+        let mut place = match from(PTX_HEADER_AT).u32()? {
+            0 => return Ok(&[]),
+            at => from(at),
+        };
+        from(place.u32()?).take(place.u32()?)
     }
 
     pub(crate) fn contents_within(&self, budget: &Budget) -> Result<Cow<'a, [u8]>> {
@@ -131,6 +146,7 @@ fn sizes(bytes: &[u8]) -> Result<(usize, usize)> {
 
 fn read_member<'a>(body: &mut Reader<'a>) -> Result<Member<'a>> {
     const DAMAGED: Error = Error::Damaged("a member of the fat binary");
+    let mut start = *body;
     let kind = match body.u16()? {
         1 => Kind::Ptx,
         2 => Kind::Cubin,
@@ -146,6 +162,7 @@ fn read_member<'a>(body: &mut Reader<'a>) -> Result<Member<'a>> {
     body.take(8)?;
     let expanded_size = body.u64()?;
     body.take(header_size.checked_sub(MEMBER_HEADER_SIZE).ok_or(DAMAGED)?)?;
+    let header = start.take(header_size)?;
     let padded = body.take(padded_size)?;
 
     let compression = [(FLAG_ZSTD, Compression::Zstd), (FLAG_LZ4, Compression::Lz4)]
@@ -160,5 +177,13 @@ fn read_member<'a>(body: &mut Reader<'a>) -> Result<Member<'a>> {
         .find_map(|(flag, scope)| (flags & flag != 0).then_some(scope))
         .unwrap_or(Scope::Portable);
     let architecture = Architecture { number, scope };
-    Ok(Member { kind, architecture, version: (major, minor), compression, payload, expanded_size })
+    Ok(Member {
+        kind,
+        architecture,
+        version: (major, minor),
+        compression,
+        payload,
+        expanded_size,
+        header,
+    })
 }

@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 
+#[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
     rest: &'a [u8],
     what: &'static str,

@@ -1,8 +1,8 @@
-// Stands in for libcuda.so.1, to make what one real GPU cannot: unlike GPUs, an exclusive one, and
-// a cubin that is refused. It prints each link, load and new context.
+// Stands in for libcuda.so.1, to make what one real GPU cannot: unlike GPUs, and a cubin that is
+// refused. It prints each link, load and new context.
 //
 // FAKE_GPUS lists compute capabilities, as in "90,80". FAKE_CURRENT is the context's GPU, if there
-// is a context. FAKE_EXCLUSIVE and FAKE_REFUSE are flags.
+// is a context. FAKE_REFUSE is a flag.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,8 +46,7 @@ int cuDeviceGetCount(int *count) { return *count = (strlen(getenv("FAKE_GPUS")) 
 int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-  if (attribute == 20) *value = getenv("FAKE_EXCLUSIVE") ? 3 : 0;
-  else *value = attribute == 75 ? capability(device) / 10 : capability(device) % 10;
+  *value = attribute == 75 ? capability(device) / 10 : capability(device) % 10;
   return 0;
 }
 
@@ -55,11 +54,6 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 SUCCEEDS(cuInit)
 SUCCEEDS(cuDriverGetVersion)
 SUCCEEDS(cuDeviceGetName)
-SUCCEEDS(cuDevicePrimaryCtxGetState)
-SUCCEEDS(cuDevicePrimaryCtxRetain)
-SUCCEEDS(cuDevicePrimaryCtxRelease_v2)
-SUCCEEDS(cuCtxPushCurrent_v2)
-SUCCEEDS(cuCtxPopCurrent_v2)
 SUCCEEDS(cuModuleGetFunction)
 SUCCEEDS(cuLinkCreate_v2)
 SUCCEEDS(cuLinkAddData_v2)

@@ -27,8 +27,8 @@ static void step() {
 }
 
 int main() {
-  // The runtime loads a module with managed variables before it has a context. Making one for the
-  // linker must leave these flags free to be set.
+  // The runtime loads a module with managed variables before it has a context. A miss must leave
+  // these flags free to be set.
   cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync);
   step();
   int one = 1, others[2] = {10, 4};

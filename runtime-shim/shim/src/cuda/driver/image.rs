@@ -1,11 +1,12 @@
 //! What a load call is given, and whether the driver would compile it. No code is read or hashed
 //! here: a large framework loads thousands of fat binaries that need nothing.
 
-use std::{ffi::CStr, slice};
+use std::{borrow::Cow, ffi::CStr, slice};
 
+use jitcache_flow::Bypass;
 use jitcache_image::{
     Format,
-    fatbin::{self, Architecture, HEADER_SIZE, Kind, Scope},
+    fatbin::{self, Architecture, HEADER_SIZE, Kind, Member, Scope},
 };
 
 use crate::cuda::link::WRAPPER_MAGIC;
@@ -32,14 +33,36 @@ pub enum Image<'a> {
     },
 }
 
-/// What the driver does with an image on some GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
-    /// It loads finished code, or fails.
-    Nothing,
-    Compile,
-    /// It compiles from something other than PTX, or might.
-    Unknown,
+/// The PTX that the driver would compile.
+pub struct Ptx<'a> {
+    /// The whole image that it is in.
+    pub image: &'a [u8],
+    member: Option<Member<'a>>,
+    /// What a fat binary holds for the compiler.
+    pub options: &'a str,
+}
+
+impl<'a> Ptx<'a> {
+    /// Without its NUL.
+    pub fn text(&self) -> Result<Cow<'a, [u8]>, Bypass> {
+        let contents = self.member.map_or(Ok(self.image.into()), |member| member.contents());
+        let length = |text: &[u8]| memchr::memchr(0, text).unwrap_or(text.len());
+        Ok(match contents.map_err(unknown)? {
+            Cow::Borrowed(text) => text[..length(text)].into(),
+            Cow::Owned(mut text) => {
+                text.truncate(length(&text));
+                text.into()
+            }
+        })
+    }
+}
+
+fn unknown(detail: impl std::fmt::Display) -> Bypass {
+    Bypass::new("unknown-image", detail)
+}
+
+fn relocatable() -> Bypass {
+    Bypass::new("relocatable-code", "the driver links this PTX after compiling it")
 }
 
 impl<'a> Image<'a> {
@@ -81,42 +104,50 @@ impl<'a> Image<'a> {
         (Format::identify(text) == Some(Format::Ptx)).then_some(Self::Ptx(text))
     }
 
-    /// What the driver would compile and link.
-    pub fn inputs(&self) -> &[&'a [u8]] {
-        match self {
-            Self::Ptx(bytes) | Self::Fat(bytes) => slice::from_ref(bytes),
-            Self::Linked { parts, .. } => parts,
+    /// What the driver would compile for a GPU, or why we cannot do so in its place. `None` if it
+    /// loads finished code, or fails. `ignore_cubins` is for a driver that is told to.
+    pub fn source(&self, capability: u32, ignore_cubins: bool) -> Option<Result<Ptx<'a>, Bypass>> {
+        let (image, parts) = match self {
+            Self::Ptx(image) => return Some(Ok(Ptx { image, member: None, options: "" })),
+            Self::Fat(image) => (*image, None),
+            Self::Linked { linked, parts } => (*linked, Some(parts)),
+        };
+        let usable = |bytes| {
+            let mut members = fatbin::members(bytes).unwrap_or_default();
+            members.retain(|it| runs_on(it.kind, it.architecture, capability));
+            members.retain(|it| !(ignore_cubins && it.kind == Kind::Cubin));
+            members
+        };
+        let own = usable(image);
+        if own.iter().any(|member| member.kind == Kind::Cubin) {
+            return None;
         }
+        if let Some(parts) = parts {
+            let mut all = parts.iter().flat_map(|part| usable(part)).chain(own);
+            return all.any(|member| member.kind != Kind::Cubin).then(|| Err(relocatable()));
+        }
+        (!own.is_empty()).then(|| choose(image, own))
     }
+}
 
-    /// `ignore_cubins` is for a driver that is told to.
-    pub fn need(&self, capability: u32, ignore_cubins: bool) -> Need {
-        let (linked, parts) = match self {
-            Self::Ptx(_) => return Need::Compile,
-            Self::Fat(bytes) => (bytes, &[][..]),
-            Self::Linked { linked, parts } => (linked, &parts[..]),
-        };
-        let kinds = |bytes: &[u8]| -> Vec<Kind> {
-            let members = fatbin::members(bytes).unwrap_or_default().into_iter();
-            let usable = members.filter(|it| runs_on(it.kind, it.architecture, capability));
-            usable.map(|it| it.kind).filter(|&it| !(ignore_cubins && it == Kind::Cubin)).collect()
-        };
-        let own = kinds(linked);
-        if own.contains(&Kind::Cubin) {
-            return Need::Nothing;
-        }
-        let of_parts: Vec<_> = parts.iter().flat_map(|part| kinds(part)).collect();
-        let all = || own.iter().chain(&of_parts);
-        if all().any(|kind| ![Kind::Ptx, Kind::Cubin].contains(kind))
-            || (!parts.is_empty() && !own.is_empty())
-        {
-            Need::Unknown
-        } else if all().any(|&kind| kind == Kind::Ptx) {
-            Need::Compile
-        } else {
-            Need::Nothing
-        }
+/// The driver takes the PTX for the newest architecture, and of `sm_90` and `sm_90a` the latter.
+fn choose<'a>(image: &'a [u8], mut usable: Vec<Member<'a>>) -> Result<Ptx<'a>, Bypass> {
+    let rank = |it: &Member<'_>| (it.architecture.number, it.architecture.scope == Scope::Exact);
+    usable.sort_by_key(rank);
+    if usable.iter().any(|member| member.kind != Kind::Ptx) {
+        return Err(unknown("a fat binary with more than PTX to compile"));
     }
+    let has_family = usable.iter().any(|member| member.architecture.scope == Scope::Family);
+    let best = match usable[..] {
+        [only] => only,
+        [.., second, best] if rank(&second) < rank(&best) && !has_family => best,
+        _ => return Err(unknown("a fat binary with several PTX that the driver might choose")),
+    };
+    let options = str::from_utf8(best.ptx_options().map_err(unknown)?).map_err(unknown)?;
+    if options.split_ascii_whitespace().any(|word| ["-c", "--compile-only"].contains(&word)) {
+        return Err(relocatable());
+    }
+    Ok(Ptx { image, member: Some(best), options })
 }
 
 fn runs_on(kind: Kind, Architecture { number, scope }: Architecture, capability: u32) -> bool {

@@ -1,8 +1,15 @@
 //! The driver's library, and the GPUs that it sees.
 
-use std::{env, path::PathBuf, sync::OnceLock};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 
-use jitcache_drivers::cuda::{Api, Gpu};
+use jitcache_drivers::{
+    cuda::{Api, Gpu},
+    ptx_compiler,
+};
 use jitcache_flow::{
     Bypass, Description, Environment, Facts,
     drivers::Family,
@@ -95,6 +102,28 @@ impl Driver {
         key.compiler = self.identity.get_or_init(identify).clone()?;
         key.environment = self.environment.facts()?;
         Ok(key)
+    }
+
+    /// Refuses the driver's own switches, under which it may give its compiler options that we do not.
+    pub fn refuse_switches(&self) -> Result<(), Bypass> {
+        let mut set = self.environment.for_recipe().into_iter().map(|variable| variable.name);
+        set.find(|name| name.starts_with("CUDA_"))
+            .map_or(Ok(()), |it| Err(Bypass::new("jit-override", it)))
+    }
+
+    /// The compiler that the driver would load, if that is the one beside it, which the key names.
+    pub fn compiler(&self) -> Result<ptx_compiler::Api, Bypass> {
+        let refusal =
+            |what| Bypass::new("unknown-compiler", format!("{}: {what}", ptx_compiler::LIBRARY));
+        let library = Library::load([Path::new(ptx_compiler::LIBRARY)]);
+        let library = library.ok_or_else(|| refusal("it does not load".to_owned()))?;
+        let api = ptx_compiler::Api::of(&library).map_err(|error| refusal(error.to_string()))?;
+        let folder = |path: &Path| Some(path.canonicalize().ok()?.parent()?.to_owned());
+        let found = library_at(api.steps.compile as _).and_then(|path| folder(&path));
+        if found.is_none() || found != folder(&self.path) {
+            return Err(refusal(format!("it is not the one beside {}", self.path.display())));
+        }
+        Ok(api)
     }
 
     pub fn recipe(&self, backend: &str, step: Step) -> Recipe {

@@ -24,14 +24,12 @@ use crate::{
 };
 
 const CUBIN: u32 = 0;
-pub const PTX: u32 = 1;
-pub const FAT_BINARY: u32 = 2;
 const INVALID_CONTEXT: Status = 201;
 
 static SESSIONS: Registry<Session<CuLink>> = Registry::new();
 
 /// One `CUlinkState`.
-pub struct CuLink {
+struct CuLink {
     driver: &'static Driver,
     gpu: &'static Gpu,
     handle: usize,
@@ -44,7 +42,7 @@ pub struct CuLink {
 
 impl CuLink {
     /// Runs `action` on a link state of our own, in the current context.
-    pub fn scoped<T>(
+    fn scoped<T>(
         driver: &'static Driver,
         mut arrays: Arrays,
         action: impl FnOnce(Self) -> T,
@@ -64,31 +62,6 @@ impl CuLink {
     fn new(driver: &'static Driver, gpu: &'static Gpu, handle: Handle, options: Options) -> Self {
         Self { driver, gpu, handle: handle as usize, options, cubin: (0, 0), handed_out: vec![] }
     }
-
-    /// A NUL follows PTX.
-    pub fn add_bytes(
-        &self,
-        kind: u32,
-        bytes: &[u8],
-        name: *const c_char,
-        with: &[(u32, u32)],
-    ) -> Status {
-        let mut arrays = Arrays::new(with);
-        let (handle, (count, keys, values)) = (self.handle as Handle, arrays.raw());
-        // SAFETY: a live link state. The driver keeps none of the arguments.
-        unsafe {
-            (self.driver.api.link_add)(
-                handle,
-                kind,
-                bytes.as_ptr(),
-                bytes.len(),
-                name,
-                count,
-                keys,
-                values,
-            )
-        }
-    }
 }
 
 impl Linker for CuLink {
@@ -107,7 +80,11 @@ impl Linker for CuLink {
 
     fn add(&mut self, input: &Input) -> Status {
         let name = input.name.as_deref().map_or(ptr::null(), |name| name.as_ptr());
-        self.add_bytes(input.kind, input.content(), name, &input.options)
+        let (mut arrays, bytes) = (Arrays::new(&input.options), input.content());
+        let (handle, (count, keys, values)) = (self.handle as Handle, arrays.raw());
+        let add = self.driver.api.link_add;
+        // SAFETY: a live link state, and a NUL after PTX. The driver keeps none of the arguments.
+        unsafe { add(handle, input.kind, bytes.as_ptr(), bytes.len(), name, count, keys, values) }
     }
 
     fn complete(&mut self) -> Status {

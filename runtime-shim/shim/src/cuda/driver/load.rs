@@ -1,36 +1,26 @@
 //! `cuModuleLoad*` and `cuLibraryLoad*`.
 //!
 //! The driver compiles within these calls, in lazy mode too: it is the CUDA runtime that puts them
-//! off. It never returns what it compiled, so on a miss its linker makes the cubin, and that is
-//! loaded in place of the image.
+//! off.
 
-use std::{cell::Cell, ffi::c_char, ptr};
+use std::{ffi::c_char, ptr};
 
-use jitcache_drivers::{
-    cuda::{Context, Gpu},
-    ffi::{Handle, SUCCESS, Status, check, list, string},
-};
-use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Description, Mode, Settings,
-    recipe::{Input, Recipe, Step},
-};
+use jitcache_drivers::ffi::{Handle, SUCCESS, Status, check, list, string};
+use jitcache_flow::{Artifact, Bypass, Cache};
 
 use super::{
-    image::{Image, Need},
+    image::Image,
+    jit::{BACKEND, Jit},
     library::Driver,
-    linker::{CuLink, FAT_BINARY, PTX},
-    options::{Arrays, FALLBACK_STRATEGY, Options, describe},
+    options::{FALLBACK_STRATEGY, Options},
 };
 use crate::{
-    cuda::link::{Linker, from_constants, to_constants},
     guard::Outermost,
     kit::{Real, read_file},
 };
 
-const BACKEND: &str = "cuda/load";
 /// The library option by which the application promises to keep the image.
 const BINARY_IS_PRESERVED: u32 = 1;
-const INVALID_IMAGE: Status = 200;
 
 /// The arguments of a load call, but for the image.
 struct Call<'a> {
@@ -122,36 +112,31 @@ impl Call<'_> {
         let gpu = gpus.first()?;
         let is_mixed = gpus.iter().any(|other| other.capability != gpu.capability);
         let is_forced = driver.overridden_by.is_some_and(|name| name.contains("FORCE"));
-        let mut needs = gpus.iter().take(if is_mixed { gpus.len() } else { 1 });
-        let need = needs.find_map(|gpu| {
-            Some(image.need(gpu.capability, is_forced)).filter(|&need| need != Need::Nothing)
-        })?;
+        let mut kinds = gpus.iter().take(if is_mixed { gpus.len() } else { 1 });
+        let ptx = kinds.find_map(|gpu| image.source(gpu.capability, is_forced))?;
 
         let _outermost = Outermost::enter()?;
         // SAFETY: the caller's promise.
-        let options = unsafe { self.options(need, is_mixed) };
-        let options = options.map_err(|bypass| Cache::global().bypass(BACKEND, &bypass)).ok()?;
+        let both = unsafe { self.options(is_mixed) }.and_then(|options| Ok((options, ptx?)));
+        let (options, ptx) =
+            both.map_err(|bypass| Cache::global().bypass(BACKEND, &bypass)).ok()?;
         let load = |artifact: &Artifact| {
             // SAFETY: the caller's promise.
             unsafe { self.load(driver, artifact.binary()) }?;
             options.write_logs(Some(artifact));
             Some(())
         };
-        let load =
-            Load::new(driver, gpu, image, &options.numbers, &load, &|| self.real.call()).run();
-        Some(load.err().unwrap_or(SUCCESS))
+        let jit = Jit::new(driver, gpu, &ptx, &options.numbers);
+        Some(jit.serve(&load, &|| self.real.call()).err().unwrap_or(SUCCESS))
     }
 
     /// The JIT options of a call that can be cached.
     ///
     /// # Safety
     /// As for [`Self::serve`].
-    unsafe fn options(&self, need: Need, is_mixed: bool) -> Result<Options, Bypass> {
+    unsafe fn options(&self, is_mixed: bool) -> Result<Options, Bypass> {
         if is_mixed {
             return Err(Bypass::new("mixed-gpus", "one cubin cannot serve all visible GPUs"));
-        }
-        if need == Need::Unknown {
-            return Err(Bypass::new("unknown-image", "a fat binary with more than PTX to compile"));
         }
         let own = self.library_options.unwrap_or_default();
         if let Some(key) = own.iter().find(|&&key| key != BINARY_IS_PRESERVED) {
@@ -159,7 +144,7 @@ impl Call<'_> {
         }
         // SAFETY: the caller's promise.
         let mut options = unsafe { Options::new(self.count, self.keys, self.values) }?;
-        // It chooses between PTX and a cubin that is not there, and the linker refuses it.
+        // It chooses between PTX and a cubin that is not there.
         options.numbers.retain(|option| option.0 != FALLBACK_STRATEGY);
         Ok(options)
     }
@@ -192,134 +177,4 @@ impl Call<'_> {
         }
         Some(())
     }
-}
-
-/// A load that needs the JIT, as the flow sees it.
-struct Load<'a> {
-    driver: &'static Driver,
-    gpu: &'a Gpu,
-    image: &'a Image<'a>,
-    options: &'a [(u32, u32)],
-    load: &'a dyn Fn(&Artifact) -> Option<()>,
-    ordinary: &'a dyn Fn() -> Status,
-    /// Whether the flow has a key and may store. Otherwise no cubin need be made.
-    will_store: Cell<bool>,
-}
-
-impl<'a> Load<'a> {
-    fn new(
-        driver: &'static Driver,
-        gpu: &'a Gpu,
-        image: &'a Image<'a>,
-        options: &'a [(u32, u32)],
-        load: &'a dyn Fn(&Artifact) -> Option<()>,
-        ordinary: &'a dyn Fn() -> Status,
-    ) -> Self {
-        Self { driver, gpu, image, options, load, ordinary, will_store: Cell::new(false) }
-    }
-
-    fn run(mut self) -> Result<(), Status> {
-        Cache::global().get_or_build(&mut self).result.map(drop)
-    }
-
-    fn link(&self) -> Result<Artifact, Bypass> {
-        let no_context = || Bypass::new("no-context", "the linker needs one, and none can be made");
-        let _context = match self.driver.current_gpu() {
-            Some(_) => None,
-            None => Some(
-                Context::any(&self.driver.api, self.driver.gpus().unwrap_or_default())
-                    .ok_or_else(no_context)?,
-            ),
-        };
-        let kind = if let Image::Ptx(_) = self.image { PTX } else { FAT_BINARY };
-        let link = |mut linker: CuLink| {
-            for input in self.image.inputs() {
-                check(linker.add_bytes(kind, input, ptr::null(), &[]))?;
-            }
-            check(linker.complete())?;
-            let cubin = linker.result().ok_or(INVALID_IMAGE)?;
-            Ok(linker.logs().into_iter().fold(cubin, |cubin, (name, log)| cubin.with(name, log)))
-        };
-        CuLink::scoped(self.driver, Arrays::with_logs(self.options), link)
-            .flatten()
-            .map_err(|status| Bypass::new("no-binary", format_args!("link error {status}")))
-    }
-}
-
-impl Build for Load<'_> {
-    /// The cubin that was loaded, or why the driver got the image itself.
-    type Output = Result<Artifact, Bypass>;
-    type Error = Status;
-
-    fn backend(&self) -> &str {
-        BACKEND
-    }
-
-    fn describe(&self) -> Result<Description, Bypass> {
-        let mut key = self.driver.describe(self.gpu)?;
-        for input in self.image.inputs() {
-            key.inputs.content("image", input);
-        }
-        describe(self.options, &mut key.compile_options);
-        self.will_store.set(true);
-        Ok(key)
-    }
-
-    fn build(&mut self) -> Result<Self::Output, Status> {
-        let may_store = Settings::from_env().is_ok_and(|it| it.mode != Mode::ReadOnly);
-        let unused = |detail| Bypass::new("no-binary", detail);
-        let linked = (self.will_store.get() && may_store).then(|| self.link());
-        let loaded = linked.unwrap_or_else(|| Err(unused("none was made"))).and_then(|cubin| {
-            (self.load)(&cubin)
-                .map(|()| cubin)
-                .ok_or_else(|| unused("the linked cubin does not load"))
-        });
-        if loaded.is_err() {
-            check((self.ordinary)())?;
-        }
-        Ok(loaded)
-    }
-
-    fn capture(&mut self, output: &Self::Output) -> Result<Artifact, Bypass> {
-        output.clone()
-    }
-
-    fn load(&mut self, artifact: &Artifact) -> Option<Self::Output> {
-        // The driver is given no size, and would take anything else for PTX.
-        artifact.binary().starts_with(b"\x7fELF").then_some(())?;
-        (self.load)(artifact).map(|()| Ok(artifact.clone()))
-    }
-
-    fn recipe(&self) -> Option<Recipe> {
-        let input = |kind, bytes: &[u8]| Input::new(kind, bytes.to_vec());
-        let inputs = match self.image {
-            Image::Ptx(bytes) | Image::Fat(bytes) => vec![input("image", bytes)],
-            Image::Linked { linked, parts } => {
-                let parts = parts.iter().map(|part| input("part", part));
-                [input("image", linked)].into_iter().chain(parts).collect()
-            }
-        };
-        let constants = to_constants(self.options);
-        let step = Step { action: "load".to_owned(), inputs, constants, ..Step::default() };
-        Some(self.driver.recipe(BACKEND, step))
-    }
-}
-
-/// Makes the cubin for a recipe's image in the current context. False if `gpu` needs none.
-pub fn replay(driver: &'static Driver, gpu: &Gpu, step: &Step) -> Result<bool, String> {
-    let damaged = "the recording holds no CUDA image";
-    let (first, parts) = step.inputs.split_first().ok_or(damaged)?;
-    let image = match parts {
-        [] => Image::of(&first.content).ok_or(damaged)?,
-        _ => Image::Linked {
-            linked: &first.content,
-            parts: parts.iter().map(|part| &part.content[..]).collect(),
-        },
-    };
-    if image.need(gpu.capability, false) != Need::Compile {
-        return Ok(false);
-    }
-    let options = from_constants(&step.constants);
-    let run = Load::new(driver, gpu, &image, &options, &|_| Some(()), &|| INVALID_IMAGE).run();
-    run.map(|()| true).map_err(|_| format!("the driver cannot link the image for {}", gpu.name))
 }

@@ -1,6 +1,7 @@
 //! The CUDA driver: loads that make it compile PTX, and its linker.
 
 mod image;
+mod jit;
 mod library;
 mod linker;
 mod load;
@@ -168,11 +169,14 @@ fn replay(recipe: &Recipe, filter: &DeviceFilter) -> Result<usize, String> {
     kinds.dedup_by_key(|gpu| gpu.capability);
     let mut built = 0;
     for gpu in &kinds {
-        let _context = Context::on(&driver.api, gpu).map_err(|it| format!("{}: {it}", gpu.name))?;
-        built += usize::from(match recipe.step.action.as_str() {
-            "link" => linker::replay(driver, &recipe.step).map(|()| true)?,
-            _ => load::replay(driver, gpu, &recipe.step)?,
-        });
+        if recipe.step.action == "link" {
+            let _context =
+                Context::on(&driver.api, gpu).map_err(|it| format!("{}: {it}", gpu.name))?;
+            linker::replay(driver, &recipe.step)?;
+            built += 1;
+        } else {
+            built += usize::from(jit::replay(driver, gpu, &recipe.step)?);
+        }
     }
     Ok(built)
 }

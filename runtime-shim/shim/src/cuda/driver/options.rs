@@ -1,20 +1,21 @@
 //! The driver's JIT options: two arrays, whose values are numbers, buffers and results.
 
-use std::slice;
+use std::{ffi::CString, slice};
 
 use jitcache_drivers::ffi::list;
 use jitcache_flow::{Artifact, Bypass, Facts};
 
+use crate::cuda::settings::refuse_option;
+
 const THREADS_PER_BLOCK: u32 = 1;
 const WALL_TIME: u32 = 2;
+pub const INFO_LOG: &str = "info log";
 /// Each log's name in an entry, and the options for its buffer and for that buffer's size.
-const LOGS: [(&str, u32, u32); 2] = [("info log", 3, 4), ("error log", 5, 6)];
+const LOGS: [(&str, u32, u32); 2] = [(INFO_LOG, 3, 4), ("error log", 5, 6)];
 /// It has no value.
 const TARGET_FROM_CONTEXT: u32 = 8;
+const TARGET: u32 = 9;
 pub const FALLBACK_STRATEGY: u32 = 10;
-
-/// The room for a log that we collect ourselves.
-const LOG_SIZE: u32 = 1 << 20;
 
 /// The options that an application has passed.
 #[derive(Default)]
@@ -109,6 +110,46 @@ impl Options {
     }
 }
 
+/// The options that the driver would give its compiler: `embedded`, which a fat binary holds, then
+/// those for the JIT options. Each of these is shown to give the driver's own cubin in the GPU tests.
+pub fn for_compiler(
+    embedded: &str,
+    numbers: &[(u32, u32)],
+    capability: u32,
+) -> Result<Vec<CString>, Bypass> {
+    let refusal = |what: &dyn std::fmt::Display| Bypass::new("jit-option", what);
+    if embedded.contains(['"', '\'', '\\']) {
+        return Err(refusal(&embedded));
+    }
+    refuse_option(embedded.as_bytes())?;
+    let mut words: Vec<_> = embedded.split_ascii_whitespace().map(str::to_owned).collect();
+    for (at, &(key, value)) in numbers.iter().enumerate() {
+        if numbers[..at].iter().any(|earlier| earlier.0 == key) {
+            return Err(refusal(&format_args!("CUjit_option {key}, twice")));
+        }
+        words.push(match (key, value) {
+            (TARGET_FROM_CONTEXT, _) | (11..=14 | 33, 0) => continue,
+            (TARGET, _) if value == capability => continue,
+            (0, 1..) => format!("--maxrregcount={value}"),
+            (7, 0..=4) => format!("--opt-level={value}"),
+            (11, 1) => "--device-debug".to_owned(),
+            (12, 1) => "--verbose".to_owned(),
+            (13, 1) => "--generate-line-info".to_owned(),
+            (14, 1) => "--def-load-cache=cg".to_owned(),
+            (14, 2) => "--def-load-cache=ca".to_owned(),
+            (30, 0 | 1) => format!("--position-independent-code={}", value == 1),
+            (31, 1..) => format!("--minnctapersm={value}"),
+            (32, 1..) => format!("--maxntid={value}"),
+            (33, 1) => "--override-directive-values".to_owned(),
+            (34, 1..) => format!("--split-compile={value}"),
+            _ => return Err(refusal(&format_args!("CUjit_option {key} = {value}"))),
+        });
+    }
+    // The driver compiles for exactly its GPU, which from compute capability 9.0 on has a suffix.
+    words.push(format!("--gpu-name=sm_{capability}{}", if capability >= 90 { "a" } else { "" }));
+    words.into_iter().map(|word| CString::new(word).map_err(|it| refusal(&it))).collect()
+}
+
 pub fn describe(options: &[(u32, u32)], facts: &mut Facts) {
     for (key, value) in options {
         facts.options(format!("CUjit_option({key})={value}"));
@@ -135,10 +176,6 @@ impl Arrays {
             }
         }
         arrays
-    }
-
-    pub fn with_logs(numbers: &[(u32, u32)]) -> Self {
-        Self::new(&[numbers, &LOGS.map(|(_, _, size)| (size, LOG_SIZE))].concat())
     }
 
     fn push(&mut self, key: u32, value: usize) {
