@@ -22,7 +22,9 @@ pub(crate) struct Section<'a> {
     pub kind: elf::SectionType,
     pub flags: elf::SectionFlags,
     pub address: u64,
+    pub size: u64,
     pub link: usize,
+    pub info: usize,
     pub data: &'a [u8],
 }
 
@@ -31,6 +33,8 @@ pub(crate) struct Symbol<'a> {
     pub kind: elf::SymbolType,
     pub other: u8,
     pub defined: bool,
+    pub section: usize,
+    pub value: u64,
 }
 
 impl<'a> Elf<'a> {
@@ -68,7 +72,9 @@ impl<'a> Elf<'a> {
                 kind,
                 flags: section.sh_flags(endian),
                 address: section.sh_addr(endian).into(),
+                size: section.sh_size(endian).into(),
                 link: section.sh_link(endian) as usize,
+                info: section.sh_info(endian) as usize,
                 data,
             })
         });
@@ -110,6 +116,8 @@ impl<'a> Elf<'a> {
                 kind: symbol.st_type(),
                 other: symbol.st_other().0,
                 defined: !symbol.is_undefined(self.endian),
+                section: symbol.st_shndx(self.endian).0.into(),
+                value: symbol.st_value(self.endian).into(),
             })
         });
         symbols.collect()

@@ -6,6 +6,7 @@
 
 mod binary;
 mod budget;
+mod compare;
 mod compression;
 mod elf;
 mod error;
@@ -16,6 +17,7 @@ mod report;
 pub mod sycl;
 
 pub use binary::{Binary, Member};
+pub use compare::{Comparison, compare};
 pub use compression::Compression;
 pub use error::Error;
 pub use format::Format;

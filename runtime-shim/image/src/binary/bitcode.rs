@@ -1,5 +1,5 @@
 //! LLVM bitcode: the target triple and the kernels, which are records of the module's own block.
-//! Every nested block is skipped by its length.
+//! No nested block is decoded.
 
 use super::{Code, text};
 use crate::budget::Budget;
@@ -22,38 +22,61 @@ const KERNEL_CONVENTIONS: [u64; 3] = [71, 76, 91];
 /// How many of a record's values are kept. A triple is the longest that matters.
 const KEPT_VALUES: usize = 256;
 
-pub(super) fn read(bytes: &[u8], budget: &Budget) -> Result<Code> {
-    let mut file = Bits { bytes, at: 32 };
-    let (mut target, mut names, mut strings) = (None, Vec::new(), &[][..]);
+/// What a module's own block holds.
+pub(crate) enum Item<'a, 'r> {
+    /// Its code and first values, and its blob.
+    Record(&'r [u64], &'a [u8]),
+    /// Its id, and its bytes.
+    Block(u64, &'a [u8]),
+}
+
+/// Calls `visit` with each item of the module, and returns the table of its names.
+pub(crate) fn walk<'a>(
+    bytes: &'a [u8],
+    budget: &Budget,
+    mut visit: impl FnMut(Item<'a, '_>),
+) -> Result<&'a [u8]> {
+    let (mut file, mut strings) = (Bits { bytes, at: 32 }, &[][..]);
     // Padding may follow the last block.
     while file.at / 8 + 8 < bytes.len() && file.fixed(2)? == ENTER_BLOCK {
         let block = file.block()?;
         match block.id {
-            MODULE_BLOCK => block.records(budget, |values, _| match *values {
-                [TRIPLE_RECORD, ref triple @ ..] => {
-                    target = Some(triple.iter().map(|value| char::from(*value as u8)).collect());
+            MODULE_BLOCK => block.items(budget, &mut visit)?,
+            STRINGS_BLOCK => block.items(budget, |item| {
+                if let Item::Record(_, blob) = item {
+                    strings = blob;
                 }
-                [
-                    FUNCTION_RECORD,
-                    offset,
-                    size,
-                    _,
-                    convention,
-                    /* is a declaration */ 0,
-                    ..,
-                ] if KERNEL_CONVENTIONS.contains(&convention) => {
-                    names.push((offset as usize, size as usize));
-                }
-                _ => {}
             })?,
-            STRINGS_BLOCK => block.records(budget, |_, blob| strings = blob)?,
             _ => {}
         }
     }
-    let kernels = names.into_iter().map(|(offset, size)| {
-        budget.read(size)?;
-        strings.get(offset..).and_then(|rest| rest.get(..size)).map(text).ok_or(TRUNCATED)
-    });
+    Ok(strings)
+}
+
+/// A name in the table that [`walk`] returns.
+pub(crate) fn name<'a>(
+    strings: &'a [u8],
+    (offset, size): (u64, u64),
+    budget: &Budget,
+) -> Result<&'a [u8]> {
+    budget.read(size as usize)?;
+    strings.get(offset as usize..).and_then(|rest| rest.get(..size as usize)).ok_or(TRUNCATED)
+}
+
+pub(super) fn read(bytes: &[u8], budget: &Budget) -> Result<Code> {
+    let (mut target, mut names) = (None, Vec::new());
+    let strings = walk(bytes, budget, |item| match item {
+        Item::Record([TRIPLE_RECORD, triple @ ..], _) => {
+            target = Some(triple.iter().map(|value| char::from(*value as u8)).collect());
+        }
+        Item::Record(&[FUNCTION_RECORD, offset, size, _, convention, is_declared_only, ..], _)
+            if is_declared_only == 0 && KERNEL_CONVENTIONS.contains(&convention) =>
+        {
+            names.push((offset, size));
+        }
+        _ => {}
+    })?;
+    let kernels = names.into_iter().map(|place| name(strings, place, budget).map(text));
     Ok(Code { target: Some(target.ok_or(TRUNCATED)?), kernels: kernels.collect::<Result<_>>()? })
 }
 
@@ -75,8 +98,7 @@ struct Block<'a> {
 }
 
 impl<'a> Block<'a> {
-    /// Calls `visit` with each record's code and first values, and its blob.
-    fn records(mut self, budget: &Budget, mut visit: impl FnMut(&[u64], &'a [u8])) -> Result<()> {
+    fn items(mut self, budget: &Budget, mut visit: impl FnMut(Item<'a, '_>)) -> Result<()> {
         const PLAIN: [Operand; 3] = [Operand::Variable(6), Operand::Array, Operand::Variable(6)];
         let mut abbreviations = Vec::new();
         let mut values = Vec::new();
@@ -84,7 +106,8 @@ impl<'a> Block<'a> {
             let operands: &[Operand] = match self.bits.fixed(self.id_width)? {
                 END_BLOCK => return Ok(()),
                 ENTER_BLOCK => {
-                    self.bits.block()?;
+                    let block = self.bits.block()?;
+                    visit(Item::Block(block.id, block.bits.bytes));
                     continue;
                 }
                 DEFINE_ABBREVIATION => {
@@ -96,7 +119,7 @@ impl<'a> Block<'a> {
             };
             values.clear();
             let blob = self.bits.record(operands, &mut values, budget)?;
-            visit(&values, blob);
+            visit(Item::Record(&values, blob));
         }
     }
 }

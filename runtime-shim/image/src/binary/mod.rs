@@ -1,7 +1,7 @@
 //! What a device binary holds: its target, its kernels and its members.
 
 mod amd;
-mod bitcode;
+pub(crate) mod bitcode;
 mod intel;
 mod nvidia;
 mod spirv;
@@ -16,7 +16,7 @@ use crate::fatbin::{self, Kind};
 use crate::format::Format;
 
 /// Containers within containers.
-const MAX_DEPTH: u8 = 4;
+pub(crate) const MAX_DEPTH: u8 = 4;
 
 /// A description of a device binary.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
