@@ -24,9 +24,8 @@ fn exchange(way: Way, writer: Node, reader: Node) {
     let url = format!("file://{}", site.rig.path("remote").display());
     let remote = ["--remote", &url, "--remote-patience", "2min"];
     let flags = if way == Way::RemoteStore { &remote[..] } else { &[] };
-    let is_understood = (writer[0] == Old && (writer[1] == Old || reader[1] == New))
-        || (writer[0] == Old && way == Way::OneDaemon)
-        || [writer, reader] == [[New; 2]; 2];
+    let daemons_agree = way == Way::OneDaemon || writer[1] == Old || reader[1] == New;
+    let is_understood = (writer[0] == Old && daemons_agree) || [writer, reader] == [[New; 2]; 2];
 
     site.new_node(writer[1], flags);
     for kind in KINDS {
