@@ -4,4 +4,4 @@
 header:
 	$(SETUP) embedding
 	cd runtime-shim/shim && $(TOOLCHAIN)/embedding/bin/cbindgen --quiet --config cbindgen.toml \
-		--output include/jitcache.h src/embedding/abi.rs
+		--output include/jitcache.h src/embedding/mod.rs

@@ -25,6 +25,9 @@ pub struct Modes {
     /// Build everything again, and replace what is cached
     #[arg(long, conflicts_with = "read_only")]
     pub rebuild: bool,
+    /// Build even when there is a hit, compare the two, and use the fresh result
+    #[arg(long, conflicts_with_all = ["read_only", "rebuild"])]
+    pub audit: bool,
     /// Keep the inputs of each build, for `prewarm --recorded`
     #[arg(long, conflicts_with = "read_only")]
     pub record: bool,
@@ -48,6 +51,7 @@ pub fn environment(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variabl
     let flags = [
         (modes.read_only, "JITCACHE_MODE", "read-only"),
         (modes.rebuild, "JITCACHE_MODE", "rebuild"),
+        (modes.audit, "JITCACHE_MODE", "audit"),
         (modes.record, "JITCACHE_RECORD", "1"),
     ];
     variables.extend(flags.iter().filter(|flag| flag.0).map(|flag| (flag.1, flag.2.into())));

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Context;
-use jitcache_flow::events::{Event, Outcome};
+use jitcache_flow::events::{Audit, Event, Outcome};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -107,12 +107,21 @@ pub struct Summary {
     pub build_micros: u64,
     pub hit_bytes: u64,
     pub miss_bytes: u64,
+    /// Hits that were compared with a real build, and those among them that differed.
+    pub audits: u64,
+    pub mismatches: u64,
+    pub unjudged: u64,
 }
 
 impl Summary {
     fn add(&mut self, event: Event) {
         let tally = &mut self.tally;
         match event.outcome {
+            _ if event.audit == Some(Audit::Unjudged) => self.unjudged += 1,
+            _ if event.audit.is_some() => {
+                self.audits += 1;
+                self.mismatches += u64::from(event.audit == Some(Audit::Mismatch));
+            }
             Outcome::Hit => {
                 tally.hits += 1;
                 tally.waits += u64::from(event.waited);
@@ -140,6 +149,9 @@ impl Summary {
             "build_micros": self.build_micros,
             "hit_bytes": self.hit_bytes,
             "miss_bytes": self.miss_bytes,
+            "audits": self.audits,
+            "mismatches": self.mismatches,
+            "unjudged": self.unjudged,
         }))
     }
 }
@@ -154,6 +166,11 @@ impl fmt::Display for Summary {
         if !bypass_reasons.is_empty() {
             let reasons = bypass_reasons.iter().map(|(reason, count)| format!("{count} {reason}"));
             write!(f, " ({})", Vec::from_iter(reasons).join(", "))?;
+        }
+        if self.audits + self.unjudged > 0 {
+            write!(f, "; {}, ", output::count(self.audits, "audit", "audits"))?;
+            write!(f, "{}, ", output::count(self.mismatches, "mismatch", "mismatches"))?;
+            write!(f, "{} unjudged", self.unjudged)?;
         }
         write!(
             f,

@@ -20,12 +20,17 @@ impl Artifact {
     /// Adds a part, such as the build log, in place of any with that name.
     #[must_use]
     pub fn with(mut self, name: impl Into<String>, content: impl Into<Bytes>) -> Self {
+        self.set(name, content);
+        self
+    }
+
+    /// As [`Self::with`], in place.
+    pub fn set(&mut self, name: impl Into<String>, content: impl Into<Bytes>) {
         let (name, content) = (name.into(), content.into());
         match self.parts[1..].iter_mut().find(|part| part.0 == name) {
             Some(part) => part.1 = content,
             None => self.parts.push((name, content)),
         }
-        self
     }
 
     /// The binary of a hit is read-only, and aligned as `malloc` aligns.
@@ -35,6 +40,11 @@ impl Artifact {
 
     pub fn part(&self, name: &str) -> Option<&Bytes> {
         self.parts[1..].iter().find(|part| part.0 == name).map(|part| &part.1)
+    }
+
+    /// The names and contents of the parts after the binary, in the order in which they were added.
+    pub fn parts(&self) -> impl Iterator<Item = (&str, &Bytes)> {
+        self.parts[1..].iter().map(|(name, content)| (&name[..], content))
     }
 
     /// The size of all parts together.

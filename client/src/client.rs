@@ -1,22 +1,33 @@
 //! The cache as a runtime sees it: calls from any thread, on connections that are kept.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    process,
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
 };
 
 use jitcache_proto::{
     limits::MAX_SILENCE,
-    v1::{Candidates, Entry, GetRequest, PutHeader, ReportBypassRequest},
+    v1::{
+        Candidates, Entry, GetRequest, PutHeader, RenewRequest, ReportAuditRequest,
+        ReportBypassRequest,
+    },
 };
 
 use crate::{
     Artifact, Connection, Endpoint, Error, Hit, Lease,
     calls::{self, Answer, NO_DESCRIPTOR},
+    without_signals,
 };
 
 /// Connections that are kept open between calls.
 const MAX_IDLE: usize = 2;
+/// The time between two tries of a daemon that has fallen silent.
+const RETRY: Duration = Duration::from_secs(1);
 
 /// The answer to a lookup.
 pub enum Reply {
@@ -32,7 +43,8 @@ pub enum Reply {
 /// A client for use inside an application. Clones share their connections.
 ///
 /// It connects when first used. Once the daemon has been silent for [`MAX_SILENCE`], every call on
-/// every thread fails at once, for good: a frozen daemon costs a process that time and no more.
+/// every thread fails at once, until a thread of ours finds that it answers again. So a frozen
+/// daemon costs a process that time and no more.
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
@@ -41,6 +53,8 @@ struct Shared {
     /// Only ever tried, never waited for: a `fork` can leave it locked for ever.
     idle: Mutex<Vec<Connection>>,
     given_up: Arc<AtomicBool>,
+    /// The process in which a thread is waiting for the daemon to come back, or 0.
+    watcher: AtomicU32,
     /// False after a descriptor was lost on the way, as through a proxy.
     descriptors_arrive: AtomicBool,
 }
@@ -52,6 +66,7 @@ impl Client {
             endpoint,
             idle: Mutex::default(),
             given_up: Arc::default(),
+            watcher: AtomicU32::new(0),
         }))
     }
 
@@ -67,6 +82,10 @@ impl Client {
 
     /// Looks a build up. This waits while somebody else is building it.
     pub fn get(&self, request: &GetRequest) -> Result<Reply, Error> {
+        self.try_get(request).inspect_err(|_| self.watch_if_silent())
+    }
+
+    fn try_get(&self, request: &GetRequest) -> Result<Reply, Error> {
         let accept_descriptor = self.0.descriptors_arrive.load(Relaxed);
         let mut connection = self.take()?;
         let answer =
@@ -80,7 +99,7 @@ impl Client {
             }
             Err(Error::Protocol(NO_DESCRIPTOR)) if accept_descriptor => {
                 self.0.descriptors_arrive.store(false, Relaxed);
-                return self.get(request);
+                return self.try_get(request);
             }
             Err(error) => return Err(error),
         };
@@ -100,14 +119,29 @@ impl Client {
         })
     }
 
+    pub fn report_audit(&self, request: ReportAuditRequest) -> Result<(), Error> {
+        self.with_connection(|connection| {
+            connection.call(connection.cache().report_audit(request)).map(drop)
+        })
+    }
+
     fn with_connection(
         &self,
         call: impl FnOnce(&mut Connection) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut connection = self.take()?;
-        call(&mut connection)?;
-        self.keep(connection);
-        Ok(())
+        let called = self.take().and_then(|mut it| call(&mut it).map(|()| self.keep(it)));
+        called.inspect_err(|_| self.watch_if_silent())
+    }
+
+    /// Starts the thread that waits for a silent daemon, unless this process has it.
+    pub(crate) fn watch_if_silent(&self) {
+        let Shared { given_up, watcher, .. } = &*self.0;
+        if given_up.load(Relaxed) && watcher.swap(process::id(), Relaxed) != process::id() {
+            let shared = Arc::downgrade(&self.0);
+            if without_signals(|thread| thread.spawn(move || watch(&shared))).is_err() {
+                watcher.store(0, Relaxed);
+            }
+        }
     }
 
     fn take(&self) -> Result<Connection, Error> {
@@ -130,5 +164,19 @@ impl Client {
         {
             idle.push(connection);
         }
+    }
+}
+
+fn watch(shared: &Weak<Shared>) {
+    while let Some(shared) = shared.upgrade() {
+        // Any answer will do, and so will a daemon that is gone: asking that one costs nothing.
+        let answer = Connection::open(&shared.endpoint, MAX_SILENCE)
+            .and_then(|mut it| it.call(it.cache().renew(RenewRequest::default())));
+        if !matches!(answer, Err(Error::Silent(_))) {
+            shared.given_up.store(false, Relaxed);
+            shared.watcher.store(0, Relaxed);
+            return;
+        }
+        thread::sleep(RETRY);
     }
 }

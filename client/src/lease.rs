@@ -4,7 +4,7 @@ use std::{
     io,
     sync::{Arc, Condvar, Mutex, PoisonError},
     thread::JoinHandle,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jitcache_proto::v1::{
@@ -19,50 +19,77 @@ pub struct Lease {
     id: u64,
     client: Client,
     stop: Stop,
-    renewer: JoinHandle<Connection>,
+    renewer: JoinHandle<Option<Connection>>,
     /// The daemon ends the lease when this closes.
     stream: Box<Streaming<GetResponse>>,
 }
 
-type Signal = Arc<(Mutex<bool>, Condvar)>;
+/// What the holder tells the renewing thread.
+#[derive(Default)]
+struct Orders {
+    stop: bool,
+    deadline: Option<Instant>,
+}
+
+type Signal = Arc<(Mutex<Orders>, Condvar)>;
 
 /// Stops the renewals when dropped.
 struct Stop(Signal);
 
-impl Drop for Stop {
-    fn drop(&mut self) {
-        *self.0.0.lock().unwrap_or_else(PoisonError::into_inner) = true;
+impl Stop {
+    fn order(&self, change: impl FnOnce(&mut Orders)) {
+        change(&mut self.0.0.lock().unwrap_or_else(PoisonError::into_inner));
         self.0.1.notify_one();
     }
 }
 
-/// Sleeps for `time` at most. Returns whether the signal came.
-fn is_stopped(signal: &Signal, time: Duration) -> bool {
-    let stopped = signal.0.lock().unwrap_or_else(PoisonError::into_inner);
-    signal.1.wait_timeout_while(stopped, time, |stopped| !*stopped).map_or(true, |woken| *woken.0)
+impl Drop for Stop {
+    fn drop(&mut self) {
+        self.order(|orders| orders.stop = true);
+    }
+}
+
+/// Renews the lease until it is told to stop. At the deadline it closes the connection, which hands
+/// the lease to a waiter.
+fn renew(mut connection: Connection, terms: v1::Lease, signal: &Signal) -> Option<Connection> {
+    let interval = Duration::from_millis(terms.renew_millis.max(10).into());
+    let mut due = Instant::now() + interval;
+    loop {
+        let (orders, now) = (signal.0.lock().ok()?, Instant::now());
+        if orders.stop {
+            return Some(connection);
+        } else if orders.deadline.is_some_and(|deadline| deadline <= now) {
+            return None;
+        } else if now < due {
+            let until = orders.deadline.map_or(due, |deadline| deadline.min(due));
+            drop(signal.1.wait_timeout(orders, until - now));
+            continue;
+        }
+        drop(orders);
+        if connection.call(connection.cache().renew(RenewRequest { lease: terms.id })).is_err() {
+            return Some(connection);
+        }
+        due = Instant::now() + interval;
+    }
 }
 
 impl Lease {
     pub(crate) fn hold(
         client: Client,
-        mut connection: Connection,
+        connection: Connection,
         terms: v1::Lease,
         stream: Box<Streaming<GetResponse>>,
     ) -> Result<Self, Error> {
         let signal = Signal::default();
         let stop = Stop(Arc::clone(&signal));
-        let interval = Duration::from_millis(terms.renew_millis.max(10).into());
-        let renew = move || {
-            while !is_stopped(&signal, interval) {
-                let renewal = RenewRequest { lease: terms.id };
-                if connection.call(connection.cache().renew(renewal)).is_err() {
-                    break;
-                }
-            }
-            connection
-        };
-        let renewer = without_signals(|thread| thread.spawn(renew))?;
+        let renewer =
+            without_signals(|thread| thread.spawn(move || renew(connection, terms, &signal)))?;
         Ok(Self { id: terms.id, client, stop, renewer, stream })
+    }
+
+    /// Hands the lease to a waiter if it has not ended `time` from now. A result can still be put.
+    pub fn end_after(&self, time: Duration) {
+        self.stop.order(|orders| orders.deadline = Instant::now().checked_add(time));
     }
 
     /// Stores the result, as [`Client::put`] does, and wakes the waiters.
@@ -89,7 +116,7 @@ impl Lease {
     fn end(self) -> Result<Ending, Error> {
         let Self { id, client, stop, renewer, stream } = self;
         drop(stop);
-        let connection = renewer.join().ok().filter(Connection::is_usable);
+        let connection = renewer.join().ok().flatten().filter(Connection::is_usable);
         let connection = connection.ok_or(io::Error::from(io::ErrorKind::NotConnected))?;
         Ok(Ending { id, client, connection, stream })
     }
@@ -108,7 +135,7 @@ impl Ending {
         mut self,
         call: impl FnOnce(&mut Connection, u64) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        call(&mut self.connection, self.id)?;
+        call(&mut self.connection, self.id).inspect_err(|_| self.client.watch_if_silent())?;
         drop(self.stream);
         self.client.keep(self.connection);
         Ok(())

@@ -6,7 +6,7 @@ use std::{
     os::fd::{BorrowedFd, IntoRawFd, OwnedFd, RawFd},
     pin::Pin,
     sync::{
-        Arc, Mutex, Once,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     task::{Context, Poll},
@@ -86,9 +86,12 @@ pub(crate) struct Socket {
 
 impl Socket {
     pub fn new(mut fd: OwnedFd) -> io::Result<Self> {
-        static AT_FORK: Once = Once::new();
-        // SAFETY: `close_all` makes only async-signal-safe calls.
-        AT_FORK.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(close_all)) });
+        static HAS_HANDLER: AtomicBool = AtomicBool::new(false);
+        if !HAS_HANDLER.load(Relaxed) {
+            // SAFETY: `close_all` makes only async-signal-safe calls, and may run twice.
+            unsafe { libc::pthread_atfork(None, None, Some(close_all)) };
+            HAS_HANDLER.store(true, Relaxed);
+        }
         // A host with a closed standard stream would otherwise print into the connection.
         fd = rustix::io::fcntl_dupfd_cloexec(&fd, 3)?;
         let inode = fstat(&fd)?.st_ino;

@@ -9,6 +9,9 @@ use crate::{
 
 /// The version of the rules that turn a build into fields.
 pub const KEY_FORMAT: u32 = 1;
+/// The same fields, for the kinds of build whose entries of format 1 may hold wrong code: compiles
+/// of source, whose inputs were guessed, and loads of PTX.
+pub const OBSERVED_KEY_FORMAT: u32 = 2;
 
 /// The names of the key's fields.
 pub mod field {

@@ -10,7 +10,7 @@ pub mod seal;
 mod validate;
 
 pub use digest::{Digest, Hasher};
-pub use key::{KEY_FORMAT, Key, Variant, field};
+pub use key::{KEY_FORMAT, Key, OBSERVED_KEY_FORMAT, Variant, field};
 pub use validate::Invalid;
 
 /// The generated messages, clients and servers. The `.proto` files document them.

@@ -52,7 +52,7 @@ fn misses_then_hits(rig: &Rig, command: impl Fn() -> Command, result: &str) {
 fn the_header_is_what_cbindgen_writes() {
     let mut cbindgen = Command::new(need!(toolchain::part("embedding")).join("bin/cbindgen"));
     let shim = product::checkout().join("runtime-shim/shim");
-    cbindgen.current_dir(&shim).args(["--config", "cbindgen.toml", "src/embedding/abi.rs"]);
+    cbindgen.current_dir(&shim).args(["--config", "cbindgen.toml", "src/embedding/mod.rs"]);
     let committed = fs::read_to_string(shim.join("include/jitcache.h")).unwrap();
     assert!(cbindgen.succeed().stdout == committed, "jitcache.h is out of date: run make header");
     for (language, standard) in [("c", "-std=c99"), ("c++", "-std=c++11")] {

@@ -21,6 +21,11 @@ impl Bypass {
         Self { reason, detail: clip(&detail.to_string(), MAX_TEXT).to_owned() }
     }
 
+    /// Whether the daemon takes `text` as a reason.
+    pub fn is_reason(text: &str) -> bool {
+        v1::Bypass { reason: text.to_owned(), detail: String::new() }.validate().is_ok()
+    }
+
     pub fn reason(&self) -> &'static str {
         self.reason
     }

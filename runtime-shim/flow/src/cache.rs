@@ -4,7 +4,6 @@ use std::{
     env,
     os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
-    sync::OnceLock,
     time::Duration,
 };
 
@@ -19,6 +18,7 @@ use jitcache_proto::{
 use crate::{
     Bypass, Description, Mode, Settings,
     events::{Event, Level, Outcome, log},
+    process::First,
     recipe::{Recipe, Variable},
     settings::DISABLED,
 };
@@ -59,7 +59,7 @@ impl Cache {
 
     /// The cache that the environment describes.
     pub fn global() -> &'static Self {
-        static GLOBAL: OnceLock<Cache> = OnceLock::new();
+        static GLOBAL: First<Cache> = First::new();
         GLOBAL.get_or_init(|| {
             Settings::from_env().map_or_else(|bypass| Self { daemon: Err(bypass) }, Self::new)
         })
@@ -68,6 +68,11 @@ impl Cache {
     /// False when the cache is turned off. A hook then stays out of the way.
     pub fn is_enabled(&self) -> bool {
         !self.daemon.as_ref().is_err_and(|bypass| bypass.reason() == DISABLED)
+    }
+
+    /// Whether builds of `backend` are looked up.
+    pub fn serves(&self, backend: &str) -> bool {
+        self.daemon.as_ref().is_ok_and(|daemon| !daemon.settings.skips(backend))
     }
 
     pub fn base_directory(&self) -> Option<&Path> {
@@ -86,11 +91,22 @@ impl Cache {
 
     /// Replaces an entry with a better result of the same build, taken later.
     pub fn improve(&self, receipt: &Receipt, artifact: &Artifact) {
-        if let Some(daemon) = self.daemon.as_ref().ok().filter(|daemon| daemon.may_write())
-            && let Err(error) = daemon.client.put(daemon.entry(receipt, artifact), artifact)
-        {
-            log(Level::Warning, format_args!("a later binary was not stored: {error}"));
+        if let Some(daemon) = self.writer() {
+            daemon.put(receipt, artifact);
         }
+    }
+
+    /// Stores how to repeat a build, if `jitcache run --record` asks for that.
+    pub fn record(&self, receipt: &Receipt, recipe: impl FnOnce() -> Option<Recipe>) {
+        if let Some(daemon) = self.writer().filter(|daemon| daemon.settings.record)
+            && let Some(recipe) = recipe()
+        {
+            daemon.record(recipe, receipt);
+        }
+    }
+
+    fn writer(&self) -> Option<&Daemon> {
+        self.daemon.as_ref().ok().filter(|daemon| daemon.may_write())
     }
 }
 
@@ -123,8 +139,14 @@ impl Daemon {
         }
     }
 
+    pub fn put(&self, receipt: &Receipt, artifact: &Artifact) {
+        if let Err(error) = self.client.put(self.entry(receipt, artifact), artifact) {
+            log(Level::Warning, format_args!("a later binary was not stored: {error}"));
+        }
+    }
+
     /// Stores a recipe under its own hash, so that recording a build again adds nothing.
-    pub fn record(&self, mut recipe: Recipe, receipt: &Receipt) {
+    fn record(&self, mut recipe: Recipe, receipt: &Receipt) {
         if !receipt.dependencies.is_empty() {
             recipe.directory = env::current_dir().unwrap_or_default().into_os_string().into_vec();
         }

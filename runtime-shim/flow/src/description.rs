@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use jitcache_proto::{
-    Digest, Hasher, KEY_FORMAT, field,
+    Digest, Hasher, KEY_FORMAT, OBSERVED_KEY_FORMAT, field,
     limits::{MAX_LABEL, MAX_TEXT, clip},
     v1,
 };
@@ -79,9 +79,16 @@ pub struct Description {
     pub constants: Facts,
     /// The variables and configuration files that change the code.
     pub environment: Facts,
+    pub(crate) distrusts_format_1: bool,
 }
 
 impl Description {
+    /// Keeps entries of key format 1 from this build, because one of them may hold other code.
+    pub fn distrust_format_1(&mut self) -> &mut Self {
+        self.distrusts_format_1 = true;
+        self
+    }
+
     /// The form that a [`jitcache_client::Client`] sends.
     pub fn into_message(self, backend: &str) -> v1::Description {
         let mut step = Facts::default();
@@ -101,7 +108,8 @@ impl Description {
             digest: facts.finish().to_bytes(),
             summary: facts.summary,
         });
-        v1::Description { key_format: KEY_FORMAT, fields: fields.into() }
+        let key_format = if self.distrusts_format_1 { OBSERVED_KEY_FORMAT } else { KEY_FORMAT };
+        v1::Description { key_format, fields: fields.into() }
     }
 }
 

@@ -8,6 +8,7 @@ use std::{
     process,
 };
 
+use jitcache_proto::v1;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{is_on, variable};
@@ -18,6 +19,16 @@ pub enum Outcome {
     Hit,
     Miss,
     Bypass,
+}
+
+/// How a hit compared with a real build.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Audit {
+    Same,
+    Mismatch,
+    Unjudged,
 }
 
 /// One JSON line in the file that `JITCACHE_EVENTS` names.
@@ -41,6 +52,9 @@ pub struct Event {
     /// The size of what was loaded or stored.
     #[serde(default)]
     pub bytes: u64,
+    /// Set for a hit that was built anyway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<Audit>,
 }
 
 impl Event {
@@ -53,6 +67,7 @@ impl Event {
             saved_micros: 0,
             build_micros: 0,
             bytes: 0,
+            audit: None,
         }
     }
 
@@ -89,5 +104,14 @@ pub fn log(level: Level, message: fmt::Arguments<'_>) {
     if is_on(LOG) && (level == Level::Warning || !only_warnings()) {
         let message = message.to_string().replace(char::is_control, " ");
         _ = io::stderr().write_all(format!("jitcache[{}]: {message}\n", process::id()).as_bytes());
+    }
+}
+
+/// Works out the key only if it is logged.
+pub(crate) struct ShortKey<'a>(pub &'a v1::Description);
+
+impl fmt::Display for ShortKey<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.key().0.short())
     }
 }

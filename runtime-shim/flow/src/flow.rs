@@ -1,18 +1,12 @@
-//! The get-or-build flow.
+//! The get-or-build flow: a lookup and its ticket around one call.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use jitcache_client::{Artifact, Hit, Lease, Reply};
-use jitcache_proto::{
-    limits::{MAX_STALE, MAX_TEXT, clip},
-    v1::{self, GetRequest, Stale, get_request},
-};
+use jitcache_client::Artifact;
 
 use crate::{
-    Bypass, Cache, Description, Mode, Receipt,
-    cache::{Daemon, announce_bypass},
-    events::{Event, Outcome},
-    files::{self, Checker, Sources},
+    Bypass, Cache, Description, Lookup, Receipt, Request, Ticket, Verdict,
+    files::{self, Sources},
     recipe::Recipe,
 };
 
@@ -43,6 +37,11 @@ pub trait Build {
     /// Loads a cached binary, or returns `None` if the driver rejects it. A rejected one is replaced.
     fn load(&mut self, artifact: &Artifact) -> Option<Self::Output>;
 
+    /// Compares a hit with what [`Self::capture`] gave, for `jitcache run --audit`.
+    fn judge(&mut self, cached: &Artifact, fresh: &Artifact) -> Verdict {
+        Verdict::unless_equal(cached, fresh)
+    }
+
     /// How to repeat this build, for `jitcache run --record`.
     fn recipe(&self) -> Option<Recipe> {
         None
@@ -70,190 +69,54 @@ impl Cache {
     /// Loads `build`'s result from the cache, waiting if somebody else is building it. Otherwise
     /// runs the build and stores its result. Any failure of the cache ends in an ordinary build.
     pub fn get_or_build<B: Build>(&self, build: &mut B) -> Built<B::Output, B::Error> {
-        let (daemon, mut request, checker) = match self.prepare(build) {
-            Ok(prepared) => prepared,
-            Err(bypass) => {
-                self.bypass(build.backend(), &bypass);
-                return Built::uncached(build.build());
-            }
-        };
+        let mut lookup = self.look_up_build(Request::new(build.backend()), build);
         let built = loop {
-            match look_up(daemon, &mut request, &checker) {
-                Ok(Found::Hit(hit, dependencies)) => match build.load(&hit.artifact) {
-                    Some(output) => break served(build, request, output, &hit, dependencies),
-                    None if request.rejected.is_empty() => request.rejected = hit.digest.to_bytes(),
-                    None => break build_and_store(daemon, build, request, None),
+            match lookup {
+                Lookup::Ticket(ticket) => break ticket.run(build),
+                Lookup::Hit(hit) => match build.load(hit.artifact()) {
+                    Some(output) => {
+                        break Built { result: Ok(output), hit: true, receipt: Some(hit.accept()) };
+                    }
+                    None => lookup = hit.refuse(),
                 },
-                Ok(Found::Nothing(lease)) => break build_and_store(daemon, build, request, lease),
-                Err(error) => {
-                    announce_bypass(build.backend(), &Bypass::daemon(error));
-                    break Built::uncached(build.build());
-                }
             }
         };
-        if daemon.settings.record
-            && daemon.may_write()
-            && let (Some(receipt), Some(recipe)) = (&built.receipt, build.recipe())
-        {
-            daemon.record(recipe, receipt);
+        if let Some(receipt) = &built.receipt {
+            self.record(receipt, || build.recipe());
         }
         built
     }
 
-    fn prepare(&self, build: &impl Build) -> Result<(&Daemon, GetRequest, Checker), Bypass> {
-        let daemon = self.daemon.as_ref().map_err(Bypass::clone)?;
-        if daemon.settings.skips(build.backend()) {
-            return Err(Bypass::new("skipped", "JITCACHE_SKIP names this backend"));
-        }
-        // Without a daemon, nothing need be hashed.
-        daemon.client.connect().map_err(Bypass::daemon)?;
-        let checker = build.sources().unwrap_or_default().checker()?;
-        let mode = match daemon.settings.mode {
-            Mode::Normal => get_request::Mode::Normal,
-            Mode::ReadOnly => get_request::Mode::ReadOnly,
-            Mode::Rebuild => get_request::Mode::Rebuild,
-        };
-        let request = GetRequest {
-            description: Some(build.describe()?.into_message(build.backend())),
-            mode: mode.into(),
-            program: daemon.program.clone(),
-            ..GetRequest::default()
-        };
-        Ok((daemon, request, checker))
+    /// The first half of [`Self::get_or_build`]. [`Ticket::run`] is the second.
+    pub fn look_up_build(&self, request: Request, build: &impl Build) -> Lookup<'_> {
+        self.look_up_checking(request, || {
+            let checker = build.sources().unwrap_or_default().checker()?;
+            Ok((build.describe()?, checker))
+        })
     }
 }
 
-enum Found {
-    Hit(Hit, Vec<v1::Dependency>),
-    Nothing(Option<Lease>),
-}
-
-/// Asks until there is an entry whose files hold, or none.
-fn look_up(
-    daemon: &Daemon,
-    request: &mut GetRequest,
-    checker: &Checker,
-) -> Result<Found, jitcache_client::Error> {
-    let (mut dependencies, mut waited) = (Vec::new(), false);
-    request.variant.clear();
-    for _ in 0..MAX_STALE {
-        let offer = match daemon.client.get(request)? {
-            Reply::Hit(mut hit) => {
-                hit.waited |= waited;
-                return Ok(Found::Hit(hit, dependencies));
-            }
-            Reply::Lease(lease) => return Ok(Found::Nothing(Some(lease))),
-            Reply::Miss => break,
-            Reply::Candidates(offer) => offer,
-        };
-        waited |= offer.waited;
-        request.variant.clear();
-        for candidate in offer.candidates {
-            let Err(reason) = checker.check(&candidate.dependencies) else {
-                (request.variant, dependencies) = (candidate.variant, candidate.dependencies);
-                // What is offered to a rebuild is new, and the next request must not skip it.
-                if request.mode() == get_request::Mode::Rebuild {
-                    request.set_mode(get_request::Mode::Normal);
-                }
-                break;
-            };
-            if request.stale.len() == MAX_STALE {
-                return Ok(Found::Nothing(None));
-            }
-            let reason = clip(&reason, MAX_TEXT).to_owned();
-            request.stale.push(Stale { variant: candidate.variant, reason });
+impl Ticket<'_> {
+    /// Runs `build`, observes it, and stores its result.
+    pub fn run<B: Build>(mut self, build: &mut B) -> Built<B::Output, B::Error> {
+        if !self.is_live() {
+            return Built::uncached(build.build());
         }
-    }
-    Ok(Found::Nothing(None))
-}
-
-fn served<B: Build>(
-    build: &B,
-    request: GetRequest,
-    output: B::Output,
-    hit: &Hit,
-    dependencies: Vec<v1::Dependency>,
-) -> Built<B::Output, B::Error> {
-    let description = request.description.unwrap_or_default();
-    let event = Event {
-        waited: hit.waited,
-        saved_micros: hit.build_time.as_micros() as u64,
-        bytes: hit.artifact.size(),
-        ..Event::new(Outcome::Hit, build.backend())
-    };
-    event.publish(ShortKey(&description));
-    let receipt = Receipt { description, dependencies, build_time: hit.build_time };
-    Built { result: Ok(output), hit: true, receipt: Some(receipt) }
-}
-
-fn build_and_store<B: Build>(
-    daemon: &Daemon,
-    build: &mut B,
-    request: GetRequest,
-    lease: Option<Lease>,
-) -> Built<B::Output, B::Error> {
-    let description = request.description.unwrap_or_default();
-    let trace = build.sources().and_then(|sources| sources.trace());
-    let start = Instant::now();
-    let (result, trace) = files::watch(trace, || build.build());
-    let build_time = start.elapsed();
-    let mut event = miss(build.backend(), build_time);
-
-    let Ok(output) = &result else {
-        _ = lease.map(|lease| lease.release(None));
-        event.reason = Some("build-failed".to_owned());
-        event.publish(format_args!("{}: the build failed", ShortKey(&description)));
-        return Built::uncached(result);
-    };
-    let captured = trace.map(files::Trace::finish).transpose().and_then(|seen| {
-        let artifact = daemon.may_write().then(|| build.capture(output)).transpose()?;
-        if artifact.as_ref().is_some_and(|artifact| artifact.binary().is_empty()) {
-            return Err(Bypass::new("no-binary", "the driver returned an empty binary"));
-        }
-        let sources = build.sources().unwrap_or_default();
-        Ok((sources.dependencies(seen, artifact.as_ref())?, artifact))
-    });
-    let (dependencies, artifact) = match captured {
-        Ok(captured) => captured,
-        Err(bypass) => {
-            match lease {
-                Some(lease) => _ = lease.release(Some(bypass.to_message())),
-                None => daemon.report(build.backend(), &bypass),
-            }
-            announce_bypass(build.backend(), &bypass);
+        let trace = build.sources().and_then(|sources| sources.trace());
+        let start = Instant::now();
+        let (result, trace) = files::watch(trace, || build.build());
+        self.set_build_time(start.elapsed());
+        let Ok(output) = &result else {
+            self.fail();
             return Built::uncached(result);
-        }
-    };
-
-    let receipt = Receipt { description, dependencies, build_time };
-    let stored = artifact.map_or(Ok(0), |artifact| {
-        let entry = daemon.entry(&receipt, &artifact);
-        match lease {
-            Some(lease) => lease.put(entry, &artifact),
-            None => daemon.client.put(entry, &artifact),
-        }
-        .map(|()| artifact.size())
-    });
-    let key = ShortKey(&receipt.description);
-    match stored {
-        Ok(bytes) => Event { bytes, ..event }.publish(key),
-        Err(error) => {
-            event.reason = Some("not-stored".to_owned());
-            event.publish(format_args!("{key}: not stored: {error}"));
-        }
-    }
-    Built { result, hit: false, receipt: Some(receipt) }
-}
-
-fn miss(backend: &str, build_time: Duration) -> Event {
-    Event { build_micros: build_time.as_micros() as u64, ..Event::new(Outcome::Miss, backend) }
-}
-
-/// Works out the key only if it is logged.
-struct ShortKey<'a>(&'a v1::Description);
-
-impl std::fmt::Display for ShortKey<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0.key().0.short())
+        };
+        let captured = trace.map(files::Trace::finish).transpose().and_then(|seen| {
+            let artifact = self.wants_artifact().then(|| build.capture(output)).transpose()?;
+            let listed =
+                build.sources().unwrap_or_default().dependencies(seen, artifact.as_ref())?;
+            Ok((artifact, listed))
+        });
+        let receipt = self.finish(captured, |cached, fresh| build.judge(cached, fresh));
+        Built { result, hit: false, receipt }
     }
 }

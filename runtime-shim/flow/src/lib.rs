@@ -2,7 +2,10 @@
 //!
 //! A backend implements [`Build`]: how to describe a build, run it, take its binary and load one.
 //! [`Cache::get_or_build`] does the rest, and ends in an ordinary build whatever goes wrong.
+//! A build that does not fit into one call takes the two steps itself: [`Cache::look_up`], and
+//! [`Ticket::store`].
 
+mod audit;
 mod bypass;
 mod cache;
 mod compile;
@@ -14,16 +17,24 @@ pub mod files;
 mod flow;
 mod hashes;
 pub mod identity;
+mod lookup;
 pub mod opencl;
+pub mod parts;
+pub mod process;
 pub mod recipe;
 mod settings;
+mod ticket;
 
+pub use audit::Verdict;
 pub use bypass::Bypass;
 pub use cache::{Cache, Receipt};
 pub use compile::Compiled;
 pub use description::{Description, Facts};
 pub use environment::Environment;
+pub use files::Observations;
 pub use flow::{Build, Built};
 pub use jitcache_client::{Artifact, Endpoint};
 pub use jitcache_proto::Digest;
+pub use lookup::{Hit, Lookup, Request};
 pub use settings::{Mode, Settings};
+pub use ticket::Ticket;

@@ -16,6 +16,8 @@ pub enum Mode {
     ReadOnly,
     /// Take no earlier result, and store the new one.
     Rebuild,
+    /// Build even when there is a hit, and compare the two.
+    Audit,
 }
 
 /// How a [`crate::Cache`] behaves.
@@ -54,9 +56,10 @@ impl Settings {
             Some(mode) if mode == "normal" => Mode::Normal,
             Some(mode) if mode == "read-only" => Mode::ReadOnly,
             Some(mode) if mode == "rebuild" => Mode::Rebuild,
+            Some(mode) if mode == "audit" => Mode::Audit,
             Some(mode) => {
                 return Err(bad(format!(
-                    "JITCACHE_MODE is {mode:?}; write normal, read-only or rebuild"
+                    "JITCACHE_MODE is {mode:?}; write normal, read-only, rebuild or audit"
                 )));
             }
         };

@@ -12,6 +12,7 @@ use super::{
     look::{self, look},
 };
 
+#[derive(Default)]
 pub(crate) struct Checker {
     roots: Vec<(&'static str, PathBuf)>,
 }

@@ -6,6 +6,7 @@
 mod check;
 mod look;
 mod macros;
+mod observations;
 mod scan;
 mod trace;
 
@@ -25,7 +26,6 @@ use jitcache_proto::{
 use memchr::memmem;
 use prost::Message;
 
-pub use self::trace::{Access, is_watching, observe};
 pub(crate) use self::{
     check::Checker,
     look::Stamp,
@@ -35,6 +35,10 @@ use self::{
     look::{Found, Header},
     macros::Macros,
     trace::Seen,
+};
+pub use self::{
+    observations::Observations,
+    trace::{Access, is_watching, observe},
 };
 use crate::Bypass;
 

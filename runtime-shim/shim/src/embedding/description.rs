@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::{CStr, OsStr, c_char},
     os::unix::ffi::OsStrExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     slice,
 };
 
@@ -36,7 +36,11 @@ pub struct Given<'a> {
 
 type Checked<T> = Result<T, &'static CStr>;
 
-unsafe fn array<'a, T>(start: *const T, count: usize, or: &'static CStr) -> Checked<&'a [T]> {
+pub(super) unsafe fn array<'a, T>(
+    start: *const T,
+    count: usize,
+    or: &'static CStr,
+) -> Checked<&'a [T]> {
     match count {
         0 => Ok(&[]),
         _ if start.is_null() => Err(or),
@@ -45,9 +49,19 @@ unsafe fn array<'a, T>(start: *const T, count: usize, or: &'static CStr) -> Chec
     }
 }
 
-unsafe fn text<'a>(start: *const c_char) -> &'a [u8] {
+pub(super) unsafe fn text<'a>(start: *const c_char) -> &'a [u8] {
     // SAFETY: the caller passes a C string or null.
     if start.is_null() { &[] } else { unsafe { CStr::from_ptr(start) }.to_bytes() }
+}
+
+pub(super) unsafe fn word<'a>(start: *const c_char, or: &'static CStr) -> Checked<&'a str> {
+    // SAFETY: the caller passes a C string or null.
+    str::from_utf8(needed(unsafe { text(start) }, or)?).map_err(|_| or)
+}
+
+pub(super) unsafe fn path<'a>(start: *const c_char, or: &'static CStr) -> Checked<&'a Path> {
+    // SAFETY: the caller passes a C string or null.
+    Ok(OsStr::from_bytes(needed(unsafe { text(start) }, or)?).as_ref())
 }
 
 fn needed<'a, T>(value: &'a [T], or: &'static CStr) -> Checked<&'a [T]> {
@@ -72,9 +86,7 @@ impl Given<'_> {
                     c"an input or a constant has a size and no data",
                 )
             };
-            let path = |&path: &*const c_char| {
-                Ok(OsStr::from_bytes(needed(text(path), c"a compiler file has no path")?).into())
-            };
+            let path = |&it: &*const c_char| Ok(path(it, c"a compiler file has no path")?.into());
             let backend = needed(text(it.backend), c"backend is not set")?;
             let files =
                 array(it.compiler_files, it.compiler_file_count, c"compiler_files is NULL")?;

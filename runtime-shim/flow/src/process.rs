@@ -1,0 +1,158 @@
+//! State of a whole process that survives a `fork` at any instant.
+//!
+//! The standard library's `Once` and `Mutex` wait for a thread that a forked child has not got.
+
+use std::{
+    cell::UnsafeCell,
+    marker::PhantomData,
+    ops::{Deref, DerefMut},
+    process, ptr,
+    sync::atomic::{
+        AtomicPtr, AtomicU32,
+        Ordering::{AcqRel, Acquire, Release},
+    },
+};
+
+use rustix::thread::futex;
+
+/// A value that is made at first use. Threads that race each make one, and the first is kept.
+pub struct First<T>(AtomicPtr<T>, PhantomData<Box<T>>);
+
+// SAFETY: a value is made on one thread, read on all and dropped on another, as in a `OnceLock`.
+unsafe impl<T: Send + Sync> Sync for First<T> {}
+
+impl<T> First<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
+    }
+
+    pub fn get(&self) -> Option<&T> {
+        // SAFETY: it is null, or a box that lives as long as `self`.
+        unsafe { self.0.load(Acquire).as_ref() }
+    }
+
+    pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| {
+            let ours = Box::into_raw(Box::new(make()));
+            let earlier = self.0.compare_exchange(ptr::null_mut(), ours, AcqRel, Acquire).err();
+            // SAFETY: the winner lives as long as `self`, and nobody else has seen a loser.
+            unsafe { &*earlier.inspect(|_| drop(Box::from_raw(ours))).unwrap_or(ours) }
+        })
+    }
+}
+
+impl<T> Default for First<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Drop for First<T> {
+    fn drop(&mut self) {
+        if !self.0.get_mut().is_null() {
+            // SAFETY: it is our box.
+            drop(unsafe { Box::from_raw(*self.0.get_mut()) });
+        }
+    }
+}
+
+/// A mutex. A child that was forked while it was held finds it free, and its value the default,
+/// since the holder may have been half way through a change.
+#[derive(Default)]
+pub struct Lock<T> {
+    /// The holder's process id or 0, and [`WANTED`].
+    state: AtomicU32,
+    value: UnsafeCell<T>,
+}
+
+const WANTED: u32 = 1 << 31;
+
+// SAFETY: only the holder reaches the value.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+impl<T> Lock<T> {
+    pub const fn new(value: T) -> Self {
+        Self { state: AtomicU32::new(0), value: UnsafeCell::new(value) }
+    }
+}
+
+impl<T: Default> Lock<T> {
+    pub fn lock(&self) -> Guard<'_, T> {
+        let (us, mut wanted) = (process::id(), 0);
+        loop {
+            let state = self.state.load(Acquire);
+            let change = |to| self.state.compare_exchange(state, to, AcqRel, Acquire).is_ok();
+            if state & !WANTED != us {
+                if change(us | wanted) {
+                    if state != 0 {
+                        // SAFETY: we hold the lock. The old value is not dropped.
+                        unsafe { self.value.get().write(T::default()) };
+                    }
+                    return Guard(self, PhantomData);
+                }
+            } else if change(state | WANTED) {
+                _ = futex::wait(&self.state, futex::Flags::PRIVATE, state | WANTED, None);
+                wanted = WANTED;
+            }
+        }
+    }
+}
+
+pub struct Guard<'a, T>(&'a Lock<T>, PhantomData<&'a mut T>);
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: we hold the lock.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: we hold the lock.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    fn drop(&mut self) {
+        if self.0.state.swap(0, Release) & WANTED != 0 {
+            _ = futex::wake(&self.0.state, futex::Flags::PRIVATE, 1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_lock_excludes_threads() {
+        let sum = Lock::new(0);
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| (0..20_000).for_each(|_| *sum.lock() += 1));
+            }
+        });
+        assert_eq!(*sum.lock(), 80_000);
+    }
+
+    #[test]
+    fn a_forked_child_takes_a_held_lock_and_finds_the_default() {
+        let lock = Lock::new(7);
+        let _held = lock.lock();
+        let mut status = -1;
+        // SAFETY: the child makes only system calls.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(*lock.lock()),
+                child => libc::waitpid(child, &mut status, 0),
+            };
+        }
+        assert_eq!(status, 0);
+    }
+}
