@@ -3,8 +3,6 @@
 use std::{
     env,
     fmt::Display,
-    fs::{File, TryLockError},
-    io::{BufRead, BufReader},
     path::{self, Path, PathBuf},
     str::FromStr,
     time::Duration,
@@ -12,12 +10,12 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use bytesize::{ByteSize, GIB};
-use jitcache_client::Endpoint;
+use jitcache_proto::limits::is_file_system_trusted;
 
 use crate::folders::{self, Medium, Storage};
 
-/// What a daemon that we start goes by. It reads the last four itself.
-pub const VARIABLES: [&str; 8] = [
+/// What a daemon that we start goes by. It reads the last five itself.
+pub const VARIABLES: [&str; 9] = [
     "JITCACHE_DIR",
     "JITCACHE_MAX_SIZE",
     "JITCACHE_IDLE_EXIT",
@@ -26,6 +24,7 @@ pub const VARIABLES: [&str; 8] = [
     "JITCACHE_REMOTE_PATIENCE",
     "JITCACHE_SIGNING_KEY_FILE",
     "JITCACHE_TRUSTED_KEYS_FILE",
+    "JITCACHE_TRUST_FILE_SYSTEM",
 ];
 
 const DEFAULT_SIZE: u64 = 10 * GIB;
@@ -57,17 +56,6 @@ impl Settings {
         let max_size = size_limit(size.map(|size| size.0), storage);
         Ok(Self { folder, max_size, idle_exit, remote: remote()? })
     }
-
-    /// The endpoint of the daemon that has the store open. Sessions that share a store can differ
-    /// in where they look for its socket.
-    pub fn holder(&self) -> Option<Endpoint> {
-        let lock = File::open(self.folder.join("lock")).ok()?;
-        if !matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)) {
-            return None;
-        }
-        let endpoint = BufReader::new(lock).lines().next()?.ok()?.parse().ok()?;
-        matches!(endpoint, Endpoint::Unix(_)).then_some(endpoint)
-    }
 }
 
 /// The log lies beside the socket, so that it can still be written when the store's disk is full.
@@ -96,10 +84,11 @@ fn parsed<T: FromStr<Err: Display>>(name: &str, wanted: &str) -> anyhow::Result<
 fn given_folder(folder: PathBuf) -> anyhow::Result<(PathBuf, Storage)> {
     let storage = Storage::of(&folder)
         .with_context(|| format!("cannot use JITCACHE_DIR {}", folder.display()))?;
-    if storage.medium == Medium::Network {
+    if storage.medium == Medium::Network && !is_file_system_trusted() {
         bail!(
             "JITCACHE_DIR {} is on a network file system, where the index is not safe: name a \
-             local folder, and share through JITCACHE_REMOTE",
+             local folder, and share through JITCACHE_REMOTE; or, if no other machine uses it, set \
+             JITCACHE_TRUST_FILE_SYSTEM=1",
             folder.display()
         );
     }
@@ -110,13 +99,13 @@ fn given_folder(folder: PathBuf) -> anyhow::Result<(PathBuf, Storage)> {
 fn default_folder() -> anyhow::Result<(PathBuf, Storage)> {
     let mut places: Vec<_> = folders::candidates("jitcache")
         .filter_map(|folder| Storage::of(&folder).ok().map(|storage| (folder, storage)))
-        .filter(|(_, storage)| storage.medium != Medium::Network)
+        .filter(|(_, storage)| storage.medium != Medium::Network || is_file_system_trusted())
         .collect();
     places.sort_by_key(|(_, storage)| storage.medium);
-    places
-        .into_iter()
-        .find(|(folder, _)| folders::create_own(folder).is_ok())
-        .context("there is no writable local folder for the store: set JITCACHE_DIR to one")
+    places.into_iter().find(|(folder, _)| folders::create_own(folder).is_ok()).context(
+        "there is no writable local folder for the store: set JITCACHE_DIR to one, or vouch for a \
+             network file system with JITCACHE_TRUST_FILE_SYSTEM=1",
+    )
 }
 
 /// A store in memory takes that memory from the job, so even a size that was asked for gives way.

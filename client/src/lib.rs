@@ -12,6 +12,7 @@ mod client;
 mod connection;
 mod credentials;
 mod dial;
+pub mod discovery;
 mod endpoint;
 mod error;
 mod lease;

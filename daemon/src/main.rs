@@ -1,6 +1,7 @@
 //! `jitcached`, the jitcache daemon.
 
 mod cache;
+mod confines;
 mod lifecycle;
 mod logging;
 mod metrics;
@@ -16,6 +17,7 @@ use std::{io::Write, process, sync::Arc};
 
 use anyhow::Context;
 use clap::Parser;
+use jitcache_proto::{limits::is_file_system_trusted, v1::Problem};
 use listenfd::ListenFd;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -38,12 +40,13 @@ fn main() {
     logging::start();
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let outcome = runtime.worker_threads(threads).enable_all().build().map(|runtime| {
+    let outcome = confines::fit(runtime.worker_threads(threads).enable_all()).and_then(|()| {
+        let runtime = runtime.build()?;
         let outcome = runtime.block_on(run(passed));
         runtime.shutdown_background();
         outcome
     });
-    let Err(error) = outcome.unwrap_or_else(|error| Err(error.into())) else { return };
+    let Err(error) = outcome else { return };
     let _ = writeln!(std::io::stderr(), "jitcached: {error:#}");
     let held = matches!(error.downcast_ref(), Some(store::Error::Held(_)))
         || matches!(
@@ -67,11 +70,15 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
     // A write past `ulimit -f` then fails like one to a full disk.
     let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
 
+    for Problem { cause, remedy } in confines::warnings() {
+        tracing::warn!("{cause}; {remedy}");
+    }
     let limits = settings.limits();
     // A new node waits for both: one reads the system's certificates, the other syncs the disk.
     let remote = settings.remote()?;
     let remote = tokio::task::spawn_blocking(|| remote.map(Remote::start).transpose());
-    let store = Store::open(dir, limits.max_bytes, &plan.first().to_string())?;
+    let is_trusted = settings.trust_file_system || is_file_system_trusted();
+    let store = Store::open(dir, limits.max_bytes, &plan.first().to_string(), is_trusted)?;
     let cache = Cache::new(store, remote.await?.context("--remote")?, limits);
     cache.start_uploads();
     let lifecycle = Arc::new(Lifecycle::default());

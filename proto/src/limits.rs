@@ -48,6 +48,12 @@ pub const NETWORK_FILE_SYSTEMS: &[u32] = &[
     0x0102_1997, // 9P
 ];
 
+/// Whether `JITCACHE_TRUST_FILE_SYSTEM` vouches for a store on one of [`NETWORK_FILE_SYSTEMS`].
+pub fn is_file_system_trusted() -> bool {
+    let value = std::env::var("JITCACHE_TRUST_FILE_SYSTEM").unwrap_or_default();
+    !["", "0", "false", "no", "off"].contains(&&*value.trim().to_ascii_lowercase())
+}
+
 /// The longest start of `text` that fits in `limit` bytes.
 pub fn clip(text: &str, limit: usize) -> &str {
     &text[..text.floor_char_boundary(limit)]

@@ -2,6 +2,8 @@
 //!
 //! It prints the endpoint, or why there is none.
 
+mod shed;
+
 use std::{
     fs::{self, File, TryLockError},
     io::{Read, Seek, SeekFrom},
@@ -21,7 +23,7 @@ use crate::{
     process,
 };
 
-pub const NAME: &str = "start-daemon";
+pub const NAME: &str = daemon::STARTER;
 
 /// For a daemon to open its store, on a machine where a whole job is starting.
 const START_LIMIT: Duration = Duration::from_secs(30);
@@ -43,6 +45,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
 
 fn start() -> anyhow::Result<Endpoint> {
     let began = Instant::now();
+    shed::handicaps();
     let settings = Settings::from_env()?;
     let endpoint = Endpoint::user();
     let Endpoint::Unix(socket) = &endpoint else { unreachable!("a user's endpoint is a socket") };
@@ -53,7 +56,7 @@ fn start() -> anyhow::Result<Endpoint> {
     let turn = append_to(&socket.with_extension("start"))?;
     loop {
         if let Some(running) = daemon::running_personal()? {
-            return Ok(running);
+            return Ok(running.endpoint);
         }
         if matches!(turn.try_lock(), Err(TryLockError::WouldBlock)) {
             if began.elapsed() > START_LIMIT {
@@ -75,7 +78,7 @@ fn start() -> anyhow::Result<Endpoint> {
         };
         if status.code() != Some(TAKEN) || began.elapsed() > HOLDER_LIMIT {
             let failure = last_line(&log, log_start).unwrap_or(format!("jitcached: {status}"));
-            return daemon::running_personal()?.context(failure);
+            return daemon::running_personal()?.map(|found| found.endpoint).context(failure);
         }
         sleep(25 * POLL);
     }

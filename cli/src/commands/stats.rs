@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use jitcache_client::Endpoint;
-use jitcache_proto::v1::{RemoteState, StatsResponse};
+use jitcache_proto::v1::{Problem, RemoteState, StatsResponse};
 use serde_json::{Value, json};
 
 use crate::{
@@ -29,7 +29,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         bypass_reasons: counters.bypasses.into_iter().collect(),
         saved_micros: counters.saved_micros,
     };
-    let problems = stats.problems.iter().map(|p| json!({ "cause": p.cause, "remedy": p.remedy }));
+    let listed = |all: &[Problem]| {
+        Vec::from_iter(all.iter().map(|p| json!({ "cause": p.cause, "remedy": p.remedy })))
+    };
     let mut report = tally.json(json!({
         "endpoint": endpoint.to_string(),
         "version": stats.version,
@@ -47,7 +49,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "rejected": counters.rejected,
         "leases": stats.leases,
         "waiters": stats.waiters,
-        "problems": Vec::from_iter(problems),
+        "problems": listed(&stats.problems),
+        "warnings": listed(&stats.warnings),
         "remote": stats.remote.as_ref().map(remote_json),
     }));
     report["audits"] = counters.audits.into();
@@ -82,6 +85,7 @@ fn rows(endpoint: &Endpoint, stats: &StatsResponse, tally: &Tally) -> Vec<[Strin
         let mismatches = output::count(counters.mismatches, "mismatch", "mismatches");
         format!("{}, with {mismatches}; {} unjudged", counters.audits, counters.unjudged)
     });
+    let told = |problem: &Problem| format!("{}: {}", problem.cause, problem.remedy);
     let sections = [
         ("hits", vec![format!("{}{}", tally.hits, rate.unwrap_or_default())]),
         ("misses", vec![tally.misses.to_string()]),
@@ -95,7 +99,8 @@ fn rows(endpoint: &Endpoint, stats: &StatsResponse, tally: &Tally) -> Vec<[Strin
         ("store", vec![stats.directory.clone()]),
         ("daemon", vec![identity(endpoint, stats)]),
         ("remote", stats.remote.iter().flat_map(remote_lines).collect()),
-        ("problems", stats.problems.iter().map(|p| format!("{}: {}", p.cause, p.remedy)).collect()),
+        ("problems", stats.problems.iter().map(told).collect()),
+        ("warnings", stats.warnings.iter().map(told).collect()),
     ];
     sections.into_iter().flat_map(|(label, lines)| output::labelled(label, lines)).collect()
 }

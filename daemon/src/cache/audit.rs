@@ -119,6 +119,7 @@ impl Cache {
             cache.ban(&caller.namespace, key, served, Some(note), unsent)?;
             if unsent {
                 cache
+                    .cluster
                     .uploads
                     .push(EntryId { namespace: caller.namespace, key, variant: BANS }, None);
             }

@@ -20,6 +20,7 @@ use super::{
     get::{Found, Obstacles},
     lease::Lease,
     put::Origin,
+    uploads::Uploads,
 };
 use crate::{
     namespace::{Caller, EntryId, Namespace},
@@ -31,6 +32,19 @@ use crate::{
 const MEMORY: Duration = Duration::from_secs(5);
 /// How many other nodes' builds of one key a node waits for, when none of them suits it.
 const MAX_WAITS: u32 = 3;
+
+/// This node's dealings with the remote store.
+pub(super) struct Cluster {
+    pub remote: Option<Arc<Remote>>,
+    pub looks: Looks,
+    pub uploads: Uploads,
+}
+
+impl Cluster {
+    pub fn new(remote: Option<Arc<Remote>>) -> Self {
+        Self { remote, looks: Looks::default(), uploads: Uploads::default() }
+    }
+}
 
 /// What the remote store last had for one user's key. Its lock makes one request do the reading.
 #[derive(Default)]
@@ -91,7 +105,7 @@ impl Cache {
         lease: Option<&Lease>,
         obstacles: &mut Obstacles,
     ) -> Result<Found> {
-        let (start, look) = (Instant::now(), self.looks.of(caller, query.key));
+        let (start, look) = (Instant::now(), self.cluster.looks.of(caller, query.key));
         let mut lease = lease.zip(caller.target());
         loop {
             let found = self.read_through(remote, &look, caller, query, obstacles).await?;

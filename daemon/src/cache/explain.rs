@@ -8,13 +8,15 @@ use jitcache_proto::{
 use super::{Cache, Query, get::Obstacles, now_seconds};
 use crate::{
     namespace::Caller,
-    store::{self, Ghost},
+    store::{self, Damage, Ghost},
 };
 
 /// How many entries of the same code are compared with a miss, in each namespace.
 const MAX_RELATIVES: usize = 16;
 /// Keeps all the notes together within one gRPC message.
 const MAX_DETAIL: usize = 1024;
+/// For how many seconds a repaired index is reported.
+const DAMAGE_MEMORY: u64 = 7 * 24 * 3600;
 
 #[derive(Clone, Copy)]
 pub enum Cause {
@@ -127,7 +129,22 @@ impl Cache {
                        from wrong ones";
             return Ok(Cause::Outdated.explanation("", why));
         }
-        Ok(against_nearest(&query.description, &relatives))
+        let mut explanation = against_nearest(&query.description, &relatives);
+        if relatives.is_empty() && self.explain_damage().is_some() {
+            explanation.detail += ", or its entry was lost when the index was damaged";
+        }
+        Ok(explanation)
+    }
+
+    pub(super) fn explain_damage(&self) -> Option<Explanation> {
+        let Damage { seconds, how } = self.store.damage()?;
+        let detail = format!("the index was damaged, and what was sound in it is kept ({how})");
+        let cause = Cause::Damaged.explanation("index", &detail);
+        (now_seconds() < seconds + DAMAGE_MEMORY).then(|| Explanation {
+            time: seconds,
+            program: "jitcached".into(),
+            ..cause
+        })
     }
 }
 

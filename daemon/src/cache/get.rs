@@ -1,13 +1,17 @@
 //! The lookup: a hit, candidates to check, a wait, a lease or a miss.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{
+    cmp::Reverse,
+    sync::{Arc, LazyLock},
+};
 
 use jitcache_proto::{
     Digest, Invalid, Key, Variant, field,
-    limits::{MAX_LABEL, MAX_MESSAGE, MAX_STALE, MAX_TEXT, clip},
+    limits::{KEEP_ALIVE, MAX_LABEL, MAX_MESSAGE, MAX_STALE, MAX_TEXT, clip},
     v1::{Candidate, Description, Entry, Explanation, GetRequest, Kind, get_request::Mode},
 };
 use prost::Message;
+use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{
     Cache, Error, Result,
@@ -24,6 +28,8 @@ use crate::{
 
 pub(super) const ROOM_FOR_CANDIDATES: usize = MAX_MESSAGE - 1024;
 
+static NO_DEPENDENCIES: LazyLock<Variant> = LazyLock::new(|| Variant::of(&[]));
+
 /// A well-formed `GetRequest`.
 pub struct Query {
     pub(super) description: Description,
@@ -36,6 +42,8 @@ pub struct Query {
     pub(super) variant: Option<Variant>,
     pub(super) stale: Vec<(Variant, String)>,
     pub(super) rejected: Option<Digest>,
+    /// Whether the client maps a large payload.
+    maps: bool,
 }
 
 pub enum Answer {
@@ -71,7 +79,7 @@ pub(super) enum Found {
 }
 
 impl Cache {
-    pub fn query(&self, caller: &Caller, request: GetRequest) -> Result<Query> {
+    pub fn query(&self, caller: &Caller, request: GetRequest) -> Result<Arc<Query>> {
         if !caller.rights.read {
             return Err(Error::Denied("read"));
         }
@@ -86,7 +94,7 @@ impl Cache {
             Invalid::unless_within("a stale variant's reason", stale.reason.len(), MAX_TEXT)?;
             Ok((Variant(Digest::try_from(&stale.variant[..])?), stale.reason))
         });
-        Ok(Query {
+        Ok(Arc::new(Query {
             key: description.validate()?,
             description,
             reader: caller.namespace.clone(),
@@ -96,41 +104,59 @@ impl Cache {
             variant: optional(&request.variant).transpose()?.map(Variant),
             stale: stale.collect::<Result<_>>()?,
             rejected: optional(&request.rejected).transpose()?,
-        })
+            maps: request.accept_descriptor,
+        }))
     }
 
-    /// The answer, if it takes no wait, no write and no hash of a file.
-    pub fn get_at_once(&self, caller: &Caller, query: &Query) -> Option<Answer> {
-        let mut obstacles = Obstacles::default();
-        let found = self.guess(caller, query);
-        let found =
-            found.or_else(|| self.look(caller, query, Check::Remembered, &mut obstacles).ok())?;
+    /// The answer, if it takes no wait, no write and no hash of a file. What is not in memory is
+    /// read on another thread, so that a slow disk holds up no connection.
+    pub async fn get_at_once(
+        self: &Arc<Self>,
+        caller: &Caller,
+        query: &Arc<Query>,
+    ) -> Option<Answer> {
+        let quick = |cache: &Self, caller: &Caller, query: &Query, check| {
+            let mut obstacles = Obstacles::default();
+            let found = match cache.guess(caller, query, check)? {
+                Some(found) => found,
+                None => cache.look(caller, query, check, &mut obstacles)?,
+            };
+            store::Result::Ok((found, obstacles))
+        };
+        let (found, obstacles) = match quick(self, caller, query, Check::InMemory) {
+            Err(store::Error::NotInMemory) => {
+                let (cache, caller, query) = (self.clone(), caller.clone(), query.clone());
+                let read =
+                    spawn_blocking(move || quick(&cache, &caller, &query, Check::Remembered));
+                timeout(KEEP_ALIVE, read).await.ok()?.ok()?.ok()?
+            }
+            other => other.ok()?,
+        };
         self.deliver(caller, query, found, &obstacles, false)
     }
 
     /// Most requests tell which variant they will get, so its record is the only row to read.
-    fn guess(&self, caller: &Caller, query: &Query) -> Option<Found> {
-        let variant = query.variant.unwrap_or(self.no_dependencies);
+    fn guess(&self, caller: &Caller, query: &Query, check: Check) -> store::Result<Option<Found>> {
+        let variant = query.variant.unwrap_or(*NO_DEPENDENCIES);
         if query.newer_than.is_some() || query.rejected.is_some() || query.is_stale(variant) {
-            return None;
+            return Ok(None);
         }
         for namespace in caller.sources() {
             let id = EntryId { namespace, key: query.key, variant };
-            let record = self.store.record(&id).ok()?;
+            let record = self.store.record_for(&id, check)?;
             if let Some(record) = record.filter(|record| record.entry.kind() == Kind::Binary) {
                 if self.bans.forbid(&query.reader, query.key, &record.entry) {
                     break;
                 }
-                let payload = self.store.payload(&record, Check::Remembered);
-                let Ok(Opened::Sound(payload)) = payload else { break };
-                return Some(Found::Hit(id, record.entry.into(), payload));
+                let payload = self.store.payload_for(&record, check, query.maps)?;
+                let Opened::Sound(payload) = payload else { break };
+                return Ok(Some(Found::Hit(id, record.entry.into(), payload)));
             }
         }
-        None
+        Ok(None)
     }
 
-    pub async fn get(self: &Arc<Self>, caller: &Caller, query: Query) -> Result<Answer> {
-        let query = Arc::new(query);
+    pub async fn get(self: &Arc<Self>, caller: &Caller, query: Arc<Query>) -> Result<Answer> {
         let mut obstacles = Obstacles::default();
         let mut last_wait = None;
         loop {
@@ -155,7 +181,7 @@ impl Cache {
                     Turn::Refused => {}
                 }
             }
-            if let (Found::Nothing, Some(remote)) = (&found, &self.remote)
+            if let (Found::Nothing, Some(remote)) = (&found, &self.cluster.remote)
                 && !(futile || query.newer_than.is_some() || self.store.fault().is_some())
             {
                 found =
@@ -181,7 +207,7 @@ impl Cache {
         query: &Arc<Query>,
         obstacles: &mut Obstacles,
     ) -> Result<Found> {
-        match self.look(caller, query, Check::Remembered, obstacles) {
+        match self.look(caller, query, Check::InMemory, obstacles) {
             Ok(Found::Undecided) | Err(_) => {}
             Ok(found) => return Ok(found),
         }
@@ -190,9 +216,10 @@ impl Cache {
             match cache.look(&caller, &query, Check::IfChanged, &mut met) {
                 Err(damage @ store::Error::Damaged(_)) => {
                     met.damage = Some(damage.to_string());
-                    // A new index lets this very build be stored.
+                    // The repaired index may have this entry, and lets its build be stored.
                     cache.heal();
-                    Ok((Found::Nothing, met))
+                    let found = cache.look(&caller, &query, Check::IfChanged, &mut met);
+                    Ok((found.unwrap_or(Found::Nothing), met))
                 }
                 found => Ok((found.inspect_err(|error| cache.problems.note(error, 0))?, met)),
             }
@@ -211,19 +238,19 @@ impl Cache {
     ) -> store::Result<Found> {
         let mut open = Vec::new();
         for namespace in caller.sources() {
-            for stored in self.store.variants(&namespace, query.key)? {
+            for stored in self.store.variants_for(&namespace, query.key, check)? {
                 if !query.admits(&stored) || obstacles.unusable.contains(&stored.slot.born) {
                     continue;
                 }
                 let variant = stored.id.variant;
-                if Some(variant) != query.variant && variant != self.no_dependencies {
+                if Some(variant) != query.variant && variant != *NO_DEPENDENCIES {
                     open.push(stored);
                 } else if let Some(found) = self.open(stored, query, check, obstacles)? {
                     return Ok(found);
                 }
             }
         }
-        self.candidates(open, query, obstacles)
+        self.candidates(open, query, check, obstacles)
     }
 
     fn open(
@@ -233,13 +260,13 @@ impl Cache {
         check: Check,
         obstacles: &mut Obstacles,
     ) -> store::Result<Option<Found>> {
-        let Some(record) = self.store.record(&stored.id)? else { return Ok(None) };
+        let Some(record) = self.store.record_for(&stored.id, check)? else { return Ok(None) };
         if self.refuses(query, &record.entry, obstacles) {
             return Ok(None);
         }
-        match self.store.payload(&record, check)? {
+        match self.store.payload_for(&record, check, query.maps)? {
             Opened::Sound(payload) => Ok(Some(Found::Hit(stored.id, record.entry.into(), payload))),
-            Opened::Damaged(how) if check != Check::Remembered => {
+            Opened::Damaged(how) if check >= Check::IfChanged => {
                 obstacles.unusable.push(stored.slot.born);
                 // A file also goes missing when its entry is evicted or replaced just now.
                 if self.discard_damaged(&stored, how).unwrap_or(true) {
@@ -255,13 +282,14 @@ impl Cache {
         &self,
         mut open: Vec<Stored>,
         query: &Query,
+        check: Check,
         obstacles: &mut Obstacles,
     ) -> store::Result<Found> {
         open.sort_by_cached_key(|stored| Reverse(self.with_unsaved_use(stored).used));
         let mut candidates: Vec<Candidate> = Vec::new();
         let mut room = ROOM_FOR_CANDIDATES;
         for stored in open {
-            let Some(record) = self.store.record(&stored.id)? else { continue };
+            let Some(record) = self.store.record_for(&stored.id, check)? else { continue };
             let variant = stored.slot.variant;
             if self.refuses(query, &record.entry, obstacles)
                 || candidates.iter().any(|offered| offered.variant == variant)
@@ -303,7 +331,7 @@ impl Cache {
         };
         self.count_rejection(caller, query, obstacles);
         {
-            let mut uses = lock(&self.uses);
+            let mut uses = lock(&self.recency.unsaved);
             let used = uses.entry(id).or_default();
             used.clock = self.store.tick();
             used.seconds = now_seconds();

@@ -9,14 +9,13 @@ use std::{
 use jitcache_proto::Key;
 use tokio::{sync::watch, time::sleep};
 
+use super::Limits;
 use crate::{
     namespace::Namespace,
     remote::{Claim, Verdict},
     sync::lock,
 };
 
-/// How often a holder renews.
-pub const RENEWAL: Duration = Duration::from_secs(1);
 const MAX_MISSED: u32 = 5;
 
 /// How a lease ended.
@@ -68,8 +67,7 @@ impl Table {
 
 pub struct Leases {
     table: Arc<Mutex<Table>>,
-    max_time: Duration,
-    max_per_holder: usize,
+    limits: Limits,
 }
 
 pub enum Turn {
@@ -80,8 +78,8 @@ pub enum Turn {
 }
 
 impl Leases {
-    pub fn new(max_time: Duration, max_per_holder: usize) -> Self {
-        Self { table: Arc::default(), max_time, max_per_holder }
+    pub fn new(limits: Limits) -> Self {
+        Self { table: Arc::default(), limits }
     }
 
     pub fn join(&self, subject: Subject, asker: &Namespace) -> Turn {
@@ -90,7 +88,7 @@ impl Leases {
             return Turn::Wait(Wait(held.ending.subscribe()));
         }
         let count = table.per_holder.entry(asker.clone()).or_default();
-        if *count >= self.max_per_holder {
+        if *count >= self.limits.leases_per_user {
             return Turn::Refused;
         }
         *count += 1;
@@ -106,7 +104,8 @@ impl Leases {
             id,
             table: self.table.clone(),
             ended: Wait(ended),
-            time_left: self.max_time,
+            time_left: self.limits.max_lease,
+            renewal: self.limits.renewal,
         })
     }
 
@@ -163,6 +162,8 @@ pub struct Lease {
     table: Arc<Mutex<Table>>,
     ended: Wait,
     time_left: Duration,
+    /// How often the holder renews.
+    pub renewal: Duration,
 }
 
 impl Lease {
@@ -190,7 +191,7 @@ impl Lease {
     /// only one, however long it slept, so it does not blame its holders for the silence.
     pub async fn watch(mut self) {
         while !self.time_left.is_zero() {
-            let step = RENEWAL.min(self.time_left);
+            let step = self.renewal.min(self.time_left);
             tokio::select! {
                 _ = self.ended.ending() => return,
                 () = sleep(step) => self.time_left -= step,

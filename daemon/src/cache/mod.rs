@@ -1,4 +1,12 @@
 //! The cache's policy: lookups, leases, eviction and accounting. It knows neither gRPC nor RocksDB.
+//!
+//! Locks are taken in this order, and only the last kind on a network thread:
+//!
+//! 1. `closed`, or `Space::room`; never both
+//! 2. `Recency::saving`
+//! 3. the store's own: its salvage, then its writer
+//! 4. one of the rest: `Space::reserved`, `Recency::unsaved`, `ledger`, `bans`, `leases`,
+//!    `problems` and the cluster's. None of them is held over disk work or while another is taken.
 
 mod audit;
 mod catalog;
@@ -17,7 +25,6 @@ mod uploads;
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
     time::{Duration, Instant, SystemTime},
 };
@@ -26,18 +33,18 @@ use bytesize::ByteSize;
 pub use catalog::Cursor;
 pub use get::{Answer, Query};
 use jitcache_proto::{
-    Invalid, Variant,
-    limits::MAX_MESSAGE,
-    v1::{Explanation, StatsResponse},
+    Invalid,
+    limits::{MAX_MESSAGE, MAX_TEXT},
+    v1::{Explanation, Problem, StatsResponse},
 };
-pub use lease::{Lease, RENEWAL};
+pub use lease::Lease;
 use prost::Message;
-use tokio::sync::Notify;
 
 use crate::{
-    namespace::{Caller, EntryId, Namespace},
+    confines,
+    namespace::{Caller, Namespace},
     remote::{self, Remote},
-    store::{self, Store, Use},
+    store::{self, Store},
     sync::lock,
 };
 
@@ -96,29 +103,21 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Limits {
     pub max_bytes: u64,
     pub max_lease: Duration,
+    pub renewal: Duration,
     pub leases_per_user: usize,
 }
 
 pub struct Cache {
     store: Store,
-    remote: Option<Arc<Remote>>,
-    bans: audit::Bans,
-    looks: cluster::Looks,
-    uploads: uploads::Uploads,
     limits: Limits,
     started: Instant,
-    no_dependencies: Variant,
     leases: lease::Leases,
+    space: space::Space,
+    recency: upkeep::Recency,
     ledger: Mutex<ledger::Ledger>,
+    bans: audit::Bans,
+    cluster: cluster::Cluster,
     pub problems: problems::Problems,
-    /// Hits that the store has not been told of.
-    uses: Mutex<HashMap<EntryId, Use>>,
-    /// Held while `uses` are written.
-    saving: Mutex<()>,
-    /// Held while space is made, reserved or filled.
-    room: Mutex<()>,
-    reserved: Mutex<BTreeMap<Namespace, u64>>,
-    space_freed: Notify,
     /// Held while the store is reopened or closed.
     closed: Mutex<bool>,
 }
@@ -132,19 +131,13 @@ impl Cache {
             ledger: Mutex::new(ledger),
             bans,
             store,
-            remote,
-            looks: Default::default(),
-            uploads: Default::default(),
+            cluster: cluster::Cluster::new(remote),
             limits,
             started: Instant::now(),
-            no_dependencies: Variant::of(&[]),
-            leases: lease::Leases::new(limits.max_lease, limits.leases_per_user),
+            leases: lease::Leases::new(limits),
+            space: Default::default(),
+            recency: Default::default(),
             problems: Default::default(),
-            uses: Default::default(),
-            saving: Default::default(),
-            room: Default::default(),
-            reserved: Default::default(),
-            space_freed: Default::default(),
             closed: Default::default(),
         });
         cache.heal();
@@ -164,9 +157,10 @@ impl Cache {
     pub fn stats(&self, caller: &Caller) -> StatsResponse {
         let totals = self.store.totals();
         let (leases, waiters) = self.leases.census(|holder| caller.oversees(holder));
-        let remote = self.remote.as_ref();
+        let remote = self.cluster.remote.as_ref();
         let mut problems = self.problems.current();
-        problems.extend(remote.iter().flat_map(|it| it.problems(self.uploads.are_failing())));
+        problems
+            .extend(remote.iter().flat_map(|it| it.problems(self.cluster.uploads.are_failing())));
         StatsResponse {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
@@ -180,7 +174,8 @@ impl Cache {
             leases,
             waiters,
             problems,
-            remote: remote.map(|remote| remote.state(self.uploads.pending(|_| true))),
+            warnings: self.warnings(),
+            remote: remote.map(|remote| remote.state(self.cluster.uploads.pending(|_| true))),
             ..StatsResponse::default()
         }
     }
@@ -199,10 +194,32 @@ impl Cache {
         let mut size = 0;
         notes.retain(|note| {
             size += note.encoded_len();
-            size < MAX_MESSAGE
+            size < MAX_MESSAGE - MAX_TEXT
         });
         notes.sort_by_key(|note| Reverse(note.sequence));
-        notes.into_iter().take(limit).map(|note| note.explanation).collect()
+        let mut all = Vec::from_iter(notes.into_iter().map(|note| note.explanation));
+        if let Some(damage) = self.explain_damage() {
+            all.insert(all.partition_point(|later| later.time >= damage.time), damage);
+        }
+        all.truncate(limit);
+        all
+    }
+
+    /// Ends the reports of a repaired index. It blocks.
+    pub fn acknowledge_damage(&self) -> Result<()> {
+        Ok(self.store.acknowledge_damage()?)
+    }
+
+    fn warnings(&self) -> Vec<Problem> {
+        let damage = self.explain_damage().map(|Explanation { time, detail, .. }| {
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(time);
+            Problem {
+                cause: format!("at {}, {detail}", humantime::format_rfc3339_seconds(time)),
+                remedy: "check the disk; `jitcache verify` by its administrator ends this notice"
+                    .into(),
+            }
+        });
+        damage.into_iter().chain(confines::warnings()).collect()
     }
 
     /// Deletes the files that no entry names. It blocks.

@@ -59,8 +59,11 @@ impl Problems {
 
     pub fn current(&self) -> Vec<Problem> {
         let store = lock(&self.store).clone().map(|(problem, _)| problem);
-        let short = lock(&self.descriptors).filter(|last| last.elapsed() <= SHORTAGE_MEMORY);
-        store.into_iter().chain(short.map(|_| shortage())).collect()
+        store.into_iter().chain(self.lacks_descriptors().then(shortage)).collect()
+    }
+
+    pub fn lacks_descriptors(&self) -> bool {
+        lock(&self.descriptors).is_some_and(|last| last.elapsed() <= SHORTAGE_MEMORY)
     }
 }
 

@@ -9,24 +9,19 @@ use jitcache_proto::{
     limits::{MAX_LABEL, MAX_VARIANTS},
     v1::{Bypass, Entry, Explanation, Kind, PutHeader, put_header::Audience},
 };
-use prost::Message;
 
 use super::{
     Cache, Error, Result, eviction,
     explain::Cause,
-    lease::{Ending, RENEWAL, Subject},
+    lease::{Ending, Subject},
     now_seconds,
     space::Reservation,
 };
 use crate::{
     namespace::{Caller, EntryId, Namespace},
-    store::{Content, Ghost, MAX_INLINE, Slot},
+    store::{self, Content, Ghost, MAX_INLINE, Slot},
     sync::lock,
 };
-
-/// About what an entry's other rows take in the index.
-const ROW_OVERHEAD: u64 = 512;
-const FILE_BLOCK: u64 = 4096;
 
 /// Where a new entry comes from.
 pub(super) enum Origin {
@@ -147,16 +142,14 @@ impl Cache {
         let commit = self.blocking(move |cache| cache.commit(origin, id, entry, content, space));
         self.renewing(caller, lease, commit).await?;
         if upload {
-            self.uploads.push(queued, self.leases.take_claim(lease, &caller.namespace));
+            self.cluster.uploads.push(queued, self.leases.take_claim(lease, &caller.namespace));
         }
         Ok(())
     }
 
     /// What an entry counts for against the size limit.
     pub(super) fn charge(&self, entry: &Entry) -> Result<u64> {
-        let size = entry.size();
-        let on_disk = if size > MAX_INLINE { size.next_multiple_of(FILE_BLOCK) } else { size };
-        let charge = on_disk + entry.encoded_len() as u64 + ROW_OVERHEAD;
+        let charge = store::charge(entry);
         if charge > self.limits.max_bytes {
             return Err(Error::OverLimit { size: charge, limit: self.limits.max_bytes });
         }
@@ -167,7 +160,7 @@ impl Cache {
     async fn renewing<T>(&self, caller: &Caller, lease: u64, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         loop {
-            match tokio::time::timeout(RENEWAL, &mut work).await {
+            match tokio::time::timeout(self.limits.renewal, &mut work).await {
                 Ok(result) => return result,
                 Err(_) => self.leases.renew(lease, &caller.namespace),
             };
@@ -221,7 +214,7 @@ impl Cache {
         space: Reservation,
     ) -> Result<()> {
         // Under this lock the entry and its reservation are never counted at the same time.
-        let _room = lock(&self.room);
+        let _room = lock(&self.space.room);
         let kind = entry.kind;
         let now = now_seconds();
         let slot = Slot {

@@ -1,8 +1,15 @@
 //! Keeps the store within its limit: space is made and reserved before a payload is written.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     Cache, Error, Result,
@@ -13,6 +20,14 @@ use crate::{namespace::Namespace, store::Stored, sync::lock};
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
+#[derive(Default)]
+pub(super) struct Space {
+    /// Held while space is made, reserved or filled.
+    pub room: Mutex<()>,
+    pub reserved: Mutex<BTreeMap<Namespace, u64>>,
+    freed: Notify,
+}
+
 /// Space for one entry. Dropping it gives the space back.
 pub struct Reservation {
     cache: Arc<Cache>,
@@ -22,10 +37,10 @@ pub struct Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        let mut reserved = lock(&self.cache.reserved);
+        let mut reserved = lock(&self.cache.space.reserved);
         reserved.entry(self.namespace.clone()).and_modify(|bytes| *bytes -= self.bytes);
         reserved.retain(|_, bytes| *bytes > 0);
-        self.cache.space_freed.notify_waiters();
+        self.cache.space.freed.notify_waiters();
     }
 }
 
@@ -38,12 +53,12 @@ impl Cache {
     ) -> Result<Reservation> {
         let deadline = Instant::now() + MAX_WAIT;
         loop {
-            let freed = self.space_freed.notified();
+            let freed = self.space.freed.notified();
             let namespace = namespace.clone();
             let attempt = self.blocking(move |cache| {
-                let _room = lock(&cache.room);
+                let _room = lock(&cache.space.room);
                 Ok(cache.make_room(Some((&namespace, bytes)))?.then(|| {
-                    *lock(&cache.reserved).entry(namespace.clone()).or_default() += bytes;
+                    *lock(&cache.space.reserved).entry(namespace.clone()).or_default() += bytes;
                     Reservation { cache: cache.clone(), namespace, bytes }
                 }))
             });
@@ -58,7 +73,7 @@ impl Cache {
     /// a reservation. The caller holds `room`.
     pub(super) fn make_room(&self, wanted: Option<(&Namespace, u64)>) -> Result<bool> {
         loop {
-            let mut usage = lock(&self.reserved).clone();
+            let mut usage = lock(&self.space.reserved).clone();
             let busy: Vec<_> = usage.keys().cloned().collect();
             let stored = self.store.totals().into_iter().map(|(name, sum)| (name, sum.bytes));
             for (namespace, bytes) in stored.chain(wanted.map(|(name, size)| (name.clone(), size)))

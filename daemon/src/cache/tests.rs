@@ -22,10 +22,12 @@ use super::{
 use crate::{namespace::Rights, store::Payload};
 
 const LIMIT: u64 = 400_000;
+const RENEWAL: Duration = Duration::from_secs(1);
+const LIMITS: Limits =
+    Limits { max_bytes: LIMIT, max_lease: Duration::MAX, renewal: RENEWAL, leases_per_user: 1 };
 
 fn open(folder: &TempDir) -> Arc<Cache> {
-    let limits = Limits { max_bytes: LIMIT, max_lease: Duration::MAX, leases_per_user: 1 };
-    Cache::new(Store::open(folder.path(), LIMIT, "").unwrap(), None, limits)
+    Cache::new(Store::open(folder.path(), LIMIT, "", false).unwrap(), None, LIMITS)
 }
 
 fn user(uid: u32) -> Caller {
@@ -125,7 +127,7 @@ fn check_books(cache: &Cache) {
     let stats = cache.stats(&user(0));
     assert_eq!(stats.entries, entries.len() as u64);
     assert_eq!(stats.bytes, entries.iter().map(|one| one.slot.charge).sum::<u64>());
-    assert!(stats.bytes <= LIMIT && lock(&cache.reserved).is_empty());
+    assert!(stats.bytes <= LIMIT && lock(&cache.space.reserved).is_empty());
     let blobs = entries.iter().map(|one| &one.slot.blob).filter(|blob| !blob.is_empty());
     let shelves = std::fs::read_dir(cache.store.path().join("blobs")).unwrap();
     let files: usize = shelves.map(|shelf| shelf.unwrap().path().read_dir().unwrap().count()).sum();
@@ -175,7 +177,7 @@ proptest! {
 
 /// How long a lease lasts that is renewed `renewals` times.
 async fn lease_time(max_seconds: u64, renewals: u32) -> u64 {
-    let leases = Leases::new(Duration::from_secs(max_seconds), 1);
+    let leases = Leases::new(Limits { max_lease: Duration::from_secs(max_seconds), ..LIMITS });
     let holder = Namespace::user(0);
     let join = || leases.join((holder.clone(), description(0).unwrap().key()), &holder);
     let (Turn::Build(lease), Turn::Wait(mut wait)) = (join(), join()) else { panic!() };

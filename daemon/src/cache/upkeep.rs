@@ -1,27 +1,41 @@
 //! The work that no request waits for: saving recency and counters, and recovering from faults.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tokio::time::sleep;
 
 use super::{Cache, Result};
 use crate::{
-    store::{self, Slot, Stored},
+    namespace::EntryId,
+    store::{self, Slot, Stored, Use},
     sync::lock,
 };
 
 const PERIOD: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
+pub(super) struct Recency {
+    /// Hits that the store has not been told of.
+    pub unsaved: Mutex<HashMap<EntryId, Use>>,
+    /// Held while they are written.
+    saving: Mutex<()>,
+}
+
 impl Cache {
     pub async fn upkeep(self: Arc<Self>) {
         loop {
-            self.looks.forget_old();
+            self.cluster.looks.forget_old();
             let round = self.blocking(|cache| {
                 cache.heal();
                 cache.store.empty_trash();
+                cache.store.drop_copies(cache.problems.lacks_descriptors());
                 cache.save()?;
                 // The limit may have been lowered since the store was last used.
-                let _room = lock(&cache.room);
+                let _room = lock(&cache.space.room);
                 cache.make_room(None)
             });
             if let Err(error) = round.await {
@@ -58,6 +72,14 @@ impl Cache {
                 return self.problems.note(&error, 0);
             }
             lock(&self.ledger).mark_unsaved();
+            for (namespace, key, ban) in self.bans.select(|n, k, b| Some((n.clone(), k, b.clone())))
+            {
+                // A failure is a fault again, and this is then repeated.
+                let _ = self.store.save_ban(&namespace, key, &ban);
+            }
+        }
+        if let Err(error) = self.store.salvage() {
+            return self.problems.note(&error, 0);
         }
         if let Some(size) = self.problems.failed_size()
             && self.store.has_room_for(size)
@@ -74,13 +96,13 @@ impl Cache {
 
     pub(super) fn save_uses(&self) -> Result<()> {
         // Eviction must not overtake uses that another thread has taken and not yet written.
-        let _saving = lock(&self.saving);
-        let uses = std::mem::take(&mut *lock(&self.uses));
+        let _saving = lock(&self.recency.saving);
+        let uses = std::mem::take(&mut *lock(&self.recency.unsaved));
         Ok(uses.into_iter().try_for_each(|(id, used)| self.store.touch(&id, used))?)
     }
 
     pub(super) fn with_unsaved_use(&self, Stored { id, slot }: &Stored) -> Slot {
-        let unsaved = lock(&self.uses).get(id).copied().unwrap_or_default();
+        let unsaved = lock(&self.recency.unsaved).get(id).copied().unwrap_or_default();
         Slot {
             used: slot.used.max(unsaved.clock),
             used_seconds: slot.used_seconds.max(unsaved.seconds),

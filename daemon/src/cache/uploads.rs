@@ -116,16 +116,17 @@ impl Uploads {
 impl Cache {
     /// Takes up what an earlier daemon left, and all that comes.
     pub fn start_uploads(self: &Arc<Self>) {
-        let Some(remote) = self.remote.as_ref().filter(|remote| remote.is_writable()) else {
+        let Some(remote) = self.cluster.remote.as_ref().filter(|remote| remote.is_writable())
+        else {
             return;
         };
         for id in self.store.unsent(MAX_PENDING).unwrap_or_default() {
-            self.uploads.push(id, None);
+            self.cluster.uploads.push(id, None);
         }
         for id in self.bans.select(|namespace, key, ban| {
             ban.unsent.then(|| EntryId { namespace: namespace.clone(), key, variant: BANS })
         }) {
-            self.uploads.push(id, None);
+            self.cluster.uploads.push(id, None);
         }
         for _ in 0..WORKERS {
             tokio::spawn(self.clone().upload_for_ever(remote.clone()));
@@ -134,10 +135,11 @@ impl Cache {
 
     /// Whether a new entry is to be uploaded.
     pub(super) fn has_room_to_upload(&self) -> bool {
-        let Some(remote) = self.remote.as_ref().filter(|remote| remote.is_writable()) else {
+        let Some(remote) = self.cluster.remote.as_ref().filter(|remote| remote.is_writable())
+        else {
             return false;
         };
-        let room = self.uploads.pending(|_| true) < MAX_PENDING as u64;
+        let room = self.cluster.uploads.pending(|_| true) < MAX_PENDING as u64;
         if !room {
             let full = "the upload queue is full, so a new entry stays on this node";
             remote.health.note(&crate::remote::Error::Failed(full.into()));
@@ -147,34 +149,35 @@ impl Cache {
 
     /// Waits for the caller's uploads while the store does well, and returns how many are left.
     pub async fn flush(&self, caller: &Caller, limit: Duration) -> u64 {
-        let Some(remote) = &self.remote else { return 0 };
+        let Some(remote) = &self.cluster.remote else { return 0 };
         let counts = |name: &Namespace| caller.oversees(name) || caller.may_write(name);
-        let _flushing = (self.uploads.pending(counts) > 0).then(|| remote.health.flushing());
+        let _flushing =
+            (self.cluster.uploads.pending(counts) > 0).then(|| remote.health.flushing());
         tokio::select! {
-            _ = timeout(limit, self.uploads.settled(counts)) => {}
+            _ = timeout(limit, self.cluster.uploads.settled(counts)) => {}
             () = remote.health.paused() => {}
         }
-        self.uploads.pending(counts)
+        self.cluster.uploads.pending(counts)
     }
 
     /// The last work of a daemon that stops.
     pub async fn finish_uploads(&self) {
-        let Some(remote) = &self.remote else { return };
+        let Some(remote) = &self.cluster.remote else { return };
         self.leases.drop_claims();
-        self.uploads.try_again();
+        self.cluster.uploads.try_again();
         let finish = async {
-            self.uploads.settled(|_| true).await;
-            lock(&self.uploads.queue).claims.values_mut().for_each(Vec::clear);
+            self.cluster.uploads.settled(|_| true).await;
+            lock(&self.cluster.uploads.queue).claims.values_mut().for_each(Vec::clear);
             remote.released().await;
         };
         let _ = timeout(LAST_CALL, finish).await;
-        if let pending @ 1.. = self.uploads.pending(|_| true) {
+        if let pending @ 1.. = self.cluster.uploads.pending(|_| true) {
             tracing::warn!(pending, "some uploads are left for the next start");
         }
     }
 
     async fn upload_for_ever(self: Arc<Self>, remote: Arc<Remote>) {
-        let Uploads { queue, work, progress } = &self.uploads;
+        let Uploads { queue, work, progress } = &self.cluster.uploads;
         loop {
             let more = work.notified();
             let Some((id, claims)) = lock(queue).take() else {
@@ -213,7 +216,7 @@ impl Cache {
                 .payload(&record, Check::IfChanged)?
             {
                 Opened::Sound(Payload::Inline(bytes)) => Box::new(Cursor::new(bytes)),
-                Opened::Sound(Payload::File(file)) => Box::new(file),
+                Opened::Sound(Payload::File(file) | Payload::Sealed(file)) => Box::new(file),
                 Opened::Damaged(how) => return cache.discard_damaged(&stored, how).map(|_| None),
                 Opened::Unchecked => return Err(Error::NoEntry),
             };

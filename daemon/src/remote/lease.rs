@@ -20,11 +20,9 @@ use tokio::{
 
 use super::{Error, Remote, Result, health::Waiter, jittered, layout::Stem};
 
-const RENEWAL: Duration = Duration::from_secs(2);
-/// With a poll's delay on top, a dead holder is replaced within the documented 10 seconds.
-const MAX_SILENCE: Duration = Duration::from_secs(6);
+/// In renewals. With a poll's delay on top, a dead holder is replaced within the documented 10 s.
+const MAX_SILENCE: u32 = 3;
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
-const LONGEST_POLL: Duration = Duration::from_secs(2);
 const MAX_LEASE_OBJECT: usize = 256;
 /// Tells the waiters to build together, or they would each fail in turn.
 const FAILED: &[u8] = b"jitcache lease 1 failed\n";
@@ -84,6 +82,7 @@ impl Remote {
             return Ok(Turn::Build(Some(claim)));
         }
         on_wait();
+        let max_silence = self.renewal * MAX_SILENCE;
         let (start, name) = (Instant::now(), stem.lease());
         let (mut last, mut since, mut attempt) = (None, start, 0);
         while start.elapsed() < limit {
@@ -105,7 +104,7 @@ impl Remote {
             let ours = seen == bid(None).text(0);
             if last.as_ref() != Some(&seen) && !ours {
                 (last, since, attempt) = (Some(seen), Instant::now(), 0);
-            } else if ours || asked >= since + MAX_SILENCE {
+            } else if ours || asked >= since + max_silence {
                 let token = Hasher::default().piece(&seen).number(attempt).finish();
                 if let Some(claim) = self.bid(bid(Some(stem.takeover(token)))).await {
                     return Ok(Turn::Build(Some(claim)));
@@ -113,8 +112,8 @@ impl Remote {
                 // The winner may die too, before it has written anything else.
                 (since, attempt) = (Instant::now(), attempt + 1);
             }
-            let poll = jittered((start.elapsed() / 2).clamp(SHORTEST_POLL, LONGEST_POLL));
-            sleep(poll.min(MAX_SILENCE.saturating_sub(since.elapsed()))).await;
+            let poll = jittered((start.elapsed() / 2).max(SHORTEST_POLL).min(self.renewal));
+            sleep(poll.min(max_silence.saturating_sub(since.elapsed()))).await;
         }
         Ok(Turn::Build(None))
     }
@@ -150,13 +149,13 @@ impl Remote {
                 return;
             }
         }
-        let mut wait = if bid.takeover.is_some() { Duration::ZERO } else { RENEWAL };
+        let mut wait = if bid.takeover.is_some() { Duration::ZERO } else { self.renewal };
         let mut renewal = 0;
         let verdict = loop {
             if let Ok(verdict) = timeout(wait, &mut ended).await {
                 break verdict.ok();
             }
-            (wait, renewal) = (RENEWAL, renewal + 1);
+            (wait, renewal) = (self.renewal, renewal + 1);
             let renew = self.bucket.put(&lease, bid.text(renewal));
             let _ = self.health.watch(Waiter::Uploader, 0, renew).await;
         };

@@ -69,6 +69,8 @@ pub struct Options {
     pub location: Location,
     pub read_only: bool,
     pub patience: Duration,
+    /// How often a lease is rewritten.
+    pub renewal: Duration,
     pub signing_key_file: Option<PathBuf>,
     pub trusted_keys_file: Option<PathBuf>,
     /// Whether a record needs no signature, unless there are keys.
@@ -80,6 +82,7 @@ pub struct Remote {
     bucket: bucket::Bucket,
     pub health: health::Health,
     read_only: bool,
+    renewal: Duration,
     signing: Option<SigningKey>,
     trusted: TrustedKeys,
     trusts_nobody: bool,
@@ -106,6 +109,7 @@ impl Remote {
             // Its unsigned records would replace signed ones, and its peers would refuse them.
             read_only: options.read_only || (signing.is_none() && !trusted.is_empty()),
             trusts_nobody: trusted.is_empty() && !options.trust_writers,
+            renewal: options.renewal,
             signing,
             trusted,
             keepers,

@@ -87,7 +87,7 @@ impl admin_server::Admin for Service {
             replier.send(reply(Reply::Entry(entry))).await?;
             match payload {
                 Payload::Inline(bytes) => replier.send(reply(Reply::Chunk(bytes))).await,
-                Payload::File(file) => {
+                Payload::File(file) | Payload::Sealed(file) => {
                     replier.send_file(file, size, |chunk| reply(Reply::Chunk(chunk))).await
                 }
             }
@@ -159,7 +159,14 @@ impl admin_server::Admin for Service {
         let cache = self.cache.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
             if peer.caller.rights.administer {
-                replier.busy(|| start, cache.blocking(|cache| cache.sweep())).await?;
+                replier
+                    .busy(
+                        || start,
+                        cache.blocking(|cache| {
+                            cache.sweep().and_then(|()| cache.acknowledge_damage())
+                        }),
+                    )
+                    .await?;
             }
             walk(&cache, &replier, cursor, start, visit, |sum| *sum).await
         }))

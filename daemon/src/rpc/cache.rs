@@ -17,7 +17,7 @@ use super::{
     replies::{self, Replier, Replies},
 };
 use crate::{
-    cache::{Answer, Error, RENEWAL},
+    cache::{Answer, Error},
     store::Payload,
 };
 
@@ -34,11 +34,11 @@ impl cache_server::Cache for Service {
 
     async fn get(&self, request: Request<GetRequest>) -> Result<Response<Self::GetStream>, Status> {
         self.refuse_if_stopping()?;
-        let (peer, request) = Peer::of(request)?;
-        let by_descriptor = request.accept_descriptor;
+        let (peer, mut request) = Peer::of(request)?;
+        request.accept_descriptor &= peer.socket.strong_count() > 0;
         let query = self.cache.query(&peer.caller, request)?;
-        let at_once = self.cache.get_at_once(&peer.caller, &query);
-        let at_once = match at_once.map(|answer| first_reply(answer, &peer, by_descriptor)) {
+        let at_once = self.cache.get_at_once(&peer.caller, &query).await;
+        let at_once = match at_once.map(|answer| first_reply(answer, &peer)) {
             Some((reply, None)) => {
                 return Ok(Response::new(stream::once(ready(Ok(reply))).boxed()));
             }
@@ -51,7 +51,7 @@ impl cache_server::Cache for Service {
                 None => {
                     let keep_alive = || get_reply(Reply::KeepAlive(KeepAlive {}));
                     let answer = replier.busy(keep_alive, cache.get(&peer.caller, query));
-                    first_reply(replier.while_wanted(answer).await??, &peer, by_descriptor)
+                    first_reply(replier.while_wanted(answer).await??, &peer)
                 }
             };
             finish(&replier, &peer, reply, sequel).await
@@ -129,7 +129,7 @@ fn get_reply(reply: Reply) -> GetResponse {
     GetResponse { reply: Some(reply) }
 }
 
-fn first_reply(answer: Answer, peer: &Peer, by_descriptor: bool) -> (GetResponse, Option<Sequel>) {
+fn first_reply(answer: Answer, peer: &Peer) -> (GetResponse, Option<Sequel>) {
     let mut sequel = None;
     let reply = match answer {
         Answer::Hit { entry, payload, waited } => {
@@ -138,12 +138,11 @@ fn first_reply(answer: Answer, peer: &Peer, by_descriptor: bool) -> (GetResponse
             let mut hit = Hit { parts, digest, build_micros, waited, ..Hit::default() };
             match payload {
                 Payload::Inline(bytes) => hit.data = bytes,
-                Payload::File(file) => {
-                    match if by_descriptor { peer.pass(file) } else { Err(file) } {
-                        Ok(inode) => hit.descriptor = Some(Descriptor { inode }),
-                        Err(file) => sequel = Some(Sequel::Chunks(file, size)),
-                    }
-                }
+                Payload::File(file) => sequel = Some(Sequel::Chunks(file, size)),
+                Payload::Sealed(file) => match peer.pass(file) {
+                    Ok(inode) => hit.descriptor = Some(Descriptor { inode }),
+                    Err(file) => sequel = Some(Sequel::Chunks(file, size)),
+                },
             }
             Reply::Hit(hit)
         }
@@ -151,9 +150,9 @@ fn first_reply(answer: Answer, peer: &Peer, by_descriptor: bool) -> (GetResponse
             Reply::Candidates(Candidates { candidates, waited })
         }
         Answer::Lease(lease) => {
-            let id = lease.id();
+            let (id, renew_millis) = (lease.id(), lease.renewal.as_millis() as u32);
             sequel = Some(Sequel::Lease(lease));
-            Reply::Lease(Lease { id, renew_millis: RENEWAL.as_millis() as u32 })
+            Reply::Lease(Lease { id, renew_millis })
         }
         Answer::Miss => Reply::Miss(Miss {}),
     };

@@ -17,6 +17,7 @@ impl Settings {
             location,
             read_only: self.remote_read_only || read_only.is_some_and(|switch| switch.0),
             patience: patience.map_or(DEFAULT_PATIENCE, |time| time.0),
+            renewal: 2 * self.limits().renewal,
             signing_key_file: self.signing_key_file.clone().or_else(seal::signing_key_file),
             trusted_keys_file: self.trusted_keys_file.clone().or_else(seal::trusted_keys_file),
             trust_writers: self.trust_remote_writers

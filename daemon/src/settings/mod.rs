@@ -50,6 +50,9 @@ pub struct Settings {
     /// The store's size limit [default: 10GiB]
     #[arg(long, value_name = "SIZE")]
     max_size: Option<Size>,
+    /// Accept a --dir on a network file system that no other machine uses [or JITCACHE_TRUST_FILE_SYSTEM=1]
+    #[arg(long)]
+    pub trust_file_system: bool,
     /// Serve every local user, each with entries of their own
     #[arg(long)]
     pub shared: bool,
@@ -59,6 +62,11 @@ pub struct Settings {
     /// The longest that others wait for one build [default: 1h]
     #[arg(long, value_name = "DURATION")]
     max_lease: Option<Period>,
+    /// How often a builder shows that it lives. All of a lease's times scale with it, so it must
+    /// be the same on all nodes of a remote store. For tests
+    #[arg(long, value_name = "DURATION", hide = true)]
+    #[serde(skip)]
+    lease_renewal: Option<Period>,
     /// Exit after this long without work, or once the daemon's socket is deleted
     #[arg(long, value_name = "DURATION")]
     pub idle_exit: Option<Period>,
@@ -113,6 +121,7 @@ impl Settings {
         Limits {
             max_bytes: self.max_size.map_or(10 << 30, |size| size.0),
             max_lease: self.max_lease.map_or(HOUR, |time| time.0),
+            renewal: self.lease_renewal.map_or(Duration::from_secs(1), |time| time.0),
             leases_per_user: self.leases_per_user.map_or(1024, NonZeroU16::get).into(),
         }
     }
@@ -162,6 +171,8 @@ impl Settings {
             dir: self.dir.or(file.dir),
             listen: if self.listen.is_empty() { file.listen } else { self.listen },
             max_size: self.max_size.or(file.max_size),
+            trust_file_system: self.trust_file_system || file.trust_file_system,
+            lease_renewal: self.lease_renewal,
             shared: self.shared || file.shared,
             publishers: self.publishers.or(file.publishers),
             max_lease: self.max_lease.or(file.max_lease),

@@ -10,10 +10,11 @@ use std::{
 };
 
 use jitcache_proto::Digest;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use tempfile::NamedTempFile;
 
 use super::{
-    error::{At, Result},
+    error::{At, Error, Result},
     folder::{BLOBS, INCOMING},
 };
 use crate::sync::lock;
@@ -22,9 +23,11 @@ use crate::sync::lock;
 const MAX_CHECKED: usize = 200_000;
 
 /// How far to go to be sure of a payload.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Check {
-    /// Hash no file, and wait for nothing.
+    /// Like `Remembered`, but fail with `NotInMemory` rather than touch the disk.
+    InMemory,
+    /// Hash no file, and wait for no other thread.
     Remembered,
     /// Hash a file unless it is unchanged since it was last hashed.
     IfChanged,
@@ -33,14 +36,14 @@ pub enum Check {
 
 pub enum Opened<T> {
     Sound(T),
-    /// Only after `Check::Remembered`.
+    /// Only when no file may be hashed.
     Unchecked,
     Damaged(&'static str),
 }
 
 /// Changes whenever a file's content does.
 #[derive(PartialEq)]
-struct Stamp {
+pub(super) struct Stamp {
     inode: u64,
     changed: (i64, i64),
 }
@@ -80,7 +83,7 @@ impl Blobs {
         self.root.join(hex::encode([first_byte]))
     }
 
-    fn path(&self, digest: Digest) -> PathBuf {
+    pub fn path(&self, digest: Digest) -> PathBuf {
         self.shelf(digest.0[0]).join(digest.to_string())
     }
 
@@ -143,6 +146,7 @@ impl Blobs {
             Err(error) if error.raw_os_error() == Some(libc::EIO) => {
                 Ok(Opened::Damaged("its file cannot be read"))
             }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(Error::NotInMemory),
             other => other.at(&path),
         }
     }
@@ -154,14 +158,17 @@ impl Blobs {
         size: u64,
         check: Check,
     ) -> io::Result<Opened<File>> {
-        let mut file = File::open(path)?;
+        let mut file = match check {
+            Check::InMemory => open_cached(path).ok_or(io::ErrorKind::WouldBlock)?,
+            _ => File::open(path)?,
+        };
         let metadata = file.metadata()?;
         if metadata.len() != size {
             return Ok(Opened::Damaged("its file has the wrong size"));
         }
         let now = Some(Stamp::from(&metadata));
         let stamp = self.stamp(digest);
-        if check == Check::Remembered {
+        if check <= Check::Remembered {
             let unchanged = stamp.try_lock().is_ok_and(|remembered| *remembered == now);
             return Ok(if unchanged { Opened::Sound(file) } else { Opened::Unchecked });
         }
@@ -176,4 +183,10 @@ impl Blobs {
         }
         Ok(Opened::Sound(file))
     }
+}
+
+/// Opens a file that the kernel can find without the disk. Before Linux 5.12 there is none.
+fn open_cached(path: &Path) -> Option<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED).ok().map(File::from)
 }

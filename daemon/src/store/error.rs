@@ -7,7 +7,10 @@ use std::{
 pub enum Error {
     #[error("another jitcached is using {0:?}; stop it, or choose another --dir")]
     Held(PathBuf),
-    #[error("{0:?} is on a network file system, where RocksDB is not safe; choose a local --dir")]
+    #[error(
+        "{0:?} is on a network file system, where RocksDB is not safe; choose a local --dir, \
+         or, if no other machine uses it, give --trust-file-system"
+    )]
     NetworkFileSystem(PathBuf),
     #[error("{path:?} belongs to user {owner}, not to this daemon's user; choose another --dir")]
     Owner { path: PathBuf, owner: u32 },
@@ -24,6 +27,8 @@ pub enum Error {
     Damaged(String),
     #[error("the index cannot be used: {0}")]
     Index(String),
+    #[error("that takes the disk")]
+    NotInMemory,
 }
 
 impl Error {

@@ -27,10 +27,11 @@ pub struct Folder {
 
 impl Folder {
     /// Takes the folder, and leaves `endpoint` in its lock file for launchers to find.
-    pub fn open(path: &Path, endpoint: &str) -> Result<Self> {
+    pub fn open(path: &Path, endpoint: &str, is_trusted: bool) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)?;
         let path = path.canonicalize().at(path)?;
-        if NETWORK_FILE_SYSTEMS.contains(&(rustix::fs::statfs(&path).at(&path)?.f_type as u32)) {
+        let kind = rustix::fs::statfs(&path).at(&path)?.f_type as u32;
+        if NETWORK_FILE_SYSTEMS.contains(&kind) && !is_trusted {
             return Err(Error::NetworkFileSystem(path));
         }
         let mode = owned(&path)?.mode();
@@ -78,19 +79,31 @@ impl Folder {
         Ok(())
     }
 
-    /// Moves the index and the files that it named out of the way, however many they are.
+    /// Where a damaged index lies until it has been salvaged.
+    pub fn wreck(&self) -> PathBuf {
+        self.path.join(TRASH).join(INDEX)
+    }
+
+    /// Makes the index the wreck, in place of any earlier one.
     pub fn set_aside(&self) -> Result<()> {
+        if self.wreck().exists() {
+            self.discard_wreck()?;
+        }
+        fs::rename(self.path.join(INDEX), self.wreck()).at(&self.wreck())?;
+        self.furnish()
+    }
+
+    pub fn discard_wreck(&self) -> Result<()> {
         let trash = self.path.join(TRASH);
         let bin = tempfile::tempdir_in(&trash).at(&trash)?.keep();
-        for part in [BLOBS, INDEX] {
-            fs::rename(self.path.join(part), bin.join(part)).at(&bin)?;
-        }
-        self.furnish()
+        fs::rename(self.wreck(), bin.join(INDEX)).at(&bin)
     }
 
     pub fn empty_trash(&self) {
         for bin in fs::read_dir(self.path.join(TRASH)).into_iter().flatten().flatten() {
-            if let Err(error) = fs::remove_dir_all(bin.path()) {
+            if bin.path() != self.wreck()
+                && let Err(error) = fs::remove_dir_all(bin.path())
+            {
                 tracing::debug!(%error, "the trash stays for now");
             }
         }

@@ -1,15 +1,19 @@
 //! RocksDB, as a sorted map of bytes that can be reopened while it is in use.
 
+mod wreck;
+
 use std::{
+    fs,
     path::PathBuf,
     sync::{Mutex, PoisonError, RwLock},
 };
 
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, ErrorKind, LogLevel, Options, ReadOptions,
-    WriteBatch,
+    BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, ErrorKind, LogLevel, Options,
+    ReadOptions, ReadTier, WriteBatch,
 };
 
+pub use self::wreck::Wreck;
 use super::error::{Error, Result};
 use crate::sync::lock;
 
@@ -60,6 +64,8 @@ impl Index {
             .map_err(classify)?;
         options.set_block_based_table_factory(&table);
         options.create_if_missing(true);
+        // The default would silently drop all of a log that follows a bad record.
+        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(buffer as usize);
         // A hit's row is seldom among the latest writes.
@@ -80,6 +86,11 @@ impl Index {
 
     pub fn exists(&self) -> bool {
         self.path.join("CURRENT").exists()
+    }
+
+    pub fn has_rows_on_disk(&self) -> bool {
+        let mut files = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        files.any(|file| file.path().extension().is_some_and(|it| it == "sst" || it == "log"))
     }
 
     fn is_open(&self) -> bool {
@@ -147,9 +158,17 @@ impl Index {
         self.read(|db| db.get(key))
     }
 
-    /// For a row that fills a block by itself. The kernel caches it, and making room for it in the
-    /// block cache takes longer than reading it again.
-    pub fn get_large(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    /// Like `get`, but waits for neither the disk nor a lock.
+    pub fn get_from_memory(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let mut options = ReadOptions::default();
+        options.set_read_tier(ReadTier::BlockCache);
+        let db = self.db.try_read().map_err(|_| Error::NotInMemory)?;
+        let db = db.as_ref().ok_or(Error::NotInMemory)?;
+        db.get_opt(key, &options).map_err(|_| Error::NotInMemory)
+    }
+
+    /// For a row that is not worth a place in the block cache.
+    pub fn get_once(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let mut options = ReadOptions::default();
         options.fill_cache(false);
         self.read(|db| db.get_opt(key, &options))

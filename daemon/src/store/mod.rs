@@ -1,13 +1,16 @@
 //! Entries on disk: a RocksDB index, and files for large payloads. It holds no policy.
 //!
-//! Every method blocks. Those in this file only read, and take no lock that a write holds for long.
+//! Every method blocks, unless it is given `Check::InMemory`. Those in this file only read, and take
+//! no lock that a write holds for long.
 
 mod blobs;
+mod copies;
 mod error;
 mod folder;
 mod index;
 mod recover;
 mod rows;
+mod salvage;
 mod snappy;
 mod write;
 
@@ -26,7 +29,7 @@ use bytes::Bytes;
 pub use error::{Error, Result};
 use jitcache_proto::{Digest, Key, Variant, v1::Description};
 use prost::Message;
-pub use rows::{Ban, Books, Ghost, MAX_INLINE, Note, Record, Slot, Totals};
+pub use rows::{Ban, Books, Damage, Ghost, MAX_INLINE, Note, Record, Slot, Totals, charge};
 pub use write::{Content, Use};
 
 use crate::{
@@ -39,6 +42,8 @@ pub enum Payload {
     Inline(Bytes),
     /// Stays whole even if its entry is removed.
     File(File),
+    /// A copy that nobody can change, and that is safe to map.
+    Sealed(File),
 }
 
 /// An entry as it was at one moment.
@@ -52,6 +57,9 @@ pub struct Store {
     folder: folder::Folder,
     index: index::Index,
     blobs: blobs::Blobs,
+    copies: copies::Copies,
+    salvage: Mutex<Option<salvage::Salvage>>,
+    damage: Mutex<Option<Damage>>,
     /// Held by every change. It holds, for each eviction queue, a time before which the queue is
     /// empty: a search from the very start would wade through RocksDB's tombstones.
     writer: Mutex<HashMap<(Namespace, u32), u64>>,
@@ -78,7 +86,16 @@ impl Store {
 
     /// All of a key's variants.
     pub fn variants(&self, namespace: &Namespace, key: Key) -> Result<Vec<Stored>> {
-        match self.index.get(&rows::slots(namespace, &key.0.0))? {
+        self.variants_for(namespace, key, Check::Always)
+    }
+
+    pub fn variants_for(
+        &self,
+        namespace: &Namespace,
+        key: Key,
+        check: Check,
+    ) -> Result<Vec<Stored>> {
+        match self.row(&rows::slots(namespace, &key.0.0), check)? {
             Some(value) => self.decode_slots(namespace, key, value),
             None => Ok(Vec::new()),
         }
@@ -107,7 +124,41 @@ impl Store {
     }
 
     pub fn record(&self, id: &EntryId) -> Result<Option<Record>> {
-        self.index.get_large(&rows::record(id))?.map(|value| self.decode(value)).transpose()
+        self.index.get_once(&rows::record(id))?.map(|value| self.decode(value)).transpose()
+    }
+
+    /// For a lookup, which is likely to be repeated.
+    pub fn record_for(&self, id: &EntryId, check: Check) -> Result<Option<Record>> {
+        self.row(&rows::record(id), check)?.map(|value| self.decode(value)).transpose()
+    }
+
+    /// Like `payload`, but with a sealed copy in place of a file for a reader that `maps` it.
+    pub fn payload_for(
+        &self,
+        record: &Record,
+        check: Check,
+        maps: bool,
+    ) -> Result<Opened<Payload>> {
+        let size = record.entry.size();
+        let file = match self.payload(record, check)? {
+            Opened::Sound(Payload::File(file)) if maps && size <= copies::MAX_BYTES => file,
+            other => return Ok(other),
+        };
+        let digest = self.sound(Digest::try_from(&record.entry.digest[..]).ok())?;
+        Ok(match self.copies.find(digest) {
+            Some(copy) => Opened::Sound(Payload::Sealed(copy)),
+            None if check <= Check::Remembered => Opened::Unchecked,
+            None => Opened::Sound(
+                self.copies
+                    .make(digest, size, &file, &self.blobs.path(digest))
+                    .map_or(Payload::File(file), Payload::Sealed),
+            ),
+        })
+    }
+
+    /// Frees the sealed copies that are not in use, or `all`.
+    pub fn drop_copies(&self, all: bool) {
+        if all { self.copies.clear() } else { self.copies.forget_idle() }
     }
 
     pub fn payload(&self, record: &Record, check: Check) -> Result<Opened<Payload>> {
@@ -165,6 +216,10 @@ impl Store {
             notes.push((u16::from_be_bytes(*self.sound(row.last_chunk())?), self.decode(value)?));
         }
         Ok(Books { counters: self.by_namespace(rows::COUNTERS)?, notes })
+    }
+
+    fn row(&self, row: &[u8], check: Check) -> Result<Option<Vec<u8>>> {
+        if check == Check::InMemory { self.index.get_from_memory(row) } else { self.index.get(row) }
     }
 
     fn by_namespace<T: Message + Default>(&self, table: &[u8]) -> Result<Vec<(Namespace, T)>> {

@@ -14,12 +14,15 @@ use crate::sync::lock;
 
 impl Store {
     /// Opens the store in `path`, for reading alone if it cannot be written: see `fault`.
-    pub fn open(path: &Path, max_bytes: u64, endpoint: &str) -> Result<Self> {
-        let folder = Folder::open(path, endpoint)?;
+    pub fn open(path: &Path, max_bytes: u64, endpoint: &str, is_trusted: bool) -> Result<Self> {
+        let folder = Folder::open(path, endpoint, is_trusted)?;
         let store = Self {
             index: Index::new(folder.path().join(INDEX), max_bytes)?,
             blobs: Blobs::new(folder.path()),
             folder,
+            copies: Default::default(),
+            salvage: Default::default(),
+            damage: Default::default(),
             writer: Default::default(),
             totals: Default::default(),
             clock: Default::default(),
@@ -30,6 +33,8 @@ impl Store {
             // Whatever fails here is reported through `fault` as well.
             let _ = store.load();
         }
+        // The books are read next, and should include what a wreck holds. `heal` tries again.
+        let _ = store.salvage();
         Ok(store)
     }
 
@@ -41,24 +46,29 @@ impl Store {
         })
     }
 
-    /// Reopens the index for writing, or starts a new one in place of a damaged one.
+    /// Reopens the index for writing, or starts a new one for `salvage` to fill.
     pub fn recover(&self) -> Result<()> {
+        let mut salvage = lock(&self.salvage);
         let mut floors = lock(&self.writer);
         floors.clear();
-        let attempt = || {
+        let mut attempt = || {
             self.folder.furnish()?;
             let reopened = match self.fault() {
                 Some(damage @ Error::Damaged(_)) => Err(damage),
-                _ if !self.index.exists() && self.has_files() => {
+                _ if !self.index.exists()
+                    && (self.index.has_rows_on_disk() || self.has_files()) =>
+                {
                     Err(Error::Damaged("it is missing".into()))
                 }
                 _ => self.resume(),
             };
-            let Err(damage @ Error::Damaged(_)) = reopened else { return reopened };
+            let Err(Error::Damaged(how)) = reopened else { return reopened };
             self.index.close();
+            *salvage = None;
             self.folder.set_aside()?;
-            tracing::warn!("{damage}; it was set aside, and the cache starts empty");
-            self.resume()
+            tracing::warn!("the index is damaged: {how}; what is sound in it will be kept");
+            self.resume()?;
+            self.note_damage(how)
         };
         attempt().map_err(|error| self.index.fail(error))
     }
@@ -84,7 +94,10 @@ impl Store {
         for digest in (0..=u8::MAX).flat_map(|shelf| self.blobs.list(shelf)) {
             let _writer = lock(&self.writer);
             // An index that is not open reads as empty, which would condemn every file.
-            if self.index.is_writable() && !self.is_referenced(digest)? {
+            if self.index.is_writable()
+                && !self.folder.wreck().exists()
+                && !self.is_referenced(digest)?
+            {
                 self.blobs.remove(digest)?;
             }
         }
@@ -113,6 +126,8 @@ impl Store {
         *lock(&self.totals) = self.by_namespace(rows::TOTALS)?.into_iter().collect();
         let clock = self.decode(self.index.get(rows::CLOCK)?.unwrap_or_default())?;
         self.clock.fetch_max(clock, Ordering::Relaxed);
+        let damage = self.index.get(rows::DAMAGE)?;
+        *lock(&self.damage) = damage.map(|value| self.decode(value)).transpose()?;
         Ok(())
     }
 }

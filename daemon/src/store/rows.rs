@@ -11,6 +11,16 @@ use crate::namespace::{EntryId, Namespace};
 
 /// Payloads up to this size live in the index, and larger ones in files.
 pub const MAX_INLINE: u64 = 32 << 10;
+/// About what an entry's other rows take in the index.
+const ROW_OVERHEAD: u64 = 512;
+const FILE_BLOCK: u64 = 4096;
+
+/// What an entry counts for against the size limit.
+pub fn charge(entry: &Entry) -> u64 {
+    let size = entry.size();
+    let on_disk = if size > MAX_INLINE { size.next_multiple_of(FILE_BLOCK) } else { size };
+    on_disk + entry.encoded_len() as u64 + ROW_OVERHEAD
+}
 
 /// What eviction and listings need to know of an entry.
 #[derive(Clone, PartialEq, Message)]
@@ -104,6 +114,15 @@ pub struct Ban {
     pub unsent: bool,
 }
 
+/// When and how the index was last found damaged.
+#[derive(Clone, PartialEq, Message)]
+pub struct Damage {
+    #[prost(uint64, tag = "1")]
+    pub seconds: u64,
+    #[prost(string, tag = "2")]
+    pub how: String,
+}
+
 /// Counters and notes, as they are saved and loaded.
 #[derive(Default)]
 pub struct Books {
@@ -126,10 +145,23 @@ pub fn family(description: &Description) -> Digest {
 pub(super) const BANS: &[u8] = b"m";
 pub(super) const CLOCK: &[u8] = b"t";
 pub(super) const COUNTERS: &[u8] = b"c";
+pub(super) const DAMAGE: &[u8] = b"d";
+pub(super) const GHOSTS: &[u8] = b"g";
 pub(super) const NOTES: &[u8] = b"x";
 pub(super) const ORPHANS: &[u8] = b"o";
+pub(super) const RECORDS: &[u8] = b"e";
 pub(super) const TOTALS: &[u8] = b"n";
 pub(super) const UNSENT: &[u8] = b"u";
+
+/// Whether a row of the books would be understood.
+pub(super) fn is_sound(row: &[u8], value: &[u8]) -> bool {
+    match &row[..1] {
+        BANS => id_of(row).is_some() && Ban::decode(value).is_ok(),
+        COUNTERS => namespace_of(row).is_some() && Counters::decode(value).is_ok(),
+        NOTES => row.len() == 3 && Note::decode(value).is_ok(),
+        _ => value.get(32..).is_some_and(|ghost| Ghost::decode(ghost).is_ok()),
+    }
+}
 
 /// `table`, then the namespace behind its length, then `rest`.
 pub(super) fn key(table: &[u8], namespace: &Namespace, rest: &[&[u8]]) -> Vec<u8> {
@@ -166,7 +198,7 @@ pub(super) fn slots(namespace: &Namespace, key_start: &[u8]) -> Vec<u8> {
 }
 
 pub(super) fn record(id: &EntryId) -> Vec<u8> {
-    key(b"e", &id.namespace, &[&id.key.0.0, &id.variant.0.0])
+    key(RECORDS, &id.namespace, &[&id.key.0.0, &id.variant.0.0])
 }
 
 pub(super) fn queue(namespace: &Namespace, class: u32) -> Vec<u8> {
@@ -208,5 +240,5 @@ pub(super) fn orphan(blob: &[u8]) -> Vec<u8> {
 /// no eviction of their own.
 pub(super) fn ghost(namespace: &Namespace, key: Key) -> ([u8; 3], [u8; 32]) {
     let tag = Hasher::default().piece(namespace.as_str()).piece(key.0.0).finish().0;
-    ([b'g', tag[0], tag[1]], tag)
+    ([GHOSTS[0], tag[0], tag[1]], tag)
 }

@@ -21,6 +21,8 @@ use crate::{
 pub enum Content {
     Inline(Bytes),
     File(Incoming, Digest),
+    /// A file that the store has already.
+    Kept(Digest),
 }
 
 /// An entry's hits since they were last written down.
@@ -44,6 +46,7 @@ impl Store {
         let mut batch = Batch::default();
         let (inline, blob) = match content {
             Content::Inline(bytes) => (bytes, Bytes::new()),
+            Content::Kept(digest) => (Bytes::new(), digest.to_bytes()),
             Content::File(incoming, digest) => {
                 let mut intent = Batch::default();
                 intent.put(rows::orphan(&digest.0), []);
@@ -61,7 +64,7 @@ impl Store {
             blob,
             family: family.unwrap_or_default(),
             born,
-            used: born,
+            used: if slot.used == 0 { born } else { slot.used.min(born) },
             ..slot
         };
 

@@ -81,7 +81,10 @@ fn a_lease_outlasts_its_time_while_its_node_lives_and_no_longer(site: Site) {
     let runtime = need!(Runtime::pocl());
     let [mut builder, waiters @ ..] = [(); 3].map(|()| {
         let sandbox = site.admit(runtime.sandbox());
-        Rig { daemon: sandbox.daemon_with(&["--remote", &site.url]), sandbox }
+        Rig {
+            daemon: sandbox.daemon_with(&["--remote", &site.url, "--lease-renewal=250ms"]),
+            sandbox,
+        }
     });
     let compute = |node: &Rig| {
         let mut command = node.cached(runtime.program("compute"));
@@ -90,7 +93,7 @@ fn a_lease_outlasts_its_time_while_its_node_lives_and_no_longer(site: Site) {
     };
     let stalled = builder.stall(Stall::BeforeCompiling, &mut compute(&builder));
     let mut ranks = waiters.each_ref().map(|node| node.queue(&mut compute(node)));
-    thread::sleep(LEASE_TIME);
+    thread::sleep(LEASE_TIME / 4);
     assert_eq!(site.take_compiles(), 1);
 
     builder.daemon.kill();

@@ -241,7 +241,7 @@ impl Client {
         let mut cache = self.cache();
         tokio::spawn(async move {
             while cache.renew(RenewRequest { lease }).await.is_ok() {
-                tokio::time::sleep(Duration::from_millis(200)).await;
+                tokio::time::sleep(Duration::from_millis(50)).await;
             }
         })
     }

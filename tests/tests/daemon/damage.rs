@@ -4,8 +4,9 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use jitcache_client::{Endpoint, Reply};
 use jitcache_proto::Digest;
-use jitcache_tests::{Sandbox, files_under, wait_until};
+use jitcache_tests::{Run, Sandbox, files_under, wait_until};
 
 use crate::client::*;
 
@@ -133,4 +134,53 @@ async fn the_daemon_serves_whichever_index_file_is_harmed() {
         assert_eq!((stats.entries, stats.problems), (8, vec![]), "{name}");
         wait_until("the trash is empty", || files_under(&sandbox.store().join("trash")).is_empty());
     }
+}
+
+#[tokio::test]
+async fn a_flipped_bit_in_the_index_loses_little_and_is_told() {
+    let payload = |n: u64| noise(n, if n.is_multiple_of(10) { LARGE } else { 5000 });
+    for name in [".sst", ".log", "MANIFEST"] {
+        let sandbox = Sandbox::new();
+        let mut daemon = sandbox.daemon();
+        let client = Client::new(&sandbox);
+        for n in 0..200 {
+            client.put(&n.to_string(), payload(n)).await;
+        }
+        if name != ".log" {
+            daemon.restart();
+        }
+        daemon.kill();
+        let mut files = files_under(&sandbox.store().join("index"));
+        files.retain(|file| file.file_name().unwrap().to_str().unwrap().contains(name));
+        flip(files.last().expect(name));
+
+        daemon.restart();
+        let (client, mut kept) = (Client::new(&sandbox), 0);
+        for n in 0..200 {
+            let read = client.read(&n.to_string()).await;
+            kept += u64::from(read.inspect(|read| assert!(*read == payload(n))).is_some());
+        }
+        assert!(kept >= 190, "{name}: {kept}");
+        assert_eq!(client.stats().await.entries, kept);
+        daemon.restart();
+        for command in ["stats", "why", "doctor"] {
+            let said = sandbox.jitcache(&[command]).env("JITCACHE_SKIP", "opencl").finish();
+            assert!(said.stdout.contains("the index was damaged"), "{name}: {said}");
+        }
+        sandbox.jitcache(&["verify"]).succeed();
+        assert_eq!(daemon.stats().warnings, []);
+    }
+}
+
+#[tokio::test]
+async fn a_reader_keeps_its_binary_when_the_file_is_truncated() {
+    let sandbox = Sandbox::new();
+    let _daemon = sandbox.daemon();
+    let payload = noise(1, 4 << 20);
+    Client::new(&sandbox).put("a", payload.clone()).await;
+    let reader = jitcache_client::Client::new(Endpoint::Unix(sandbox.socket()));
+    let reply = std::thread::spawn(move || reader.get(&request("a"))).join().unwrap();
+    let Ok(Reply::Hit(hit)) = reply else { panic!("there was no hit") };
+    truncate(&file_of(&sandbox, &payload));
+    assert!(*hit.artifact.binary() == payload);
 }

@@ -12,8 +12,10 @@ use tonic::Code;
 use crate::client::*;
 use crate::users::User;
 
-/// Longer than a lease lasts without renewals.
-const PAST_EXPIRY: Duration = Duration::from_secs(8);
+/// Makes leases five times as short as they really are.
+const HASTE: &str = "--lease-renewal=200ms";
+/// Longer than such a lease lasts without renewals.
+const PAST_EXPIRY: Duration = Duration::from_millis(1600);
 
 async fn three_waiters(client: &Client) -> Vec<JoinHandle<Got>> {
     vec![client.queue("a").await, client.queue("a").await, client.queue("a").await]
@@ -57,7 +59,7 @@ async fn sixteen_clients_build_each_key_once_in_any_order() {
 #[tokio::test]
 async fn a_slow_holder_keeps_its_lease_and_holds_up_no_other_key() {
     let sandbox = Sandbox::new();
-    let _daemon = sandbox.daemon();
+    let _daemon = sandbox.daemon_with(&[HASTE]);
     let client = Client::new(&sandbox);
     let lease = client.get("a").await.lease();
     client.keep(lease.id);
@@ -103,7 +105,7 @@ async fn a_waiter_takes_over_when_the_holder_dies_and_its_socket_lives_on() {
 #[tokio::test]
 async fn a_frozen_holder_loses_its_lease_and_may_still_store() {
     let sandbox = Sandbox::new();
-    let _daemon = sandbox.daemon();
+    let _daemon = sandbox.daemon_with(&[HASTE]);
     let client = Client::new(&sandbox);
     let mut lease = client.get("a").await.lease();
     let renewing = client.keep(lease.id);
@@ -118,7 +120,7 @@ async fn a_frozen_holder_loses_its_lease_and_may_still_store() {
 #[tokio::test]
 async fn a_living_holder_loses_its_lease_at_the_limit() {
     let sandbox = Sandbox::new();
-    let daemon = sandbox.daemon_with(&["--max-lease", "2s"]);
+    let daemon = sandbox.daemon_with(&["--max-lease", "400ms"]);
     let client = Client::new(&sandbox);
     let lease = client.get("a").await.lease();
     client.keep(lease.id);
@@ -129,13 +131,13 @@ async fn a_living_holder_loses_its_lease_at_the_limit() {
 #[tokio::test]
 async fn a_daemon_that_was_frozen_does_not_blame_the_holder() {
     let sandbox = Sandbox::new();
-    let daemon = sandbox.daemon_with(&["--max-lease", "7s"]);
+    let daemon = sandbox.daemon_with(&[HASTE, "--max-lease", "1400ms"]);
     let client = Client::new(&sandbox);
     let lease = client.get("a").await.lease();
     daemon.freeze();
     sleep(PAST_EXPIRY).await;
     daemon.thaw();
-    sleep(Duration::from_millis(300)).await;
+    sleep(Duration::from_millis(60)).await;
     client.cache().renew(RenewRequest { lease: lease.id }).await.unwrap();
 }
 

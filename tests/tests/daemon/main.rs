@@ -1,6 +1,7 @@
 //! The real `jitcached`, driven over gRPC by a stock tonic client.
 
 mod client;
+mod confines;
 mod contract;
 mod crashes;
 mod damage;

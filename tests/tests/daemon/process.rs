@@ -119,10 +119,10 @@ async fn once_a_stopped_daemons_socket_is_gone_another_can_start() {
 #[tokio::test]
 async fn a_lease_keeps_the_daemon_from_idling_and_an_open_connection_does_not() {
     let sandbox = Sandbox::new();
-    let mut daemon = sandbox.daemon_with(&["--idle-exit", "2s"]);
+    let mut daemon = sandbox.daemon_with(&["--idle-exit", "1s"]);
     let client = Client::new(&sandbox);
     let lease = client.get("a").await.lease();
-    tokio::time::sleep(Duration::from_secs(3)).await;
+    tokio::time::sleep(Duration::from_millis(1500)).await;
     assert!(!daemon.log().contains("stopping"));
     drop(lease);
     eventually("it exits", async || !daemon.process.is_running()).await;

@@ -70,6 +70,9 @@ pub fn check(checks: &mut Checks, found: &Found) {
     for problem in &stats.problems {
         checks.error("store", &problem.cause, &problem.remedy);
     }
+    for warning in &stats.warnings {
+        checks.warning("daemon", &warning.cause, &warning.remedy);
+    }
     match (found.origin, &found.endpoint) {
         (Origin::Personal, Endpoint::Unix(socket)) => check_personal(checks, &stats, socket),
         _ => check_unused_settings(checks),
