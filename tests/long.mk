@@ -1,4 +1,4 @@
-LONG_PARTS += applications packages headers inputs differential released
+LONG_PARTS += applications packages headers inputs differential released hosts
 
 applications.tests := binary(applications)
 applications.setup := applications
@@ -15,3 +15,6 @@ differential.tests := binary(inputs) & test(differential::long)
 differential.setup := releases
 
 released.tests := binary(released)
+
+hosts.tests := binary(harm)
+hosts.setup := hosts applications

@@ -26,3 +26,8 @@ pub use process::{DEADLINE, Output, Process, Run, wait_until};
 pub use rustix::process::Signal;
 pub use sandbox::{Sandbox, files_under};
 pub use workload::{Workload, source};
+
+/// Where random tests start. `JITCACHE_TEST_SEED` picks other cases than the usual ones.
+pub fn seed() -> u64 {
+    std::env::var("JITCACHE_TEST_SEED").map_or(0, |seed| seed.parse().expect("a number"))
+}

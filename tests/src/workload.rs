@@ -62,6 +62,12 @@ impl Workload {
         self.args([argument])
     }
 
+    /// An argument before all others, as a library that is to be searched first.
+    pub fn first(mut self, argument: &str) -> Self {
+        self.arguments.insert(0, argument.into());
+        self
+    }
+
     pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.arguments.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
         self

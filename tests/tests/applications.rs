@@ -52,13 +52,33 @@ fn cold_and_warm(rig: &Rig, command: impl Fn() -> Command) -> [String; 2] {
     [cold.stdout, warm.stdout]
 }
 
+/// Runs a command of `jitcache run` once more, as an audit. Returns its output.
+#[track_caller]
+fn audited(rig: &Rig, cached: Command) -> Output {
+    let summary = rig.path("audit.json");
+    let mut command = rig.jitcache(&["run", "--audit", "--summary-file"]);
+    command.arg(&summary).args(cached.get_args().skip(1));
+    command.envs(cached.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let (output, calls) = afresh(rig, &mut command);
+    let summary: serde_json::Value = serde_json::from_slice(&fs::read(summary).unwrap()).unwrap();
+    let [audits, mismatches, unjudged] =
+        ["audits", "mismatches", "unjudged"].map(|field| summary[field].as_u64().expect(field));
+    println!("{audits} audits, {mismatches} mismatches, {unjudged} unjudged");
+    assert!(audits > 0 && mismatches == 0, "{summary}\n{}", rig.daemon.explanations());
+    assert!(calls.compiles() as u64 >= audits, "an audit needs a real compile: {calls:?}");
+    output
+}
+
 fn piglit(runtime: &Runtime) {
     let piglit = need!(toolchain::file("/usr/bin/piglit", "applications"));
     let rig = rig(runtime);
-    let run = |mut command: Command| {
+    let suite = |mut command: Command| {
         command.args(["run", "cl", "-c", "-j2", "--timeout", "200", "-l", "dummy", "-o"]);
         command.args(["-t", "^api@.*(program|kernel)", "-t", "^custom@", "-t", "^program@build@"]);
-        let calls = afresh(&rig, command.arg("results").env("PIGLIT_COMPRESSION", "none")).1;
+        command.arg("results").env("PIGLIT_COMPRESSION", "none");
+        command
+    };
+    let verdicts = || {
         let report = fs::read(rig.path("work/results/results.json")).unwrap();
         let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
         let mut verdicts = BTreeMap::new();
@@ -69,7 +89,11 @@ fn piglit(runtime: &Runtime) {
                 verdicts.insert(format!("{name}@{part}"), verdict.clone());
             }
         }
-        (verdicts, calls.compiles())
+        verdicts
+    };
+    let run = |command| {
+        let calls = afresh(&rig, &mut suite(command)).1;
+        (verdicts(), calls.compiles())
     };
     let (expected, real) = run(rig.command(&piglit));
     let passes = expected.values().filter(|verdict| *verdict == "pass").count();
@@ -81,6 +105,8 @@ fn piglit(runtime: &Runtime) {
     println!("{passes} of {} pass; {real} compiles uncached, {} warm", expected.len(), warm.1);
     // Many of these tests make builds fail, and those reach the driver every time.
     assert!(warm.1 < real / 2, "{}", rig.daemon.explanations());
+    audited(&rig, suite(rig.cached(&piglit)));
+    assert_eq!(verdicts(), expected);
 }
 
 #[test]
@@ -92,7 +118,8 @@ fn piglit_on_the_systems_pocl() {
 fn clblast(runtime: &Runtime) {
     let test = need!(toolchain::file("/usr/bin/clblast_test_xaxpy", "applications"));
     let rig = rig(runtime);
-    for output in cold_and_warm(&rig, || rig.cached(&test)) {
+    let [cold, warm] = cold_and_warm(&rig, || rig.cached(&test));
+    for output in [cold, warm, audited(&rig, rig.cached(&test)).stdout] {
         assert!(
             output.contains("36 test(s) passed") && output.contains(" 0 test(s) failed"),
             "{output}"
@@ -124,6 +151,7 @@ fn python(rig: &Rig, environment: &str, script: &str, expected: &str) {
         command
     };
     assert_eq!(cold_and_warm(rig, command), [expected; 2]);
+    assert_eq!(audited(rig, command()).stdout, expected);
 }
 
 fn pyopencl(runtime: &Runtime) {

@@ -1,6 +1,4 @@
 //! Random changes, one at a time, with each cached result compared with the compiler's own.
-//!
-//! `JITCACHE_TEST_SEED` picks other trees than the usual ones.
 
 use std::collections::BTreeSet;
 
@@ -69,11 +67,11 @@ fn rig_of(compiler: &Compiler, version: &Version) -> Rig {
 
 /// Returns the first fault in each tree.
 fn walk(compiler: &Compiler, version: &Version, steps: u64) -> Vec<String> {
-    let first = std::env::var("JITCACHE_TEST_SEED").map_or(0, |it| it.parse().expect("a number"));
     let rig = rig_of(compiler, version);
     let mut walk = Walk::new(compiler, version, &rig);
     let trees = 0..steps.div_ceil(STEPS_PER_TREE);
-    let through = |tree| walk.through(first + tree, steps.min(STEPS_PER_TREE)).err();
+    let through =
+        |tree| walk.through(jitcache_tests::seed() + tree, steps.min(STEPS_PER_TREE)).err();
     let faults: Vec<_> = trees.filter_map(through).collect();
     let (hits, results) = (walk.hits, walk.results.len());
     println!("{steps} steps: {hits} hit after a change, {results} different results");

@@ -1,0 +1,124 @@
+//! The shim brought in by hand, twice over, and from an installation that changes or goes away.
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use jitcache_tests::builder::{Builder, Compiler};
+use jitcache_tests::opencl::{Runtime, kernel, spirv_with_constant};
+use jitcache_tests::released::Version;
+use jitcache_tests::{Run, cuda, need};
+
+use crate::{host, rig};
+
+#[test]
+fn libjitcache_preloaded_or_linked_by_hand() {
+    let (today, nvrtc, intel) =
+        (Version::today(), need!(Compiler::nvrtc()), need!(Compiler::intel()));
+    let preload = format!("{} {}", today.shim().display(), cuda::counter().display());
+    let linked = intel.workload("harm/host.c").first("-Wl,--no-as-needed,-ljitcache");
+    for (compiler, program, preload) in [
+        (&nvrtc, host(&nvrtc), &*preload),
+        (&intel, host(&intel), &preload),
+        (&intel, linked.library_folder(&today.0).build(), ""),
+    ] {
+        let rig = rig(compiler);
+        let by_hand = || {
+            let mut command = rig.command(&program);
+            command.args(["stack", "8192"]).env("LD_PRELOAD", preload);
+            command
+        };
+        rig.miss(&mut by_hand());
+        rig.hit(&mut by_hand());
+        rig.hit(rig.cached(&program).args(["stack", "8192"]));
+        rig.write("work/v.h", "#define VALUE (2 + 3)\n");
+        rig.miss(&mut by_hand());
+    }
+}
+
+#[test]
+fn libjitcache_as_a_layer_by_hand() {
+    let (runtime, module) = (need!(Runtime::intel()), need!(spirv_with_constant()));
+    let mut rig = runtime.rig();
+    rig.set("OPENCL_LAYERS", Version::today().shim());
+    assert_eq!(rig.miss(rig.command(runtime.program("compute")).arg(&module)), "7");
+    assert_eq!(rig.hit(rig.command(runtime.program("compute")).arg(&module)), "7");
+    assert_eq!(rig.hit(rig.cached(runtime.program("compute")).arg(&module)), "7");
+}
+
+/// `outer` is brought in by its `jitcache run`, and `other` by a variable that is set inside that.
+fn two_installations(outer: &Version, other: Option<&Version>, assignment: &str) {
+    let (runtime, module) = (need!(Runtime::intel()), need!(spirv_with_constant()));
+    let rig = runtime.rig();
+    let other = other.cloned().unwrap_or_else(|| outer.copy_to(&rig, "other"));
+    rig.write("work/v.h", "#define VALUE 7\n");
+    for input in [module, format!("#include \"v.h\"\n{}", kernel("VALUE"))] {
+        let mut compiles = Vec::new();
+        for _cold_and_warm in 0..2 {
+            let mut command: Command = outer.cached(&rig, "sh");
+            command.args(["-c", &format!("{assignment} exec \"$@\"")]).arg(other.shim());
+            command.arg(runtime.program("compute")).arg(&input);
+            let output = command.start().wait_within(Duration::from_secs(60)).success();
+            assert_eq!((&*output.stdout, &*output.stderr), ("7\n", ""));
+            compiles.push(rig.take_calls().compiles());
+        }
+        assert_eq!(compiles, [1, 0], "{assignment} {input}\n{}", rig.daemon.explanations());
+    }
+}
+
+#[test]
+fn another_copy_is_the_layer() {
+    two_installations(&Version::today(), None, "OPENCL_LAYERS=$0");
+}
+
+#[test]
+fn another_copy_is_preloaded_too() {
+    for order in ["$0 $LD_PRELOAD", "$LD_PRELOAD $0"] {
+        two_installations(&Version::today(), None, &format!("LD_PRELOAD=\"{order}\""));
+    }
+}
+
+#[test]
+fn the_last_release_is_the_layer() {
+    two_installations(&Version::today(), Some(&need!(Version::released())), "OPENCL_LAYERS=$0");
+}
+
+#[test]
+fn the_last_release_is_preloaded_and_this_one_is_the_layer() {
+    two_installations(&need!(Version::released()), Some(&Version::today()), "OPENCL_LAYERS=$0");
+}
+
+#[test]
+fn a_child_starts_silently_after_the_installation_was_removed() {
+    let rig = jitcache_tests::Rig::new(jitcache_tests::Sandbox::new());
+    let installed = Version::today().copy_to(&rig, "installed");
+    let mut command = installed.cached(&rig, "sh");
+    let output =
+        command.args(["-c", "rm -r \"$0\" && /bin/echo child"]).arg(&installed.0).succeed();
+    assert_eq!((&*output.stdout, &*output.stderr), ("child\n", ""));
+}
+
+/// The process has not needed the library yet when that is replaced, damaged or removed.
+#[test]
+fn an_upgrade_under_a_running_process() {
+    let (compiler, released) = (need!(Compiler::nvrtc()), need!(Version::released()));
+    let rig = rig(&compiler);
+    let installed = Version::today().copy_to(&rig, "installed");
+    let start = |version: &Version| {
+        let mut builder = Builder::start(&mut version.cached(&rig, compiler.program()));
+        builder.enter(&rig.path("work"));
+        builder
+    };
+    let replacements = [Some(fs::read(released.shim()).unwrap()), Some(b"damaged".to_vec()), None];
+    let running = [(); 3].map(|()| start(&installed));
+    let mut uncached = Builder::start(&mut rig.command(compiler.program()));
+    for (number, (mut builder, replacement)) in running.into_iter().zip(replacements).enumerate() {
+        fs::remove_file(installed.shim()).unwrap();
+        replacement.inspect(|bytes| fs::write(installed.shim(), bytes).unwrap());
+        let source = compiler.source("#include \"v.h\"", &format!("VALUE + {number}"));
+        assert_eq!(builder.build(&source, "-I."), uncached.build(&source, "-I."));
+        assert_eq!(builder.process.stderr(), "");
+        let (_, compiled) = start(&released).counted(&rig, &source, "-I.");
+        assert!(compiled, "the other version's library has stored an entry");
+    }
+}
