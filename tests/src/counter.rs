@@ -64,6 +64,13 @@ impl Rig {
         Self { daemon: sandbox.daemon(), sandbox }
     }
 
+    /// Replaces the daemon with one that has these flags.
+    pub fn with_flags(mut self, flags: &[&str]) -> Self {
+        self.daemon.terminate();
+        self.daemon = self.daemon_with(flags);
+        self
+    }
+
     /// The calls since this was last asked.
     pub fn take_calls(&self) -> Calls {
         let log = fs::read_to_string(self.path("calls")).unwrap_or_default();

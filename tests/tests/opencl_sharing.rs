@@ -2,15 +2,15 @@
 
 use std::fs;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jitcache_tests::opencl::{Runtime, kernel};
-use jitcache_tests::{Process, Rig, Run, Signal, Stall, need, on_each_runtime, wait_until};
+use jitcache_tests::{Process, Rig, Run, Signal, Stall, need, on_each_runtime};
 
 on_each_runtime!(sixteen_processes, sixteen_processes_with_threads);
 
-/// A lease that is no longer renewed stands for longer than this.
-const SHORTEST_SILENCE: Duration = Duration::from_secs(3);
+/// A lease ends after six renewals that do not come.
+const SHORT_LEASES: &[&str] = &["--lease-renewal", "400ms"];
 
 fn compute(runtime: &Runtime, rig: &Rig, expression: &str) -> Command {
     let mut command = rig.cached(runtime.program("compute"));
@@ -50,7 +50,7 @@ fn three_waiters(runtime: &Runtime, rig: &Rig, expression: &str) -> Vec<Process>
 fn one_waiter_takes_over_from_a_killed_or_stopped_builder() {
     let runtime = need!(Runtime::intel());
     for signal in [Signal::KILL, Signal::STOP] {
-        let rig = runtime.rig();
+        let rig = runtime.rig().with_flags(SHORT_LEASES);
         let builder = rig.stall(Stall::BeforeCompiling, &mut compute(&runtime, &rig, "5"));
         let waiters = three_waiters(&runtime, &rig, "5");
         rig.take_calls();
@@ -72,12 +72,12 @@ fn sockets_of(pid: &str) -> usize {
 }
 
 /// A child of `fork` closes the lease's socket. One of a bare `clone` keeps it open, so the daemon
-/// has to notice the holder's end.
+/// has to notice the holder's end. The lease would outlast the test's deadline.
 #[test]
 fn a_killed_builders_forked_child_holds_nobody_up() {
     let runtime = need!(Runtime::intel());
     for (scenario, keeps_socket) in [("fork_during_build", false), ("clone_during_build", true)] {
-        let rig = runtime.rig();
+        let rig = runtime.rig().with_flags(&["--lease-renewal", "10min"]);
         let mut unruly = rig.cached(runtime.program("unruly"));
         let mut builder = rig.stall(Stall::BeforeCompiling, unruly.arg(scenario));
         rig.write("work/fork", "");
@@ -88,11 +88,8 @@ fn a_killed_builders_forked_child_holds_nobody_up() {
         let waiter = rig.queue(same_build.arg(kernel("1").trim_end()));
 
         builder.process.signal(Signal::KILL);
-        let killed = Instant::now();
-        wait_until("the waiter takes over", || rig.daemon.stats().waiters == 0);
-        assert!(killed.elapsed() < SHORTEST_SILENCE, "{scenario}: the lease merely ran out");
-        assert_eq!(sockets_of(&child) > 0, keeps_socket, "the child lives on");
         assert_all_print(vec![waiter], "1");
+        assert_eq!(sockets_of(&child) > 0, keeps_socket, "the child lives on");
     }
 }
 
@@ -100,11 +97,11 @@ fn a_killed_builders_forked_child_holds_nobody_up() {
 #[test]
 fn a_slow_builder_keeps_its_waiters_and_holds_up_no_other_key() {
     let runtime = need!(Runtime::intel());
-    let rig = runtime.rig();
+    let rig = runtime.rig().with_flags(SHORT_LEASES);
     let builder = rig.stall(Stall::BeforeCompiling, &mut compute(&runtime, &rig, "5"));
     let waiters = three_waiters(&runtime, &rig, "5");
     assert_eq!(rig.miss(&mut compute(&runtime, &rig, "6")), "6");
-    std::thread::sleep(Duration::from_secs(7));
+    std::thread::sleep(Duration::from_secs(3));
     builder.resume();
     assert_all_print(waiters, "5");
     assert_eq!(rig.take_calls().compiles(), 0);

@@ -73,9 +73,7 @@ fn another_user(compiler: &Compiler) {
         toolchain::missing::<()>("only root can act as other users");
         return;
     }
-    let mut rig = compiler.rig();
-    rig.daemon.terminate();
-    rig.daemon = rig.daemon_with(&["--shared", "--publishers", &PUBLISHER.to_string()]);
+    let rig = compiler.rig().with_flags(&["--shared", "--publishers", &PUBLISHER.to_string()]);
     fs::set_permissions(rig.write("calls", ""), Permissions::from_mode(0o666)).unwrap();
     let installed = Version::today().copy_to(&rig, "public");
     let program = publish(&rig, &compiler.program());

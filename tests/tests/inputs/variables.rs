@@ -16,49 +16,17 @@ on!(all_that_it_asks_for: nvrtc, pinned_nvrtc, #[ignore = "long suite"] intel,
 on!(a_secret: nvrtc, intel);
 
 /// The starts of names that are asked for in a builder's process, and cannot change its code.
-const HARMLESS: &[&str] = &[
+const HARMLESS: [&str; 3] = [
     // The workload's, the loader's, and those of libraries that the compilers link.
-    "BUILDER_",
-    "OCL_ICD_",
-    "OPENCL_LAYER",
-    "OPENCL_VENDOR_",
-    "HWLOC_",
-    "TBB_",
-    "TCM_",
-    "KMP_",
-    "INTEL_ITTNOTIFY",
-    "INTEL_LIBITT",
-    "CL_ITT_",
-    "OPENSSL_",
-    "AS_SECURE_LOG_FILE",
-    "bar",
-    "LLVM_IGNORED_ENV_VAR",
+    "BUILDER_ OCL_ICD_ OPENCL_LAYER OPENCL_VENDOR_ HWLOC_ TBB_ TCM_ KMP_ INTEL_ITTNOTIFY \
+     INTEL_LIBITT CL_ITT_ OPENSSL_ AS_SECURE_LOG_FILE bar LLVM_IGNORED_ENV_VAR",
     // Places, which count by what is found in them.
-    "HOME",
-    "PATH",
-    "PWD",
-    "TMP",
-    "TEMP",
-    "XDG_",
-    "MAKEFLAGS",
+    "HOME PATH PWD TMP TEMP XDG_ MAKEFLAGS",
     // Caches, messages, threads and memory.
-    "CUDA_CACHE_",
-    "POCL_CACHE_DIR",
-    "POCL_KERNEL_CACHE",
-    "POCL_DEBUG",
-    "POCL_TRACING",
-    "POCL_AFFINITY",
-    "POCL_DEVICES",
-    "POCL_DUMP_TASK_GRAPHS",
-    "POCL_MAX_PTHREAD_COUNT",
-    "POCL_CPU_MAX_CU_COUNT",
-    "POCL_MEMORY_LIMIT",
-    "DPCPP_CPU_",
-    "SYCL_CPU_",
-    "CL_DISABLE_STACK_TRACE",
-    "NVRTC_INTERNAL_GLOBAL_LOCK",
-    "NVRTC_DISABLE_CONCURRENT_NVVM",
-    "LIBNVVM_DISABLE_CONCURRENT_API",
+    "CUDA_CACHE_ POCL_CACHE_DIR POCL_KERNEL_CACHE POCL_DEBUG POCL_TRACING POCL_AFFINITY \
+     POCL_DEVICES POCL_DUMP_TASK_GRAPHS POCL_MAX_PTHREAD_COUNT POCL_CPU_MAX_CU_COUNT \
+     POCL_MEMORY_LIMIT DPCPP_CPU_ SYCL_CPU_ CL_DISABLE_STACK_TRACE NVRTC_INTERNAL_GLOBAL_LOCK \
+     NVRTC_DISABLE_CONCURRENT_NVVM LIBNVVM_DISABLE_CONCURRENT_API",
 ];
 
 /// The names that the real compiler asks for, from its loading to the end of a build.
@@ -96,7 +64,8 @@ fn all_that_it_asks_for(compiler: &Compiler) {
     assert!(is_served(compiler, &rig, &[("UNRELATED", "1")], options));
 
     let mut names = asked_for(compiler, &source, options);
-    names.retain(|name| !HARMLESS.iter().any(|start| name.starts_with(start)));
+    let harmless = Vec::from_iter(HARMLESS.iter().flat_map(|group| group.split(' ')));
+    names.retain(|name| !harmless.iter().any(|start| name.starts_with(start)));
     assert!(names.contains("LLVM_OVERRIDE_PRODUCER"), "{names:?}");
     names.retain(|name| is_served(compiler, &rig, &[(name, "1")], options));
     assert_none(&Vec::from_iter(names.iter().map(|name| format!("a hit in spite of {name}"))));
@@ -123,8 +92,8 @@ fn a_secret(compiler: &Compiler) {
     const OTHER: &str = "Wp4-swordfish-Tn51";
     let mut rig = compiler.rig();
     fs::create_dir(rig.path("remote")).unwrap();
-    rig.daemon.terminate();
-    rig.daemon = rig.daemon_with(&["--remote", &format!("file://{}/remote", rig.root().display())]);
+    let remote = format!("file://{}", rig.path("remote").display());
+    rig = rig.with_flags(&["--remote", &remote]);
     rig.set("COUNTER_ASK", "SITE_TOKEN").set("NEVER_READ_TOKEN", SECRET);
     let served = |value| is_served(compiler, &rig, &[("SITE_TOKEN", value)], "");
     assert_eq!([SECRET, SECRET, OTHER, SECRET].map(served), [false, true, false, true]);
