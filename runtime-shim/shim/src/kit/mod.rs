@@ -11,5 +11,5 @@ pub(crate) use self::{
     handler::{Real, handle, handlers},
     library::{c_strings, library_of, refuse_unknown},
     paths::{path_of, read_file},
-    registry::{PerLibrary, Registry},
+    registry::{Memo, PerLibrary, Registry},
 };

@@ -1,44 +1,42 @@
 //! What a process remembers of the application's objects and libraries.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jitcache_drivers::ffi::Handle;
+use jitcache_flow::process::Lock;
 
-use crate::{guard::lock, preload::Library};
+use crate::preload::Library;
 
-/// What we know of the application's objects.
-pub struct Registry<T>(Mutex<BTreeMap<usize, Arc<Mutex<T>>>>);
+/// What we know of the application's objects. A forked child forgets one that was in use.
+pub struct Registry<T>(Lock<BTreeMap<usize, Arc<Lock<Option<T>>>>>);
 
 impl<T> Registry<T> {
     pub const fn new() -> Self {
-        Self(Mutex::new(BTreeMap::new()))
+        Self(Lock::new(BTreeMap::new()))
     }
 
     pub fn insert(&self, handle: Handle, object: T) {
-        lock(&self.0).insert(handle as usize, Arc::new(Mutex::new(object)));
+        self.0.lock().insert(handle as usize, Arc::new(Lock::new(Some(object))));
     }
 
     pub fn with<R>(&self, handle: Handle, action: impl FnOnce(&mut T) -> R) -> Option<R> {
-        let object = lock(&self.0).get(&(handle as usize))?.clone();
-        Some(action(&mut lock(&object)))
+        let object = self.0.lock().get(&(handle as usize))?.clone();
+        object.lock().as_mut().map(action)
     }
 
     /// Forgets an object before `destroy` frees its handle for another thread to get.
     pub fn remove<R>(&self, handle: Handle, destroy: impl FnOnce(&T) -> R) -> Option<R> {
-        let object = lock(&self.0).remove(&(handle as usize))?;
-        Some(destroy(&lock(&object)))
+        let object = self.0.lock().remove(&(handle as usize))?;
+        object.lock().as_ref().map(destroy)
     }
 }
 
 /// One value for each copy of a library in the process.
-pub struct PerLibrary<T: 'static>(Mutex<Vec<(Library, &'static T)>>);
+pub struct PerLibrary<T: 'static>(Lock<Vec<(Library, &'static T)>>);
 
 impl<T> PerLibrary<T> {
     pub const fn new() -> Self {
-        Self(Mutex::new(Vec::new()))
+        Self(Lock::new(Vec::new()))
     }
 
     pub fn get(
@@ -46,11 +44,31 @@ impl<T> PerLibrary<T> {
         library: Library,
         make: impl FnOnce(Library) -> Option<T>,
     ) -> Option<&'static T> {
-        let known = lock(&self.0).iter().find(|known| known.0 == library).map(|known| known.1);
+        let known = self.0.lock().iter().find(|known| known.0 == library).map(|known| known.1);
         known.or_else(|| {
             let value = &*Box::leak(Box::new(make(library.clone())?));
-            lock(&self.0).push((library, value));
+            self.0.lock().push((library, value));
             Some(value)
         })
+    }
+}
+
+/// A value that takes long to make. Other threads wait for it, and a forked child makes its own.
+pub struct Memo<T>(Lock<Option<T>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(Lock::new(None))
+    }
+}
+
+impl<T: Clone> Memo<T> {
+    /// A failure is not kept: its cause may pass, as a lack of descriptors does.
+    pub fn get_or_make<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let mut known = self.0.lock();
+        match &*known {
+            Some(known) => Ok(known.clone()),
+            None => Ok(known.insert(make()?).clone()),
+        }
     }
 }

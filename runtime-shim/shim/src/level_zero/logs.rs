@@ -1,24 +1,25 @@
 //! A module that is loaded has no compiler's messages in its log. The application gets the driver's
 //! log object all the same, and reads the real build's text from it.
 
-use std::{collections::BTreeMap, slice, sync::Mutex};
+use std::{collections::BTreeMap, slice};
 
 use jitcache_drivers::{
     ffi::{Handle, SUCCESS, Status},
     level_zero::INVALID_SIZE,
 };
+use jitcache_flow::process::Lock;
 
-use crate::{guard::lock, kit::Real};
+use crate::kit::Real;
 
-static TEXTS: Mutex<BTreeMap<usize, Vec<u8>>> = Mutex::new(BTreeMap::new());
+static TEXTS: Lock<BTreeMap<usize, Vec<u8>>> = Lock::new(BTreeMap::new());
 
 /// Makes `log` read as `text`, which ends in a NUL, until it is destroyed.
 pub fn stand_in(log: Handle, text: &[u8]) {
-    lock(&TEXTS).insert(log as usize, text.to_vec());
+    TEXTS.lock().insert(log as usize, text.to_vec());
 }
 
 pub fn forget(log: Handle) {
-    lock(&TEXTS).remove(&(log as usize));
+    TEXTS.lock().remove(&(log as usize));
 }
 
 /// # Safety
@@ -29,7 +30,7 @@ pub unsafe fn get_string(
     size: *mut usize,
     buffer: *mut u8,
 ) -> Option<Status> {
-    let texts = lock(&TEXTS);
+    let texts = TEXTS.lock();
     // SAFETY: the application's argument.
     let (text, size) = (texts.get(&(log as usize))?, unsafe { size.as_mut() }?);
     if !buffer.is_null() {

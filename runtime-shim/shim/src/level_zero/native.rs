@@ -1,13 +1,11 @@
 //! Native binaries as input. Nearly all are loaded as they are, faster than any lookup. For one that
 //! was made for another device, the driver compiles the SPIR-V inside it.
 
-use std::sync::Mutex;
-
+use jitcache_flow::process::Lock;
 use jitcache_image::Binary;
 use memchr::memmem;
 
 use super::target::Model;
-use crate::guard::lock;
 
 const SPIRV_MAGIC: [u8; 4] = 0x0723_0203_u32.to_le_bytes();
 
@@ -16,7 +14,7 @@ const SPIRV_MAGIC: [u8; 4] = 0x0723_0203_u32.to_le_bytes();
 pub struct Pairing(Model, Vec<String>);
 
 /// Only the driver knows which other targets suit a device, so its first answer is remembered.
-static SUITED: Mutex<Vec<Pairing>> = Mutex::new(Vec::new());
+static SUITED: Lock<Vec<Pairing>> = Lock::new(Vec::new());
 
 impl Pairing {
     /// `None` if the driver will compile nothing.
@@ -27,11 +25,11 @@ impl Pairing {
         let ip = model.ip_version;
         let is_own = targets.contains(&format!("{}.{}.{}", ip >> 22, ip >> 14 & 0xFF, ip & 0x3F));
         let pairing = Self(model.clone(), targets);
-        let is_suited = is_own || lock(&SUITED).contains(&pairing);
+        let is_suited = is_own || SUITED.lock().contains(&pairing);
         (!is_suited && memmem::find(code, &SPIRV_MAGIC).is_some()).then_some(pairing)
     }
 
     pub fn remember_as_suited(self) {
-        lock(&SUITED).push(self);
+        SUITED.lock().push(self);
     }
 }

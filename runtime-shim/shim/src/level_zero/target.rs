@@ -1,9 +1,6 @@
 //! The part of a key that the device and its driver decide.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, OnceLock},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jitcache_drivers::{
     ffi::{Handle, text},
@@ -13,9 +10,8 @@ use jitcache_flow::{
     Bypass, Description, Environment,
     drivers::Family,
     identity::{is_named, loaded_libraries},
+    process::{First, Lock},
 };
-
-use crate::guard::lock;
 
 const GPU: u32 = 1;
 const INTEL: u32 = 0x8086;
@@ -23,7 +19,7 @@ const FAMILY: Family = Family::IntelGpu;
 
 /// The variables as they were when Level Zero started.
 pub fn start() -> &'static Environment {
-    static START: OnceLock<Environment> = OnceLock::new();
+    static START: First<Environment> = First::new();
     START.get_or_init(|| Environment::new(|_| true))
 }
 
@@ -56,13 +52,13 @@ impl Model {
 
     /// Worked out once for each model.
     pub fn target(&self) -> Result<Arc<Target>, Bypass> {
-        static KNOWN: Mutex<BTreeMap<Model, Arc<Target>>> = Mutex::new(BTreeMap::new());
+        static KNOWN: Lock<BTreeMap<Model, Arc<Target>>> = Lock::new(BTreeMap::new());
 
-        if let Some(target) = lock(&KNOWN).get(self) {
+        if let Some(target) = KNOWN.lock().get(self) {
             return Ok(Arc::clone(target));
         }
         let target = Arc::new(self.identify()?);
-        lock(&KNOWN).insert(self.clone(), Arc::clone(&target));
+        KNOWN.lock().insert(self.clone(), Arc::clone(&target));
         Ok(target)
     }
 

@@ -1,10 +1,10 @@
 //! What a real build answers to the queries that some driver forgets when it reloads a binary.
 
-use std::{collections::HashMap, ffi::CStr, sync::OnceLock};
+use std::{collections::HashMap, ffi::CStr};
 
 use bytes::Bytes;
 use jitcache_drivers::opencl::{Answer, number};
-use jitcache_flow::{Artifact, drivers::Family};
+use jitcache_flow::{Artifact, drivers::Family, process::First};
 use opencl_sys::*;
 use prost::Message;
 
@@ -122,12 +122,12 @@ pub fn attach(artifact: Artifact, program: Handle, class: &Class, options: &CStr
 #[derive(Default)]
 pub struct Answers {
     encoded: Bytes,
-    decoded: OnceLock<HashMap<Question, Record>>,
+    decoded: First<HashMap<Question, Record>>,
 }
 
 impl Answers {
     pub fn of(artifact: &Artifact) -> Self {
-        Self { encoded: artifact.part(PART).cloned().unwrap_or_default(), decoded: OnceLock::new() }
+        Self { encoded: artifact.part(PART).cloned().unwrap_or_default(), decoded: First::new() }
     }
 
     pub fn get<'a>(

@@ -18,7 +18,7 @@ use super::{
     job::{Action, Header, Job, LinkInput, SOURCE},
     program::{Program, for_linking},
 };
-use crate::guard::{Outermost, lock};
+use crate::guard::Outermost;
 
 pub type Notify = Option<unsafe extern "C" fn(cl_program, *mut c_void)>;
 
@@ -160,7 +160,7 @@ fn in_place(
     let job = job.map(|job| Job { code, constants, ..job });
 
     let was_built = {
-        let mut state = lock(&program.state);
+        let mut state = program.state.lock();
         if state.kernels > 0 && state.outcome.as_ref().is_none_or(|it| it.stand_in().is_none()) {
             return None;
         }
@@ -178,7 +178,7 @@ fn in_place(
     if depends_on_past {
         program.build_after_all();
     }
-    let earlier = lock(&program.state).outcome.take();
+    let earlier = program.state.lock().outcome.take();
     drop(earlier);
     outermost.as_ref()?;
     let unlisted = job
@@ -190,7 +190,7 @@ fn in_place(
     }
 
     let (_, status, outcome) = job?.serve(Some(handle));
-    lock(&program.state).outcome = outcome.map(Arc::new);
+    program.state.lock().outcome = outcome.map(Arc::new);
     drop((outermost, building));
     Some(request.finish(handle, status))
 }
@@ -213,7 +213,7 @@ struct Building<'a>(&'a Program);
 
 impl Drop for Building<'_> {
     fn drop(&mut self) {
-        lock(&self.0.state).is_building = false;
+        self.0.state.lock().is_building = false;
     }
 }
 
@@ -262,7 +262,7 @@ fn linked(context: Context, request: &Request, inputs: &[Handle]) -> Option<(Han
     let (program, status, outcome) = job.serve(None);
     let program = program.unwrap_or(Handle(ptr::null_mut()));
     if !program.0.is_null() {
-        lock(&Program::track(program, context, None).state).outcome = outcome.map(Arc::new);
+        Program::track(program, context, None).state.lock().outcome = outcome.map(Arc::new);
     }
     drop(outermost);
     Some((program, request.finish(program, status)))

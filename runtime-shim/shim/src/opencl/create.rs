@@ -19,7 +19,6 @@ use super::{
     job::{BINARY, IL, SOURCE},
     program::Program,
 };
-use crate::guard::lock;
 
 pub unsafe fn with_source(
     context: cl_context,
@@ -138,14 +137,14 @@ pub unsafe fn set_constant(
     if let Some(tracked) = tracked.filter(|_| status == CL_SUCCESS && !value.is_null()) {
         // SAFETY: the driver has read these bytes.
         let value = unsafe { slice::from_raw_parts(value.cast::<u8>(), size) };
-        lock(&tracked.state).constants.insert(id, value.to_vec());
+        tracked.state.lock().constants.insert(id, value.to_vec());
     }
     status
 }
 
 pub unsafe fn retain(program: cl_program) -> cl_int {
     if let Some(program) = Program::find(Handle(program)) {
-        lock(&program.state).references += 1;
+        program.state.lock().references += 1;
     }
     // SAFETY: the application's argument.
     unsafe { call!(clRetainProgram(program)) }

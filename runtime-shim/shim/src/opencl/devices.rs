@@ -1,23 +1,19 @@
 //! Sorts devices into those that one binary serves.
 
-use std::{
-    collections::BTreeMap,
-    ffi::c_void,
-    process,
-    sync::{Arc, Mutex, OnceLock},
-};
+use std::{collections::BTreeMap, ffi::c_void, sync::Arc};
 
 use jitcache_flow::{
     Bypass,
     drivers::Family,
     opencl::{self, Target},
+    process::Lock,
 };
 
 use super::{
     driver::{Device, below, cl},
     pocl,
 };
-use crate::guard::lock;
+use crate::kit::Memo;
 
 /// Identical devices.
 #[derive(Clone)]
@@ -39,26 +35,18 @@ pub fn classes(devices: &[Device]) -> Result<Vec<Class>, Bypass> {
 }
 
 /// Worked out once for each root device, as a sub-device's handle may be freed and used again.
-/// Other threads wait for that, but never the child of a `fork`, which has not got the first thread.
 fn target(device: Device) -> Result<Arc<Target>, Bypass> {
-    type Slot = Arc<OnceLock<Result<Arc<Target>, Bypass>>>;
-    static KNOWN: Mutex<BTreeMap<(u32, Device), Slot>> = Mutex::new(BTreeMap::new());
+    static KNOWN: Lock<BTreeMap<Device, Arc<Memo<Arc<Target>>>>> = Lock::new(BTreeMap::new());
 
     let device = device.ancestry(cl()).last().unwrap_or(device);
-    let key = (process::id(), device);
-    let slot = Arc::clone(lock(&KNOWN).entry(key).or_default());
-    slot.get_or_init(|| {
-        let target =
-            Target::identify(&Queries(device), below().start.clone()).and_then(
-                |target| match target.family {
-                    Family::Pocl => pocl::refuse_sanitizer().map(|()| target),
-                    _ => Ok(target),
-                },
-            );
-        // The cause may pass, as a lack of descriptors does.
-        target.map(Arc::new).inspect_err(|_| _ = lock(&KNOWN).remove(&key))
+    let slot = Arc::clone(KNOWN.lock().entry(device).or_default());
+    slot.get_or_make(|| {
+        let target = Target::identify(&Queries(device), below().start.clone())?;
+        if target.family == Family::Pocl {
+            pocl::refuse_sanitizer()?;
+        }
+        Ok(Arc::new(target))
     })
-    .clone()
 }
 
 struct Queries(Device);

@@ -1,10 +1,10 @@
 //! The functions below us.
 
-use std::{path::PathBuf, sync::OnceLock};
+use std::path::PathBuf;
 
 use jitcache_drivers::opencl::Api;
 pub use jitcache_drivers::opencl::{Context, Device, Kernel, Owned, Program as Handle};
-use jitcache_flow::Environment;
+use jitcache_flow::{Environment, process::First};
 
 /// What lies below us. It is set before any handler runs.
 pub struct Below {
@@ -16,7 +16,7 @@ pub struct Below {
     pub start: Environment,
 }
 
-pub static BELOW: OnceLock<Below> = OnceLock::new();
+pub static BELOW: First<Below> = First::new();
 
 pub fn below() -> &'static Below {
     BELOW.get().expect("no handler runs before it is set")

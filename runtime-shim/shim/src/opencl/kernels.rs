@@ -2,13 +2,9 @@
 //!
 //! Each function here is `unsafe` as its OpenCL namesake is.
 
-use std::{
-    collections::BTreeMap,
-    ffi::c_char,
-    slice,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, ffi::c_char, slice, sync::Arc};
 
+use jitcache_flow::process::Lock;
 use opencl_sys::*;
 
 use super::{
@@ -16,19 +12,18 @@ use super::{
     job::Action,
     program::{Program, code_of},
 };
-use crate::guard::lock;
 
 /// The kernels of tracked programs, with the application's references to each.
-static KERNELS: Mutex<BTreeMap<Kernel, (Arc<Program>, usize)>> = Mutex::new(BTreeMap::new());
+static KERNELS: Lock<BTreeMap<Kernel, (Arc<Program>, usize)>> = Lock::new(BTreeMap::new());
 
 pub fn program_of(kernel: Kernel) -> Option<Arc<Program>> {
-    lock(&KERNELS).get(&kernel).map(|(program, _)| Arc::clone(program))
+    KERNELS.lock().get(&kernel).map(|(program, _)| Arc::clone(program))
 }
 
 fn track(kernel: cl_kernel, program: Option<Arc<Program>>) -> cl_kernel {
     if let Some(program) = program.filter(|_| !kernel.is_null()) {
-        lock(&program.state).kernels += 1;
-        let _replaced = lock(&KERNELS).insert(Kernel(kernel), (program, 1));
+        program.state.lock().kernels += 1;
+        let _replaced = KERNELS.lock().insert(Kernel(kernel), (program, 1));
     }
     kernel
 }
@@ -76,13 +71,13 @@ pub unsafe fn clone(kernel: cl_kernel, status: *mut cl_int) -> cl_kernel {
 }
 
 pub unsafe fn retain(kernel: cl_kernel) -> cl_int {
-    lock(&KERNELS).entry(Kernel(kernel)).and_modify(|(_, references)| *references += 1);
+    KERNELS.lock().entry(Kernel(kernel)).and_modify(|(_, references)| *references += 1);
     // SAFETY: the application's argument.
     unsafe { call!(clRetainKernel(kernel)) }
 }
 
 pub unsafe fn release(kernel: cl_kernel) -> cl_int {
-    let mut kernels = lock(&KERNELS);
+    let mut kernels = KERNELS.lock();
     let is_last = kernels.get_mut(&Kernel(kernel)).is_some_and(|(_, references)| {
         *references -= 1;
         *references == 0

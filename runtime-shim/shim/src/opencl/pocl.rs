@@ -15,16 +15,19 @@ use std::{
     os::unix::{ffi::OsStrExt, fs::DirBuilderExt},
     path::{Component, Path, PathBuf},
     process,
-    sync::{Arc, Mutex, Once, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use jitcache_drivers::opencl::words;
-use jitcache_flow::{Artifact, Bypass, Cache, Digest, Receipt, drivers::Family};
+use jitcache_flow::{Artifact, Bypass, Cache, Digest, Receipt, drivers::Family, process::Lock};
 use memchr::memmem;
 use opencl_sys::CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE;
 
 use super::driver::{Device, Handle, cl};
-use crate::guard::{lock, protect};
+use crate::guard::protect;
 
 /// The part that lists the others, each followed by a NUL.
 const LIST: &str = "pocl files";
@@ -144,7 +147,7 @@ pub fn unpack(artifact: &Artifact) -> (Cow<'_, [u8]>, Option<Folder>) {
 }
 
 /// Adds a program's new files to its entry when dropped, or when the process exits.
-pub struct Harvest(Arc<Mutex<Option<Pending>>>);
+pub struct Harvest(Arc<Lock<Option<Pending>>>);
 
 struct Pending {
     folder: Folder,
@@ -153,7 +156,7 @@ struct Pending {
     process: u32,
 }
 
-static PENDING: Mutex<Vec<Weak<Mutex<Option<Pending>>>>> = Mutex::new(Vec::new());
+static PENDING: Lock<Vec<Weak<Lock<Option<Pending>>>>> = Lock::new(Vec::new());
 
 impl Harvest {
     pub fn new(
@@ -161,13 +164,15 @@ impl Harvest {
         receipt: Option<&Receipt>,
         artifact: Option<&Artifact>,
     ) -> Option<Self> {
-        static AT_EXIT: Once = Once::new();
+        static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
         let (folder, receipt, artifact) = (folder?, receipt?.clone(), artifact?.clone());
         let pending = Pending { folder, receipt, artifact, process: process::id() };
-        let pending = Arc::new(Mutex::new(Some(pending)));
-        // SAFETY: the library is never unloaded.
-        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(harvest_all) });
-        let mut all = lock(&PENDING);
+        let pending = Arc::new(Lock::new(Some(pending)));
+        if !IS_REGISTERED.swap(true, Relaxed) {
+            // SAFETY: the library is never unloaded.
+            unsafe { libc::atexit(harvest_all) };
+        }
+        let mut all = PENDING.lock();
         all.retain(|it| it.strong_count() > 0);
         all.push(Arc::downgrade(&pending));
         Some(Self(pending))
@@ -176,14 +181,15 @@ impl Harvest {
 
 impl Drop for Harvest {
     fn drop(&mut self) {
-        if let Some(pending) = self.0.try_lock().ok().and_then(|mut pending| pending.take()) {
+        let pending = self.0.lock().take();
+        if let Some(pending) = pending {
             pending.store();
         }
     }
 }
 
 extern "C" fn harvest_all() {
-    let all = PENDING.try_lock().map(|mut all| std::mem::take(&mut *all)).unwrap_or_default();
+    let all = std::mem::take(&mut *PENDING.lock());
     protect(|| all.iter().filter_map(Weak::upgrade).for_each(|it| drop(Harvest(it))), || ());
 }
 

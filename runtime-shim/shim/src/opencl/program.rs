@@ -1,11 +1,8 @@
 //! What we know about the application's programs.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use jitcache_flow::{Artifact, Receipt, recipe::Input};
+use jitcache_flow::{Artifact, Receipt, process::Lock, recipe::Input};
 
 use super::{
     answers::Answers,
@@ -14,14 +11,13 @@ use super::{
     job::{Job, LinkInput, Origin},
     pocl,
 };
-use crate::guard::lock;
 
 pub struct Program {
     pub handle: Handle,
     pub context: Context,
     /// `None` for the result of a link.
     pub code: Option<Input>,
-    pub state: Mutex<State>,
+    pub state: Lock<State>,
 }
 
 #[derive(Default)]
@@ -59,7 +55,7 @@ pub struct Hit {
     /// `None` for a link, where the application gets the loaded program itself.
     pub stand_in: Option<StandIn>,
     /// Whether the application's program has been built after all.
-    pub is_built: Mutex<bool>,
+    pub is_built: Lock<bool>,
 }
 
 pub struct StandIn {
@@ -68,49 +64,49 @@ pub struct StandIn {
     pub _original: Owned,
 }
 
-static PROGRAMS: Mutex<BTreeMap<Handle, Arc<Program>>> = Mutex::new(BTreeMap::new());
+static PROGRAMS: Lock<BTreeMap<Handle, Arc<Program>>> = Lock::new(BTreeMap::new());
 
 impl Program {
     /// Starts to track a program that the driver has just made.
     pub fn track(handle: Handle, context: Context, code: Option<Input>) -> Arc<Self> {
-        let state = Mutex::new(State { references: 1, ..State::default() });
+        let state = Lock::new(State { references: 1, ..State::default() });
         let program = Arc::new(Self { handle, context, code, state });
-        let _replaced = lock(&PROGRAMS).insert(handle, Arc::clone(&program));
+        let _replaced = PROGRAMS.lock().insert(handle, Arc::clone(&program));
         program
     }
 
     pub fn find(handle: Handle) -> Option<Arc<Self>> {
-        lock(&PROGRAMS).get(&handle).cloned()
+        PROGRAMS.lock().get(&handle).cloned()
     }
 
     /// Gives up a reference or a kernel, and forgets the program if that was the last. Call it
     /// before the driver's release, after which the handle may name another program.
     pub fn let_go(&self, which: impl FnOnce(&mut State) -> &mut usize) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let count = which(&mut state);
         *count = count.saturating_sub(1);
         if state.references == 0 && state.kernels == 0 {
             // Releasing runs the application's callbacks, so no lock may be held.
             let _outcome = state.outcome.take();
             drop(state);
-            let _removed = lock(&PROGRAMS).remove(&self.handle);
+            let _removed = PROGRAMS.lock().remove(&self.handle);
         }
     }
 
     pub fn outcome(&self) -> Option<Arc<Outcome>> {
-        lock(&self.state).outcome.clone()
+        self.state.lock().outcome.clone()
     }
 
     /// The specialization constants that are set now, by id.
     pub fn constants(&self) -> Vec<(u32, Vec<u8>)> {
-        lock(&self.state).constants.clone().into_iter().collect()
+        self.state.lock().constants.clone().into_iter().collect()
     }
 
     /// Really makes the build that a hit stood in for, where the driver needs its traces.
     pub fn build_after_all(&self) {
         if let Some(outcome) = self.outcome()
             && let Some(Hit { stand_in: Some(_), is_built }) = &outcome.hit
-            && !std::mem::replace(&mut *lock(is_built), true)
+            && !std::mem::replace(&mut *is_built.lock(), true)
         {
             _ = outcome.job.run(Some(self.handle), for_linking);
         }

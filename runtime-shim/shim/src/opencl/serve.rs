@@ -1,8 +1,8 @@
 //! Takes a job through the flow, once for each class of its devices.
 
-use std::{cell::OnceCell, sync::Mutex};
+use std::cell::OnceCell;
 
-use jitcache_flow::Cache;
+use jitcache_flow::{Cache, process::Lock};
 use opencl_sys::*;
 
 use super::{
@@ -50,7 +50,7 @@ impl Job {
                 Some(it) => (it, Some(StandIn { loaded, _original: Owned::retain(cl(), it) })),
                 None => (loaded.into_program(), None),
             };
-            let hit = Some(Hit { stand_in, is_built: Mutex::new(false) });
+            let hit = Some(Hit { stand_in, is_built: Lock::new(false) });
             return (Some(program), CL_SUCCESS, Some(Outcome { job: self, results, hit }));
         }
         let (program, status) = *ran.get_or_init(|| self.run(subject, for_linking));

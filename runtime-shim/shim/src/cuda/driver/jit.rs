@@ -86,7 +86,8 @@ impl Build for Load<'_> {
         let mut key = driver.describe(gpu)?;
         driver.refuse_switches()?;
         let words = options::for_compiler(ptx.options, options, gpu.capability)?;
-        key.inputs.content("image", ptx.image);
+        // Earlier entries hold the code of the driver's linker.
+        key.distrust_format_1().inputs.content("image", ptx.image);
         options::describe(options, &mut key.compile_options);
         _ = self.words.set(words);
         Ok(key)

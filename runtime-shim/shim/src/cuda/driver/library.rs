@@ -3,7 +3,6 @@
 use std::{
     env,
     path::{Path, PathBuf},
-    sync::OnceLock,
 };
 
 use jitcache_drivers::{
@@ -14,11 +13,13 @@ use jitcache_flow::{
     Bypass, Description, Environment, Facts,
     drivers::Family,
     identity::library_at,
+    process::First,
     recipe::{Recipe, Step},
 };
 
 use crate::{
     cuda::settings::{environment, starts_with_any},
+    kit::Memo,
     preload::{Address, Library},
 };
 
@@ -50,8 +51,8 @@ pub struct Driver {
     environment: Environment,
     /// The one of [`OVERRIDES`] that is set.
     pub overridden_by: Option<&'static str>,
-    identity: OnceLock<Result<Facts, Bypass>>,
-    gpus: OnceLock<Vec<Gpu>>,
+    identity: Memo<Facts>,
+    gpus: First<Vec<Gpu>>,
 }
 
 impl Driver {
@@ -62,21 +63,22 @@ impl Driver {
             path: library_at(library.symbol(c"cuLinkComplete")?)?,
             environment: environment(changes_code),
             overridden_by: OVERRIDES.into_iter().find(is_set),
-            identity: OnceLock::new(),
-            gpus: OnceLock::new(),
+            identity: Memo::default(),
+            gpus: First::new(),
         })
     }
 
     /// The driver that has a function at `address`. A process has only one.
     pub fn at(address: Address) -> Option<&'static Self> {
-        static DRIVER: OnceLock<Option<Driver>> = OnceLock::new();
+        static DRIVER: First<Option<Driver>> = First::new();
         DRIVER.get_or_init(|| Self::new(&Library::containing(address)?)).as_ref()
     }
 
     /// `None` until the application has started the driver.
     pub fn gpus(&self) -> Option<&[Gpu]> {
         if self.gpus.get().is_none() {
-            _ = self.gpus.set(self.api.list_gpus()?);
+            let gpus = self.api.list_gpus()?;
+            self.gpus.get_or_init(|| gpus);
         }
         self.gpus.get().map(Vec::as_slice)
     }
@@ -99,7 +101,7 @@ impl Driver {
         };
         let mut key = Description::default();
         key.device.text("architecture", format!("sm_{}", gpu.capability));
-        key.compiler = self.identity.get_or_init(identify).clone()?;
+        key.compiler = self.identity.get_or_make(identify)?;
         key.environment = self.environment.facts()?;
         Ok(key)
     }

@@ -1,6 +1,6 @@
 //! One copy of nvJitLink, and one of its linkers.
 
-use std::{ffi::CString, os::unix::ffi::OsStrExt, path::PathBuf, ptr, sync::OnceLock};
+use std::{ffi::CString, os::unix::ffi::OsStrExt, path::PathBuf, ptr};
 
 use jitcache_drivers::{
     ffi::{Handle, Status},
@@ -17,7 +17,7 @@ use crate::{
         link::{Input, Linker},
         settings::{environment, flags, refuse_option},
     },
-    kit::{PerLibrary, refuse_unknown},
+    kit::{Memo, PerLibrary, refuse_unknown},
     preload::{Hook, Library},
 };
 
@@ -27,7 +27,7 @@ pub struct NvJitLink {
     path: PathBuf,
     library: Library,
     hooks: &'static [&'static Hook],
-    identity: OnceLock<Result<Facts, Bypass>>,
+    identity: Memo<Facts>,
 }
 
 impl NvJitLink {
@@ -38,7 +38,7 @@ impl NvJitLink {
             Some(Self {
                 environment: environment(|name| name.starts_with("NVJITLINK_TRACE")),
                 path: std::path::absolute(library_at(api.steps.complete as _)?).ok()?,
-                identity: OnceLock::new(),
+                identity: Memo::default(),
                 api,
                 library,
                 hooks,
@@ -56,7 +56,7 @@ impl NvJitLink {
             add_libraries(&mut facts, "nvJitLink", [self.path.clone()])?;
             Ok(facts)
         };
-        self.identity.get_or_init(identify).clone()
+        self.identity.get_or_make(identify)
     }
 }
 

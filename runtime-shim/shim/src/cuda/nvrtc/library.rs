@@ -1,6 +1,6 @@
 //! One copy of NVRTC.
 
-use std::{path::PathBuf, sync::OnceLock};
+use std::path::PathBuf;
 
 use jitcache_drivers::nvrtc::Api;
 use jitcache_flow::{
@@ -10,7 +10,7 @@ use jitcache_flow::{
 
 use crate::{
     cuda::settings::{environment, starts_with_any},
-    kit::{PerLibrary, refuse_unknown},
+    kit::{Memo, PerLibrary, refuse_unknown},
     preload::{Hook, Library},
 };
 
@@ -31,7 +31,7 @@ pub struct Nvrtc {
     library: Library,
     hooks: &'static [&'static Hook],
     version: String,
-    identity: OnceLock<Result<Facts, Bypass>>,
+    identity: Memo<Facts>,
 }
 
 impl Nvrtc {
@@ -45,7 +45,7 @@ impl Nvrtc {
                 }),
                 path: std::path::absolute(library_at(api.version as _)?).ok()?,
                 version: api.release(),
-                identity: OnceLock::new(),
+                identity: Memo::default(),
                 api,
                 library,
                 hooks,
@@ -66,7 +66,7 @@ impl Nvrtc {
             add_libraries(&mut facts, "libraries", libraries)?;
             Ok(facts)
         };
-        self.identity.get_or_init(identify).clone()
+        self.identity.get_or_make(identify)
     }
 
     /// The library with the built-in headers, which NVRTC loads by name when it first compiles.
