@@ -8,7 +8,7 @@ use std::{ffi::OsStr, fs, path::PathBuf};
 
 use jitcache_image::Binary;
 use jitcache_tests::gpu::{self, PTX_ONLY, in_new_home, nvcc, script};
-use jitcache_tests::{Calls, Rig, Run, assert_same_lines, cuda, files_under};
+use jitcache_tests::{Calls, Rig, Run, Workload, assert_same_lines, cuda, files_under, opencl};
 
 const VARIABLES: &str = "on the device: 23\n23 123 1001 5\non the device: 14\n14 14 1002 5";
 const TOTAL: &str = "total 42, up to 1024 threads";
@@ -304,4 +304,45 @@ fn recorded_loads_and_links_are_replayed() {
     for (program, arguments) in &programs {
         rig.hit(in_new_home(&rig, rig.cached(program)).args(arguments));
     }
+}
+
+#[test]
+fn an_audit_finds_a_stale_load_and_a_stale_link() {
+    let (ptx, other) = (ptx(), image(&["-ptx", "-arch=compute_75", "-DFIRST=8"]));
+    for (backend, call) in [("cuda/load", "module"), ("cuda/link", "link")] {
+        entries::finds_a_stale_entry(
+            &rig(),
+            backend,
+            driver(),
+            [&["linked", call, &ptx], &["linked", call, &other]],
+        );
+    }
+}
+
+/// The driver's cache and CuPy's are warm, and the audit must go past both.
+#[test]
+fn an_audit_of_cupy_finds_no_mismatch() {
+    let (rig, script) = (rig(), script("cupy_arrays"));
+    let (cold, compiles) = rig.observe(rig.cached("python3").arg(&script));
+    let mut again = rig.jitcache(&["run", "--audit", "--", "python3", &script]);
+    let (output, [audits, mismatches, unjudged]) = entries::audit(&rig, &mut again);
+    println!("{audits} audits, {unjudged} unjudged");
+    assert_eq!((&*output, mismatches), (cold.stdout.trim(), 0), "{}", rig.daemon.explanations());
+    assert!(audits > 15 && audits + unjudged >= compiles.count("compile") as u64);
+}
+
+#[test]
+fn nvidias_opencl_hits_and_is_audited() {
+    let mut rig = rig();
+    rig.write("vendors/nvidia.icd", "libnvidia-opencl.so.1\n");
+    // Its binary is PTX, which only the driver's own cache keeps from being compiled on a hit.
+    let [vendors, cache] = ["vendors/", "drivers-cache"].map(|it| rig.path(it));
+    rig.set("OCL_ICD_VENDORS", vendors).set("CUDA_CACHE_PATH", cache);
+    let compute = Workload::new("nvcc", "opencl/compute.c").arg("-lOpenCL").build();
+    entries::finds_a_stale_entry(
+        &rig,
+        "opencl/build",
+        compute,
+        [&[&opencl::kernel("5")], &[&opencl::kernel("6")]],
+    );
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jitcache_client::{Artifact, Hit};
+use jitcache_image::{Comparison, compare};
 use jitcache_proto::{
     limits::{MAX_TEXT, clip},
     v1::{ReportAuditRequest, report_audit_request},
@@ -28,6 +29,21 @@ impl Verdict {
     /// For a compiler of which nothing is known: a difference proves nothing.
     pub fn unless_equal(cached: &Artifact, fresh: &Artifact) -> Self {
         if cached == fresh { Self::Same } else { Self::Unjudged }
+    }
+
+    /// For device binaries, by their instructions and data. Each pair is a cached and a fresh one.
+    pub fn of_code<'a>(pairs: impl IntoIterator<Item = [&'a [u8]; 2]>) -> Self {
+        let mut verdict = Self::Same;
+        for [cached, fresh] in pairs {
+            match compare(cached, fresh) {
+                Comparison::Same => {}
+                Comparison::Unknown => verdict = Self::Unjudged,
+                Comparison::Differs(what) => {
+                    return Self::Mismatch(format!("a difference in {what}"));
+                }
+            }
+        }
+        verdict
     }
 
     /// For something that two real builds give byte for byte, which people know as `what`.

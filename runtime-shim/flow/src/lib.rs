@@ -19,6 +19,7 @@ mod hashes;
 pub mod identity;
 mod lookup;
 pub mod opencl;
+mod own_cache;
 pub mod parts;
 pub mod process;
 pub mod recipe;

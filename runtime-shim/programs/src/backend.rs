@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use jitcache_flow::{Artifact, Build, Bypass, Description};
+use jitcache_flow::{Artifact, Build, Bypass, Description, Verdict};
 
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -55,6 +55,11 @@ pub trait Backend {
 
     /// Makes a new program from what [`Self::binary`] gave for an equal job.
     fn load(&self, job: &Job<'_>, binary: &[u8]) -> Result<Self::Program>;
+
+    /// In an audit, compares a cached binary with what [`Self::binary`] gave for a real build.
+    fn judge(&self, cached: &[u8], fresh: &[u8]) -> Verdict {
+        Verdict::of_code([[cached, fresh]])
+    }
 
     fn kernel(&self, program: &Self::Program, name: &str) -> Result<Self::Kernel>;
 
@@ -116,5 +121,9 @@ impl<B: Backend> Build for CachedBuild<'_, B> {
 
     fn load(&mut self, artifact: &Artifact) -> Option<B::Program> {
         self.backend.load(&self.job, artifact.binary()).ok()
+    }
+
+    fn judge(&mut self, cached: &Artifact, fresh: &Artifact) -> Verdict {
+        self.backend.judge(cached.binary(), fresh.binary())
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     cell::Cell,
     panic::{self, AssertUnwindSafe},
-    sync::{Mutex, MutexGuard, Once, PoisonError},
+    sync::Once,
 };
 
 use jitcache_flow::events::{Level, log};
@@ -14,11 +14,6 @@ pub fn protect<T>(ours: impl FnOnce() -> T, otherwise: impl FnOnce() -> T) -> T 
     // This library has its own copy of `std`, so a Rust host keeps its hook.
     QUIET.call_once(|| panic::set_hook(Box::new(|it| log(Level::Warning, format_args!("{it}")))));
     panic::catch_unwind(AssertUnwindSafe(ours)).unwrap_or_else(|_| otherwise())
-}
-
-/// Locks a mutex whose data is whole even after a panic.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 thread_local! {

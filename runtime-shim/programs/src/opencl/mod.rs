@@ -13,7 +13,7 @@ use jitcache_drivers::opencl::{Api, Context, CopyVariable, sys::*};
 pub use jitcache_drivers::opencl::{LOADER, Owned as Handle};
 use jitcache_drivers::opencl_call as call;
 use jitcache_flow::opencl::Target;
-use jitcache_flow::{Bypass, Description};
+use jitcache_flow::{Bypass, Description, Verdict};
 use jitcache_image::Format;
 
 pub use devices::{OpenClDevice, devices};
@@ -246,6 +246,10 @@ impl Backend for OpenCl {
 
     fn load(&self, job: &Job<'_>, binary: &[u8]) -> Result<Handle> {
         self.build_one(self.create(binary)?, job)
+    }
+
+    fn judge(&self, cached: &[u8], fresh: &[u8]) -> Verdict {
+        self.target.as_ref().map_or(Verdict::Unjudged, |it| it.family.judge([[cached, fresh]]))
     }
 
     fn kernel(&self, program: &Handle, name: &str) -> Result<Handle> {

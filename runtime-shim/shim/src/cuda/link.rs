@@ -9,7 +9,8 @@ use std::ffi::{CStr, CString};
 use bytes::Bytes;
 use jitcache_drivers::ffi::{SUCCESS, Status, check};
 use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Description, Digest,
+    Artifact, Build, Bypass, Cache, Description, Digest, Verdict,
+    drivers::Family,
     recipe::{self, Constant, Recipe, Step},
 };
 use jitcache_image::fatbin;
@@ -280,6 +281,10 @@ impl<L: Linker> Build for Progress<'_, L> {
         self.session.hit = Some(artifact.clone());
         self.session.owes_completion = self.is_last;
         Some(())
+    }
+
+    fn judge(&mut self, cached: &Artifact, fresh: &Artifact) -> Verdict {
+        Family::Nvidia.judge([[&cached.binary()[..], fresh.binary()]])
     }
 
     fn recipe(&self) -> Option<Recipe> {

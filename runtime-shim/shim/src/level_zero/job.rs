@@ -6,7 +6,9 @@ use jitcache_drivers::{
     ffi::{Handle, SUCCESS, Status},
     level_zero::{Loader, ModuleCreate, ModuleDescription, NATIVE},
 };
-use jitcache_flow::{Artifact, Build, Bypass, Cache, Description, recipe::Recipe};
+use jitcache_flow::{
+    Artifact, Build, Bypass, Cache, Description, Verdict, drivers::Family, recipe::Recipe,
+};
 use memchr::memmem;
 
 use super::{
@@ -169,6 +171,10 @@ impl<'a> Build for Job<'a> {
         // Instead of refusing a binary, the driver may compile the SPIR-V inside it, and that
         // loses the specialization constants.
         made.binary().is_ok_and(|loaded| loaded == *binary).then_some(made)
+    }
+
+    fn judge(&mut self, cached: &Artifact, fresh: &Artifact) -> Verdict {
+        Family::IntelGpu.judge([[&cached.binary()[..], fresh.binary()]])
     }
 
     fn recipe(&self) -> Option<Recipe> {

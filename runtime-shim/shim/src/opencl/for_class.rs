@@ -3,11 +3,12 @@
 use std::{borrow::Cow, cell::OnceCell, os::unix::ffi::OsStrExt};
 
 use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Description,
+    Artifact, Build, Bypass, Cache, Description, Verdict,
     drivers::{Family, refuse_side_effects},
     files::{Root, Sources, without_base},
     recipe::Recipe,
 };
+use memchr::memmem;
 use opencl_sys::*;
 
 use super::{
@@ -140,6 +141,16 @@ impl Build for ForClass<'_> {
             self.job.load(&self.class.devices.iter().map(entry).collect::<Vec<_>>())?;
         (self.artifact, self.folder) = (Some(artifact.clone()), folder);
         Some(Some(program))
+    }
+
+    fn judge(&mut self, cached: &Artifact, fresh: &Artifact) -> Verdict {
+        let binaries = [&cached.binary()[..], fresh.binary()];
+        // Drivers call a program's source by a counter or a temporary file.
+        let names_itself = |text: &[u8]| memmem::find(text, b"_FILE_").is_some();
+        match self.class.target.family.judge([binaries]) {
+            Verdict::Mismatch(_) if self.job.texts().any(names_itself) => Verdict::Unjudged,
+            verdict => verdict,
+        }
     }
 
     fn recipe(&self) -> Option<Recipe> {

@@ -153,6 +153,13 @@ impl Job {
         self.options().to_bytes().split(u8::is_ascii_whitespace).any(|word| word == option)
     }
 
+    /// Its source, embedded headers and options.
+    pub fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        let source = self.code.iter().filter(|code| code.kind == SOURCE).map(|it| &it.content[..]);
+        let headers = self.headers().iter().map(|header| &header.source[..]);
+        source.chain(headers).chain([self.options().to_bytes()])
+    }
+
     pub fn headers(&self) -> &[Header] {
         if let Action::Compile(headers) = &self.action { headers } else { &[] }
     }

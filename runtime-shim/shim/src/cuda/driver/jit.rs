@@ -10,7 +10,7 @@ use jitcache_drivers::{
     ffi::{Status, check},
 };
 use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Description, Mode, Settings,
+    Artifact, Build, Bypass, Cache, Description, Mode, Settings, Verdict,
     recipe::{Input, Recipe, Step},
 };
 
@@ -114,6 +114,11 @@ impl Build for Load<'_> {
         // The driver is given no size, and would take anything else for PTX.
         artifact.binary().starts_with(b"\x7fELF").then_some(())?;
         (self.load)(artifact).map(|()| Ok(artifact.clone()))
+    }
+
+    /// The compiler has no cache, and only its log holds times.
+    fn judge(&mut self, cached: &Artifact, fresh: &Artifact) -> Verdict {
+        Verdict::of_stable("the cubin", cached.binary(), fresh.binary())
     }
 
     fn recipe(&self) -> Option<Recipe> {

@@ -13,7 +13,7 @@ use jitcache_drivers::{
     nvrtc::{Output, Text},
 };
 use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Description,
+    Artifact, Build, Bypass, Cache, Description, Verdict,
     drivers::Family,
     files::{MayBeIn, Root, Sources, without_base},
     recipe::{Input, Recipe, Step},
@@ -201,6 +201,12 @@ impl Build for Compile<'_> {
         });
         (lowered_names.len() == self.program.expressions.len())
             .then_some(Some(Answers { outputs, lowered_names }))
+    }
+
+    fn judge(&mut self, cached: &Artifact, fresh: &Artifact) -> Verdict {
+        let code = |artifact, output| part(artifact, output).map_or(&[][..], |code| &code[..]);
+        let outputs = Output::ALL.into_iter().filter(|&output| output != Output::Log);
+        Family::Nvidia.judge(outputs.map(|it| [code(cached, it), code(fresh, it)]))
     }
 
     fn recipe(&self) -> Option<Recipe> {
