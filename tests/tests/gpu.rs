@@ -177,7 +177,7 @@ fn each_kind_of_fat_binary_gives_the_plain_loads_code() {
     in_parallel(&all, |options| {
         let image = sensitive(&format!("-fatbin {} {options}", PTX_ONLY.join(" ")));
         has_the_plain_loads_code(driver(), &["linked", "library", &image]);
-        has_the_plain_loads_code(driver(), &["linked", "module-options", &image, "7=3"]);
+        has_the_plain_loads_code(driver(), &["linked", "module-options", &image, "0=40"]);
     });
 }
 
