@@ -36,6 +36,11 @@ fill() {
 shim=$checkout/runtime-shim/shim
 copy 755 bin "$binaries/jitcache" "$binaries/jitcached"
 copy 644 lib "$binaries/libjitcache.so"
+python=$checkout/runtime-shim/python
+for package in . jitcache jitcache/_torch; do
+  copy 644 "lib/jitcache-python/$package" "$python/$package"/*.py
+done
+copy 644 lib/jitcache-python/jitcache "$python/jitcache/py.typed"
 copy 644 include "$shim"/include/*
 fill lib/pkgconfig @VERSION@ "$version" "$shim"/pkgconfig/*
 fill lib/cmake/jitcache @VERSION@ "$version" "$shim"/cmake/*

@@ -56,7 +56,7 @@ pub fn shim() -> anyhow::Result<PathBuf> {
 }
 
 /// The dynamic loader splits at spaces and colons, expands `$LIB` and the like, and has no quoting.
-fn fits_a_list(path: &Path) -> bool {
+pub fn fits_a_list(path: &Path) -> bool {
     !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
 }
 

@@ -1,5 +1,7 @@
 //! The environment that loads the shim into a program.
 
+pub mod python;
+
 use std::{
     env,
     ffi::{OsStr, OsString},
@@ -36,6 +38,7 @@ pub struct Modes {
 /// What to add to this process's environment, for a program that is to use `endpoint`.
 pub fn environment(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variables> {
     let shim = install::shim()?;
+    let python = python::variables(&shim);
     // The first preloaded library, and the last layer, are the ones nearest the application.
     let preload = [vec![shim.clone().into()], others("LD_PRELOAD", b" :")].concat();
     let layers = [others("OPENCL_LAYERS", b":"), vec![shim.into()]].concat();
@@ -48,6 +51,7 @@ pub fn environment(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variabl
         // pyopencl's own cache makes every source unique.
         ("PYOPENCL_NO_CACHE", env::var_os("PYOPENCL_NO_CACHE").unwrap_or("1".into())),
     ];
+    variables.extend(python);
     let flags = [
         (modes.read_only, "JITCACHE_MODE", "read-only"),
         (modes.rebuild, "JITCACHE_MODE", "rebuild"),

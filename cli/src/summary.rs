@@ -14,7 +14,7 @@ use jitcache_flow::events::{Audit, Event, Outcome};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::{folders, output};
+use crate::{folders, launch::python, output};
 
 const VARIABLE: &str = "JITCACHE_EVENTS";
 
@@ -183,6 +183,8 @@ impl fmt::Display for Summary {
             "; built {} in {}",
             output::size(self.miss_bytes),
             output::micros(self.build_micros)
-        )
+        )?;
+        let mut remedies = python::REMEDIES.iter().filter(|it| bypass_reasons.contains_key(it.0));
+        remedies.try_for_each(|(_, remedy)| write!(f, ". Note: {remedy}"))
     }
 }

@@ -8,8 +8,9 @@ use super::Checks;
 use crate::{daemon, launch, personal};
 
 /// What the shim and the client read.
-const VARIABLES: [&str; 13] = [
+const VARIABLES: [&str; 14] = [
     "JITCACHE_ENDPOINT",
+    launch::python::LIBRARY,
     "JITCACHE_DISABLE",
     "JITCACHE_MODE",
     "JITCACHE_RECORD",
