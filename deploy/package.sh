@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the .tar.gz and the .deb into target/dist/. `make package` sets up first, and runs this.
+# Builds the .tar.gz, the .deb and the wheel into target/dist/. `make package` sets up, and runs this.
 set -euo pipefail
 umask 022
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -72,8 +72,30 @@ make_deb() {
   dpkg-deb --root-owner-group -Zxz --build "$root" "$dist" >/dev/null
 }
 
+# The commands go into the environment's bin/, and find their libraries in its lib/.
+make_wheel() {
+  local root=$work/wheel whole=$work/for-wheel
+  local data=$root/jitcache-$version.data info=$root/jitcache-$version.dist-info
+  lay_out /usr/local "$whole"
+  mkdir -p "$data/data/lib" "$info"
+  mv "$whole/bin" "$data/scripts"
+  cp -r "$whole/lib/jitcache-python/jitcache" deploy/wheel/jitcache.pth "$root"
+  mv "$whole"/lib/*jitcache* "$data/data/lib"
+  mv "$whole"/share/doc/jitcache/{LICENSE,crates.txt} "$info"
+  sed "s/@VERSION@/$version/" deploy/wheel/METADATA | cat - README.md >"$info/METADATA"
+  printf '%s\n' "Wheel-Version: 1.0" "Generator: jitcache" "Root-Is-Purelib: false" \
+    "Tag: py3-none-manylinux_${glibc//./_}_$machine" >"$info/WHEEL"
+  "$wheel" pack --dest-dir "$dist" "$root" >/dev/null
+}
+
 rm -rf "$dist"
 make_tarball
+wheel=$(deploy/setup.sh --where)/wheel/bin/wheel
+if [ -x "$wheel" ]; then
+  make_wheel
+else
+  echo "package: deploy/setup.sh could not install \`wheel\`, so no wheel is made" >&2
+fi
 if command -v dpkg-deb >/dev/null; then
   make_deb
 else

@@ -7,3 +7,4 @@ if conda_env package gcc_impl_linux-64=15.2.0 gxx_impl_linux-64=15.2.0 sysroot_l
 else
   left_out "no micromamba, mamba or conda: the packages will need this machine's glibc"
 fi
+python_env wheel wheel==0.45.1 || left_out "no Python with venv: the wheel is left out"
