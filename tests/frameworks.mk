@@ -1,0 +1,20 @@
+TEST_PARTS += frameworks
+
+LONG_PARTS += frameworks
+frameworks.tests := binary(frameworks)
+frameworks.setup := frameworks-releases
+
+.PHONY: lint-python bench-frameworks
+
+lint: lint-python
+lint-python: export PATH := $(TOOLCHAIN)/mypy/bin:$(TOOLCHAIN)/lint/bin:$(PATH)
+lint-python:
+	$(SETUP) lint
+	ruff format --check --quiet runtime-shim/python
+	cd runtime-shim/python && mypy --cache-dir $(CURDIR)/target/mypy
+
+## Times the frameworks cold, with their own warm caches and with jitcache, on the CPU. On a GPU, run
+## the script with a Python that has them, and --gpu.
+bench-frameworks: build
+	$(SETUP) frameworks
+	$(TOOLCHAIN)/frameworks/bin/python tests/benches/frameworks.py target/release $(ROWS)

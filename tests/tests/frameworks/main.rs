@@ -1,0 +1,9 @@
+//! Triton, torch.compile and JAX, on the CPU. Hits are proved by counting their real compiles.
+
+#[macro_use]
+mod node;
+
+mod jax;
+mod starting;
+mod torch;
+mod triton;

@@ -1,0 +1,119 @@
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use jitcache_tests::{Run, files_under, need, source};
+
+use crate::node::{Cluster, Node, Release};
+
+on_each_release!(
+    [
+        a_second_node_builds_nothing,
+        each_change_is_seen_in_the_same_home_and_on_a_second_node,
+        its_own_cache_is_never_stored_and_serves_without_a_daemon,
+        eight_ranks_compile_once_though_the_first_is_killed,
+        an_audit_compares_instructions_and_damage_is_a_miss
+    ],
+    []
+);
+
+const KERNEL: &str = "kernels kernel";
+
+fn a_second_node_builds_nothing(release: &Release) {
+    let (cluster, work) = (need!(Cluster::new()), "kernels kernel error launcher autotuning");
+    let (first, second) = (cluster.node(release), cluster.node(release));
+    let (expected, cold) = (first.uncached(work, &[]), first.run(work));
+    assert_eq!(cold.compiles, ["ptxas", "gcc", "benchmark"]);
+    assert_eq!([&cold.stdout, &cold.stderr], [&expected, ""]);
+    let warm = second.run(work);
+    assert_eq!([warm.compiled_nothing(), &warm.stderr], [&expected, ""]);
+    assert_eq!(warm.summary["hits"], 3);
+
+    let other = second.observe(second.script("kernels autotuning").env("GPU", "two"));
+    assert_eq!(other.stdout, "autotuning {'BLOCK': 64}\n");
+    second.why("one → name two");
+}
+
+fn each_change_is_seen_in_the_same_home_and_on_a_second_node(release: &Release) {
+    let cluster = need!(Cluster::new());
+    let (first, second) = (cluster.node(release), cluster.node(release));
+    // It has the real one's version, which is all that Triton's key asks for.
+    let counting = fs::read_to_string(source("frameworks/compiler.sh")).unwrap();
+    let other =
+        first.write("other/ptxas", counting.replace(r#"PTXAS" "$@""#, r#"PTXAS" "$@" -O0"#));
+    fs::set_permissions(&other, fs::Permissions::from_mode(0o755)).unwrap();
+    let other = other.to_str().unwrap();
+    let original = first.run(KERNEL).stdout;
+    for (change, explanation) in [
+        (&[("SCALE", "3")][..], "scale#"),
+        (&[("BLOCK", "256")], "BLOCK=256"),
+        (&[("DISABLE_PTXAS_OPT", "1")], "disable_ptxas_opt"),
+        (&[("TRITON_PTXAS_PATH", other), ("TRITON_PTXAS_BLACKWELL_PATH", other)], "ptxas 1"),
+    ] {
+        let expected = first.uncached(KERNEL, change);
+        assert_ne!(expected, original, "{change:?} changes the code");
+        let run = |node: &Node| node.observe(node.script(KERNEL).envs(change.iter().copied()));
+        let same_home = run(&first);
+        assert_eq!((same_home.count("ptxas"), &same_home.stdout), (1, &expected), "{change:?}");
+        first.why(explanation);
+        assert_eq!(run(&second).compiled_nothing(), expected, "{change:?}");
+    }
+    assert_eq!(second.run(KERNEL).compiled_nothing(), original);
+}
+
+fn its_own_cache_is_never_stored_and_serves_without_a_daemon(release: &Release) {
+    let mut node = Node::new(release);
+    let (original, changed) = (node.run(KERNEL).stdout, node.uncached(KERNEL, &[("SCALE", "3")]));
+    node.jitcache(&["clear"]).succeed();
+    assert_eq!(node.run(KERNEL).compiles, ["ptxas"]);
+
+    node.daemon.terminate();
+    assert_eq!(node.run(KERNEL).compiled_nothing(), original);
+    assert_eq!(node.observe(node.script(KERNEL).env("SCALE", "3")).stdout, changed);
+
+    node.daemon.restart();
+    node.move_home();
+    let skipped = node.observe(node.script(KERNEL).env("JITCACHE_SKIP", "triton"));
+    assert_eq!((skipped.count("ptxas"), skipped.stdout), (1, original));
+}
+
+fn eight_ranks_compile_once_though_the_first_is_killed(release: &Release) {
+    let (mut node, work) = (Node::new(release), "kernels kernel launcher");
+    let (outputs, compiles) = node.eight_ranks(work);
+    assert_eq!(compiles, ["ptxas", "gcc"]);
+    assert_eq!(outputs, vec![node.uncached(work, &[]); 7]);
+}
+
+fn an_audit_compares_instructions_and_damage_is_a_miss(release: &Release) {
+    let mut node = Node::new(release);
+    let original = node.run(KERNEL).stdout;
+    let audit = |node: &Node, variables: &[(&str, &str)]| {
+        let mut command = node.script_with(&["--audit"], KERNEL);
+        command.envs(variables.iter().copied()).finish();
+        let summary = fs::read(node.path("summary")).unwrap();
+        let summary: serde_json::Value = serde_json::from_slice(&summary).unwrap();
+        ["audits", "mismatches", "unjudged"].map(|name| summary[name].as_u64().unwrap())
+    };
+    assert_eq!(audit(&node, &[]), [1, 0, 0]);
+
+    node.daemon.terminate();
+    let payloads = files_under(&node.store()).into_iter().filter_map(|path| {
+        let content = fs::read(&path).unwrap();
+        let at = content.windows(15).position(|it| it == b".visible .entry")?;
+        Some((path, content, at))
+    });
+    let damaged = payloads.map(|(path, mut content, at)| {
+        content[at] ^= 1;
+        fs::remove_file(&path).and_then(|()| fs::write(path, content)).unwrap();
+    });
+    assert_ne!(damaged.count(), 0);
+    node.daemon.restart();
+    node.move_home();
+    let mended = node.run(KERNEL);
+    assert_eq!((mended.count("ptxas"), mended.stdout), (1, original));
+
+    // The key knows the script that stands for ptxas, and not what that goes on to run.
+    let real = node.command("printenv").arg("COUNTER_PTXAS").succeed().stdout;
+    let other = node.write("unoptimized", format!("#!/bin/sh\nexec {} -O0 \"$@\"", real.trim()));
+    fs::set_permissions(&other, fs::Permissions::from_mode(0o755)).unwrap();
+    assert_eq!(audit(&node, &[("COUNTER_PTXAS", other.to_str().unwrap())]), [1, 1, 0]);
+}

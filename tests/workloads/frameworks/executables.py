@@ -1,0 +1,35 @@
+"""JAX on the CPU. Each argument names a program to run; a line tells what came of it."""
+
+import os
+import sys
+
+import counter
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax._src import compiler
+
+name = "backend_compile_and_load"
+counter.count_calls(compiler, name if hasattr(compiler, name) else "backend_compile", "xla")
+
+SCALE = float(os.environ.get("SCALE", "2"))
+INPUT = np.arange(int(os.environ.get("SIZE", "4")), dtype=np.float32)
+
+
+def gradient() -> object:
+    def loss(x: jax.Array) -> jax.Array:
+        return jnp.sum(jnp.tanh(x) * SCALE)
+
+    value, slopes = jax.jit(jax.value_and_grad(loss))(INPUT)
+    return np.asarray(value).tolist(), np.asarray(slopes).tolist()
+
+
+def callback() -> object:
+    def scaled(x: jax.Array) -> jax.Array:
+        return jax.pure_callback(lambda x: np.asarray(x) * np.float32(SCALE), x, x)
+
+    return np.asarray(jax.jit(scaled)(INPUT)).tolist()
+
+
+for name in sys.argv[1:]:
+    print(name, globals()[name]())

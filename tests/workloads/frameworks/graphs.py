@@ -1,0 +1,112 @@
+"""torch.compile on the CPU. Each argument names a case, which must agree with eager execution."""
+
+import os
+import sys
+import types
+from collections.abc import Callable
+
+import counter
+import torch
+from torch._inductor import compile_fx
+
+counter.count_calls(compile_fx, "fx_codegen_and_compile", "graph")
+if "COUNTER_NO_HEADERS" in os.environ:
+    torch._inductor.config.cpp_cache_precompile_headers = False
+
+constants = types.ModuleType("constants")
+constants.SCALE = float(os.environ.get("SCALE", "2"))
+SIZE = int(os.environ.get("SIZE", "8"))
+
+
+def compare(function: Callable, size: int = 8, training: bool = False, **settings: object) -> str:
+    results = []
+    for each in (function, torch.compile(function, **settings)):
+        x = torch.linspace(0, 1, size, requires_grad=training)
+        y = each(x)
+        if training:
+            y.sum().backward()
+        results.append([y.detach(), *([x.grad] if training else [])])
+    torch.testing.assert_close(*results)
+    return str([it[-2:].tolist() for it in results[1]])
+
+
+def training() -> str:
+    return compare(lambda x: x.sin() * constants.SCALE, training=True)
+
+
+@torch.library.custom_op("workload::same", mutates_args=())
+def same(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+same.register_fake(torch.empty_like)
+same.register_autograd(lambda _, gradient: gradient * constants.SCALE)
+
+
+def operator() -> str:
+    return compare(lambda x: same(x), training=True)
+
+
+def guards() -> str:
+    """Slicing guards on whether the bound lies within the tensor, after the key was made."""
+    return compare(lambda x: x[:12] + 1, size=SIZE, dynamic=True)
+
+
+def setting() -> str:
+    """With contraction the product is not rounded, and the rounding error shows."""
+    x = torch.full((8,), 1 + 2**-12)
+    return str(torch.compile(lambda x: x * x - 1)(x)[0].item())
+
+
+def autotuning() -> str:
+    """Its kernels need a GPU, so this drives the autotuner's cache alone."""
+    from torch._inductor.runtime.autotune_cache import AutotuneCache
+    from torch._inductor.runtime.runtime_utils import cache_dir
+    from triton import Config
+
+    configs = [Config({"XBLOCK": block}) for block in (64, 128)]
+    # As in a graph's entry, the path is that of another user's folder.
+    folder = os.path.join(os.environ["HOME"], "elsewhere")
+    cache = AutotuneCache.create({}, os.path.join(folder, "ab", "cabc.py"), "hash")
+    best = cache.read_best({}, configs)
+    if best is None:
+        counter.compiled("benchmark")
+        cache.save(best := configs[1], 10**6)
+        is_moved = os.path.isdir(os.path.join(cache_dir(), "ab")) and not os.path.exists(folder)
+        assert is_moved or "JITCACHE_SKIP" in os.environ
+    return str(best.kwargs)
+
+
+def ranks() -> str:
+    """Under torchrun."""
+    from torch.distributed import _functional_collectives as collectives
+
+    torch.distributed.init_process_group("gloo")
+    group = torch.distributed.group.WORLD
+    weights, x = torch.ones(2, requires_grad=True), torch.full((2,), 1.0 + group.rank())
+    step = torch.compile(lambda x: collectives.all_reduce(x, "sum", group) * weights)
+    step(x).sum().backward()
+    torch.distributed.destroy_process_group()
+    return str(weights.grad.tolist())
+
+
+def together() -> str:
+    config = torch._functorch.config
+    newer = "_sync_decision_cross_ranks"
+    setattr(config, newer if hasattr(config, newer) else "_broadcast_rank0_decision", True)
+    return ranks()
+
+
+def model() -> str:
+    from transformers import AutoModel
+
+    encoder = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    words = torch.tensor([[101, 7592, 2088, 102]])
+    with torch.no_grad():
+        eager, compiled = (it(words).last_hidden_state for it in (encoder, torch.compile(encoder)))
+    torch.testing.assert_close(eager, compiled, atol=1e-4, rtol=1e-4)
+    return str(compiled[0, 0, :4].tolist())
+
+
+for name in sys.argv[1:]:
+    print(f"{name} {globals()[name]()}\n", end="")

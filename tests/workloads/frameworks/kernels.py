@@ -1,0 +1,81 @@
+"""Triton without a GPU. Each argument names a thing to build; a line tells what came of it."""
+
+import hashlib
+import os
+import sys
+import types
+
+import counter
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+TARGET = GPUTarget("cuda", 90, 32)
+
+constants = types.ModuleType("constants")
+constants.SCALE = tl.constexpr(float(os.environ.get("SCALE", "2")))
+
+
+@triton.jit
+def scale(pointer, BLOCK: tl.constexpr):
+    places = pointer + tl.arange(0, BLOCK)
+    tl.store(places, tl.load(places) * constants.SCALE)
+
+
+@triton.jit
+def faulty(pointer, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK == 0, "the kernel is at fault")
+
+
+def build(function: triton.JITFunction) -> str:
+    block = int(os.environ.get("BLOCK", "128"))
+    source = ASTSource(function, {"pointer": "*fp32", "BLOCK": "constexpr"}, {"BLOCK": block})
+    compiled = triton.compile(source, target=TARGET)
+    assert compiled.src is source
+    assert all(map(os.path.isfile, compiled.metadata_group.values()))
+    return hashlib.sha256(compiled.asm["sass"].encode()).hexdigest()
+
+
+def kernel() -> str:
+    return build(scale)
+
+
+def error() -> str:
+    try:
+        return build(faulty)
+    except triton.CompilationError as raised:
+        return type(raised).__name__
+
+
+def launcher() -> str:
+    source = """#include <Python.h>
+    static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "launcher", "it was loaded", -1};
+    PyMODINIT_FUNC PyInit_launcher(void) { return PyModule_Create(&module); }"""
+    return triton.runtime.build.compile_module_from_src(source, "launcher").__doc__
+
+
+def autotuning() -> str:
+    """The driver and the timings are made up. The autotuner and its file are real."""
+    gpu = types.SimpleNamespace(get_device_name=lambda _: os.environ.get("GPU", "one"))
+    driver = types.SimpleNamespace(get_current_target=lambda: TARGET, get_current_device=lambda: 0)
+    driver.get_device_interface = lambda: gpu
+    triton.runtime.driver.set_active(driver)
+    configs = [triton.Config({"BLOCK": block}) for block in (64, 128)]
+    tuner = triton.autotune(configs, key=[], do_bench=print, cache_results=True)(scale)
+
+    def benchmark() -> None:
+        counter.compiled("benchmark")
+        best = configs[gpu.get_device_name(0) == "one"]
+        tuner.configs_timings = {config: [1.0 + (config is not best)] for config in configs}
+        tuner.cache[("size",)] = best
+
+    tuner.check_disk_cache(("size",), configs, benchmark)
+    return str(tuner.cache[("size",)].kwargs)
+
+
+if __name__ == "__main__":
+    import triton.runtime.build
+
+    for name in sys.argv[1:]:
+        print(name, globals()[name]())
