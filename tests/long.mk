@@ -1,4 +1,4 @@
-LONG_PARTS += applications packages headers inputs differential released hosts
+LONG_PARTS += applications packages opencl inputs differential released hosts
 
 applications.tests := binary(applications)
 applications.setup := applications
@@ -6,7 +6,7 @@ applications.setup := applications
 packages.tests := binary(packages)
 packages.setup := package
 
-headers.tests := binary(opencl_headers)
+opencl.tests := binary(/^opencl_/) | binary(preload)
 
 inputs.tests := binary(inputs) & not test(differential::long)
 inputs.setup := releases

@@ -5,12 +5,17 @@ use std::path::{Path, PathBuf};
 
 use crate::{Rig, Sandbox, Workload, toolchain};
 
-/// Makes the tests `pocl::NAME` and `intel::NAME` of each `fn NAME(&Runtime)`.
+/// Makes the tests `pocl::NAME` and `intel::NAME` of each `fn NAME(&Runtime)`. PoCL takes a second
+/// to start, so there the tests after a semicolon are left to the long suite.
 #[macro_export]
 macro_rules! on_each_runtime {
     ($($(#[$attribute:meta])* $test:ident),* $(,)?) => {
         $crate::on_each_runtime!(@on pocl: $($(#[$attribute])* $test),*);
         $crate::on_each_runtime!(@on intel: $($(#[$attribute])* $test),*);
+    };
+    ($($test:ident),*; $($slow:ident),*) => {
+        $crate::on_each_runtime!(@on pocl: $($test,)* $(#[ignore = "long suite"] $slow),*);
+        $crate::on_each_runtime!(@on intel: $($test,)* $($slow),*);
     };
     (@on $runtime:ident: $($(#[$attribute:meta])* $test:ident),*) => {
         mod $runtime {$(

@@ -65,7 +65,7 @@ fn a_summary_counts_its_own_run_and_stats_counts_all() {
 
 #[test]
 fn a_summary_needs_no_daemon_and_covers_a_run_inside_it() {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let mut rig = runtime.rig();
     rig.daemon.kill();
     let jitcache = product::jitcache();
@@ -82,7 +82,7 @@ fn a_summary_needs_no_daemon_and_covers_a_run_inside_it() {
 
 #[test]
 fn read_only_stores_nothing_and_rebuild_reuses_nothing() {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let rig = runtime.rig();
     let with = |flags: &[&str]| computing(&rig, &runtime, "summary", flags, &["1"]);
     rig.miss(&mut with(&["--read-only"]));
@@ -94,5 +94,5 @@ fn read_only_stores_nothing_and_rebuild_reuses_nothing() {
 
     let mistyped = with(&[]).env("JITCACHE_MODE", "readonly").succeed();
     assert_eq!((&*mistyped.stdout, mistyped.stderr.lines().count()), ("1\n", 1));
-    assert!(mistyped.stderr.contains("write normal, read-only or rebuild"), "{mistyped}");
+    assert!(mistyped.stderr.contains("write normal, read-only, rebuild or audit"), "{mistyped}");
 }

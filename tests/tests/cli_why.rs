@@ -15,7 +15,11 @@ struct Scene {
 
 impl Scene {
     fn new() -> Option<Self> {
-        Runtime::pocl().map(|runtime| Self { rig: runtime.rig(), runtime })
+        Runtime::intel().map(Self::on)
+    }
+
+    fn on(runtime: Runtime) -> Self {
+        Self { rig: runtime.rig(), runtime }
     }
 
     fn with_size_limit(limit: &str) -> Option<Self> {
@@ -66,9 +70,9 @@ fn new_code_and_a_changed_option_variable_or_header() {
         "changed",
         &["compile options changed", "-DA →", "-DB"],
     );
-    let variable = ["environment changed", "POCL_WORK_GROUP_METHOD=loops"];
+    let variable = ["environment changed", "CL_CONFIG_CPU_VECTORIZER_MODE=4"];
     scene.explains(
-        compute("-I . -DB").env("POCL_WORK_GROUP_METHOD", "loops"),
+        compute("-I . -DB").env("CL_CONFIG_CPU_VECTORIZER_MODE", "4"),
         "changed",
         &variable,
     );
@@ -80,7 +84,7 @@ fn new_code_and_a_changed_option_variable_or_header() {
 
 #[test]
 fn another_driver() {
-    let (scene, intel) = (need!(Scene::new()), need!(Runtime::intel()));
+    let (scene, intel) = (Scene::on(need!(Runtime::pocl())), need!(Runtime::intel()));
     scene.rig.miss(&mut scene.compute(&kernel("1")));
     let mut command = scene.rig.cached(intel.program("compute"));
     command.env("OCL_ICD_VENDORS", intel.counter()).env("COUNTER_DRIVER", &intel.driver);

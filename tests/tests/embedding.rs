@@ -63,8 +63,8 @@ fn the_header_is_what_cbindgen_writes() {
 
 #[test]
 fn the_c_example_builds_with_pkg_config_in_either_order() {
-    let prefix = need!(toolchain::part("opencl"));
-    let mut rig = need!(Runtime::pocl()).rig();
+    let prefix = need!(toolchain::part("sycl"));
+    let mut rig = need!(Runtime::intel()).rig();
     need!(install(&mut rig));
     let opencl = format!("-isystem {0}/include -L{0}/lib -Wl,-rpath,{0}/lib", prefix.display());
     for (order, hooked_entries) in [("$FLAGS -lOpenCL", 1), ("-lOpenCL $FLAGS", 0)] {

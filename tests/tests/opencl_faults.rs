@@ -1,14 +1,16 @@
 //! Whatever goes wrong, the application gets its right result.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::Command;
 
 use jitcache_tests::opencl::{Runtime, kernel};
 use jitcache_tests::{Rig, Stall, files_under, need, on_each_runtime, product};
 
-on_each_runtime!(unruly_hosts, rejected_binaries);
+on_each_runtime!(rejected_binaries; unruly_hosts);
 
 fn compute(runtime: &Runtime, rig: &Rig, flags: &[&str]) -> Command {
     let mut command = rig.cached(runtime.program("compute"));
@@ -80,16 +82,22 @@ fn frozen_daemon() {
     assert_eq!(rig.miss(&mut compute(&runtime, &rig, &[])), "5");
 }
 
-/// A process bears one silence, whatever the number of its builds, so it connects only once.
+/// A process bears one silence, whatever the number of its builds, so only the first is asked for.
+/// Further connections only try whether the daemon is back.
 #[test]
 fn a_silent_daemon_is_tried_once() {
     let runtime = need!(Runtime::intel());
     let rig = runtime.rig();
-    let silent = std::os::unix::net::UnixListener::bind(rig.path("silent")).unwrap();
+    let silent = UnixListener::bind(rig.path("silent")).unwrap();
     let endpoint = format!("unix:{}", rig.path("silent").display());
     assert_just_builds(&rig, with_shim(&runtime, &rig).env("JITCACHE_ENDPOINT", endpoint));
     silent.set_nonblocking(true).unwrap();
-    assert_eq!(silent.incoming().map_while(Result::ok).count(), 1);
+    let asks = |mut connection: &UnixStream| {
+        let mut sent = Vec::new();
+        connection.read_to_end(&mut sent).unwrap();
+        memchr::memmem::find_iter(&sent, "opencl/build").count()
+    };
+    assert_eq!(silent.incoming().map_while(Result::ok).map(|it| asks(&it)).sum::<usize>(), 1);
 }
 
 #[test]
