@@ -95,7 +95,7 @@ def _check(call: Call) -> None:
     for setting in ("enable_pgle", "compilation_cache_expect_pgle", "share_binary_between_hosts"):
         if getattr(config, setting).value:
             raise Bypass("ranks-compile-together", f"jax_{setting} is set")
-    if backend.platform == "gpu" and backend.process_count() > 1:
+    if backend.platform == "gpu" and len(backend.devices()) > len(backend.local_devices()):
         raise Bypass("ranks-compile-together", "the processes of a job on GPUs autotune together")
     if call["host_callbacks"]:
         raise Bypass("host-callback", "the program calls back into Python")
