@@ -1,6 +1,7 @@
 //! The environment that loads the shim into a program.
 
 pub mod python;
+pub mod unreached;
 
 use std::{
     env,
@@ -38,10 +39,9 @@ pub struct Modes {
 /// What to add to this process's environment, for a program that is to use `endpoint`.
 pub fn environment(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variables> {
     let shim = install::shim()?;
-    let python = python::variables(&shim);
     // The first preloaded library, and the last layer, are the ones nearest the application.
     let preload = [vec![shim.clone().into()], others("LD_PRELOAD", b" :")].concat();
-    let layers = [others("OPENCL_LAYERS", b":"), vec![shim.into()]].concat();
+    let layers = [others("OPENCL_LAYERS", b":"), vec![shim.clone().into()]].concat();
     let mut variables = vec![
         ("JITCACHE_ENDPOINT", endpoint.to_string().into()),
         ("LD_PRELOAD", preload.join(OsStr::new(":"))),
@@ -50,8 +50,8 @@ pub fn environment(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variabl
         ("ASAN_OPTIONS", with_option("ASAN_OPTIONS", "verify_asan_link_order", "0")),
         // pyopencl's own cache makes every source unique.
         ("PYOPENCL_NO_CACHE", env::var_os("PYOPENCL_NO_CACHE").unwrap_or("1".into())),
+        (python::LIBRARY, shim.into()),
     ];
-    variables.extend(python);
     let flags = [
         (modes.read_only, "JITCACHE_MODE", "read-only"),
         (modes.rebuild, "JITCACHE_MODE", "rebuild"),
@@ -80,12 +80,14 @@ pub fn absolute_paths() -> impl Iterator<Item = (&'static str, OsString)> {
     })
 }
 
-/// Like [`environment`], for a program that may run `jitcache` in its turn.
+/// Like [`environment`], for a program on this machine, which may run `jitcache` in its turn. In a
+/// container, our PYTHONPATH would replace the image's.
 pub fn environment_for(modes: &Modes, found: &Found) -> anyhow::Result<Variables> {
     let mut variables = environment(modes, &found.endpoint)?;
     if found.origin != Origin::Named {
         variables.insert(1, (daemon::CHOSEN, found.endpoint.to_string().into()));
     }
+    variables.extend(python::variables(&install::shim()?));
     Ok(variables)
 }
 

@@ -14,18 +14,23 @@ use jitcache_flow::events::{Audit, Event, Outcome};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::{folders, launch::python, output};
+use crate::{
+    folders,
+    launch::{python, unreached::Watch},
+    output,
+};
 
 const VARIABLE: &str = "JITCACHE_EVENTS";
 
 /// The file, removed when dropped.
-pub struct Events(NamedTempFile);
+pub struct Events(NamedTempFile, Watch);
 
 impl Events {
     pub fn new() -> anyhow::Result<Self> {
         let create = |folder| NamedTempFile::with_prefix_in("jitcache-events-", folder).ok();
         let file = [env::temp_dir()].into_iter().chain(folders::temporary()).find_map(create);
-        file.map(Self).context("there is no writable temporary folder: set TMPDIR to one")
+        let file = file.context("there is no writable temporary folder: set TMPDIR to one")?;
+        Ok(Self(file, Watch::start()))
     }
 
     /// For `Command::envs`.
@@ -41,6 +46,9 @@ impl Events {
             if let Ok(event) = serde_json::from_slice(&line?) {
                 summary.add(event);
             }
+        }
+        if let unreached @ 1.. = self.1.count() {
+            summary.tally.bypass_reasons.insert(python::NOT_REACHED.into(), unreached);
         }
         Ok(summary)
     }

@@ -230,7 +230,7 @@ fn every_form_of_env_gives_what_run_sets() {
     let (file, json) = (env(&["--env-file"]).stdout, env(&["--json"]).json());
     let script = format!("{}env", env(&[]).stdout);
     let evaluated = sandbox.command("sh").args(["-c", &script]).succeed().stdout;
-    assert_eq!(file.lines().count(), 7);
+    assert_eq!(file.lines().count(), 8);
     for (name, value) in variables(&file) {
         assert_eq!(
             [ran[name], variables(&evaluated)[name], json[name].as_str().unwrap()],

@@ -13,15 +13,20 @@ use crate::{folders, install, launch::Variables};
 /// Tells the package where libjitcache.so is, and so turns it on.
 pub const LIBRARY: &str = "JITCACHE_LIBRARY";
 
-const FOLDER: &str = "jitcache-python";
+/// Says that PYOPENCL_NO_CACHE is not the user's, so the package may unset it when no daemon answers.
+pub const SET_PYOPENCL: &str = "JITCACHE_SET_PYOPENCL";
+
+pub(super) const FOLDER: &str = "jitcache-python";
 
 /// Each file's name and text.
 const PACKAGE: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python-package.rs"));
 
+pub const NOT_REACHED: &str = "python-not-reached";
+
 /// What a summary adds when it has counted a bypass for one of these reasons.
 pub const REMEDIES: [(&str, &str); 2] = [
     (
-        "python-not-reached",
+        NOT_REACHED,
         "a Python that ignores or replaces PYTHONPATH ran a framework without the cache; \
          `pip install` jitcache's wheel there, or add to PYTHONPATH instead of replacing it",
     ),
@@ -36,7 +41,8 @@ pub const REMEDIES: [(&str, &str); 2] = [
 pub fn variables(library: &Path) -> Variables {
     let inherited = env::var_os("PYTHONPATH");
     let path = folder(library).and_then(|folder| search_path(&folder, inherited.as_deref()));
-    [(LIBRARY, library.into())].into_iter().chain(path.map(|path| ("PYTHONPATH", path))).collect()
+    let pyopencl = env::var_os("PYOPENCL_NO_CACHE").is_none().then(|| (SET_PYOPENCL, "1".into()));
+    path.map(|path| ("PYTHONPATH", path)).into_iter().chain(pyopencl).collect()
 }
 
 /// An empty entry means the working folder, so none may come or go.

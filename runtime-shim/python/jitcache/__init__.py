@@ -72,6 +72,10 @@ class _Finder:
         self.finding: set[str] = set()
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        if name == "pyopencl":
+            from ._pyopencl import restore_its_cache_without_a_daemon
+
+            restore_its_cache_without_a_daemon()
         if name not in _HOOKS or name in self.finding:
             return None
         self.finding.add(name)

@@ -35,6 +35,35 @@ fn every_python_starts_silently_and_runs_the_users_sitecustomize() {
 }
 
 #[test]
+fn the_summary_names_a_python_that_was_not_reached() {
+    let node = Node::new(&need!(pinned()));
+    let python = node.python.to_str().unwrap();
+    let script = "import triton, time; time.sleep(2)";
+    for (start, is_reached) in [
+        (&[python][..], true),
+        (&[python, "-uI"], false),
+        (&["sh", "-c", r#"PYTHONPATH=. "$0" "$@"; true"#, python], false),
+    ] {
+        let output = node.run_with(&["--summary"], start).args(["-c", script]).succeed();
+        let is_named = output.stderr.contains("1 python-not-reached");
+        assert_eq!([is_named, output.stderr.contains("wheel")], [!is_reached; 2], "{output}");
+    }
+}
+
+#[test]
+fn pyopencl_gets_its_cache_back_when_the_daemon_has_ended() {
+    let mut node = Node::new(&need!(pinned()));
+    node.write("work/pyopencl.py", "import os; print(os.environ.get('PYOPENCL_NO_CACHE'))");
+    let seen =
+        |node: &Node| node.cached(&node.python).args(["-c", "import pyopencl"]).succeed().stdout;
+    assert_eq!(seen(&node), "1\n");
+    node.daemon.terminate();
+    assert_eq!(seen(&node), "None\n");
+    node.set("PYOPENCL_NO_CACHE", "1");
+    assert_eq!(seen(&node), "1\n");
+}
+
+#[test]
 fn workers_are_reached_however_they_are_started() {
     let mut node = Node::new(&need!(pinned()));
     assert_eq!(node.run("workers fork").compiles, ["ptxas", "ptxas"]);

@@ -6,11 +6,13 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use jitcache_client::Endpoint;
 use serde::Deserialize;
 
 use super::{Checks, Status};
-use crate::launch::{self, Modes};
+use crate::{
+    daemon::Found,
+    launch::{self, Modes},
+};
 
 /// As `python -m jitcache` reports it.
 #[derive(Deserialize)]
@@ -20,8 +22,8 @@ struct Framework {
     problem: Option<String>,
 }
 
-pub fn check(checks: &mut Checks, endpoint: &Endpoint) {
-    let found = match ask(endpoint) {
+pub fn check(checks: &mut Checks, daemon: &Found) {
+    let found = match ask(daemon) {
         Ok(found) => found,
         Err(error) => {
             let remedy = "put a Python from 3.9 on, with ctypes, first on PATH";
@@ -41,12 +43,12 @@ pub fn check(checks: &mut Checks, endpoint: &Endpoint) {
     }
 }
 
-fn ask(endpoint: &Endpoint) -> anyhow::Result<Vec<Framework>> {
+fn ask(daemon: &Found) -> anyhow::Result<Vec<Framework>> {
     let mut python = Command::new("python3");
     python.args(["-m", "jitcache"]).stdin(Stdio::null());
     // `-m` looks in the working folder first. No device is needed.
     python.current_dir("/").env("JAX_PLATFORMS", "cpu");
-    python.envs(launch::environment(&Modes::default(), endpoint)?);
+    python.envs(launch::environment_for(&Modes::default(), daemon)?);
     python.env_remove("JITCACHE_DISABLE").env_remove("JITCACHE_SKIP");
     let output = match python.output() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),

@@ -79,7 +79,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut probes = Checks::default();
         if shim.is_ok() {
             backends::check(&mut probes, &found.endpoint);
-            frameworks::check(&mut probes, &found.endpoint);
+            frameworks::check(&mut probes, &found);
         }
         // After the probes, whose writes bring a full disk or a failing remote store to light.
         service::check(&mut checks, &found);

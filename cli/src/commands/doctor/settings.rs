@@ -28,7 +28,8 @@ const VARIABLES: [&str; 14] = [
 pub fn check(checks: &mut Checks) {
     let mut set: Vec<_> =
         env::vars_os().map(|(name, value)| (name.display().to_string(), value)).collect();
-    set.retain(|(name, _)| name.starts_with("JITCACHE_") && name != daemon::CHOSEN);
+    let internal = [daemon::CHOSEN, launch::python::SET_PYOPENCL];
+    set.retain(|(name, _)| name.starts_with("JITCACHE_") && !internal.contains(&name.as_str()));
     set.sort();
     if set.is_empty() {
         checks.ok("settings", "all at their defaults");

@@ -1,0 +1,17 @@
+"""jitcache turns pyopencl's own cache off, and the daemon may have ended since."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import socket
+
+
+def restore_its_cache_without_a_daemon() -> None:
+    kind, _, path = os.environ.get("JITCACHE_ENDPOINT", "").partition(":")
+    if kind == "unix" and os.environ.get("JITCACHE_SET_PYOPENCL"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as daemon:
+            daemon.setblocking(False)
+            if daemon.connect_ex(path) in (errno.ENOENT, errno.ECONNREFUSED):
+                os.environ.pop("PYOPENCL_NO_CACHE", None)
