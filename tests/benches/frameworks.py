@@ -18,6 +18,9 @@ from pathlib import Path
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads/frameworks/timed"
 SCRIPTS = {"triton": "triton_product.py", "torch": "torch_gpt.py", "jax": "jax_transformer.py"}
+DEFAULT_ROWS = ["start", *SCRIPTS]
+# Only on a GPU.
+SCRIPTS["torch-modes"] = "torch_modes.py"
 
 
 class Bench:
@@ -86,7 +89,7 @@ class Bench:
         return {name: seconds for name, (seconds, _) in runs.items()}
 
     def framework(self, row: str, rounds: int) -> None:
-        imports = "torch._inductor.compile_fx" if row == "torch" else row
+        imports = "torch._inductor.compile_fx" if "torch" in row else row
         imports += ", torch" if self.on_gpu and row == "triton" else ""
         self.run([sys.executable, "-c", f"import {imports}"], self.home())
         taken = [self.round(row) for _ in range(rounds)]
@@ -120,7 +123,7 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", type=Path)
-    parser.add_argument("rows", nargs="*", default=["start", *SCRIPTS])
+    parser.add_argument("rows", nargs="*", default=DEFAULT_ROWS)
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_intermixed_args()

@@ -225,3 +225,43 @@ fn cargo_install_from_git_brings_the_shim() {
     );
     does_the_main_job(&sandbox, &root.join("bin/jitcache"));
 }
+
+#[test]
+#[ignore = "long suite"]
+fn the_wheel_alone_runs_the_readmes_example() {
+    let mut sandbox = need!(bare_machine());
+    // JAX comes from the environment that this one is made from.
+    let mut venv = sandbox.command(need!(toolchain::part("frameworks")).join("bin/python"));
+    venv.args(["-m", "venv", "--system-site-packages", "my env"]).succeed();
+    let bin = sandbox.path("work/my env/bin");
+    let mut pip = sandbox.command(bin.join("python"));
+    pip.args(["-m", "pip", "install", "--no-index"]).arg(package("x86_64.whl")).succeed();
+    let readme = fs::read_to_string(product::checkout().join("README.md")).unwrap();
+    let example = readme.split("```python\n").nth(1).and_then(|rest| rest.split("```").next());
+    sandbox.write("work/train.py", example.expect("a Python example"));
+    let counting = ["counter", "executables"].map(|name| source(format!("frameworks/{name}.py")));
+    sandbox.command("cp").args(counting).arg(".").succeed();
+    sandbox.set("HIDDEN", product::checkout()).set("JAX_PLATFORMS", "cpu");
+
+    let run = |start: &[&str], first: &str| {
+        let calls = sandbox.write("calls", "");
+        let script =
+            format!("import sys; sys.path.append('.'); {first}; import executables; import train");
+        let mut command = sandbox.command("unshare");
+        command
+            .args(["--mount", "sh"])
+            .arg(sandbox.path("hide.sh"))
+            .current_dir(sandbox.path("work"));
+        let words = start.iter().map(|word| word.replace("BIN", bin.to_str().unwrap()));
+        let output = command.args(words).args(["-c", &script]).succeed();
+        assert_eq!(output.stderr, "");
+        (output.stdout, fs::read_to_string(calls).unwrap().lines().count())
+    };
+    let (expected, compiles) = run(&["BIN/python"], "assert 'jitcache' not in sys.modules");
+    assert_ne!(compiles, 0);
+    let cached = ["BIN/jitcache", "run", "--", "BIN/python", "-I"];
+    assert_eq!(run(&cached[..4], "pass"), (expected.clone(), compiles));
+    assert_eq!(run(&cached[..4], "pass"), (expected.clone(), 0));
+    assert_eq!(run(&cached, "pass"), (expected.clone(), 0));
+    assert_eq!(run(&["BIN/python"], "import jitcache; assert jitcache.enable()"), (expected, 0));
+}

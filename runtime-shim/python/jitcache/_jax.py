@@ -16,7 +16,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from . import _key
+from . import _jax_loaded, _key
 from ._api import Ticket
 from ._flow import Job, take
 from ._patch import Bypass, Call, Patcher, Scope, shielded, version_of
@@ -57,7 +57,10 @@ def _read(call: Call) -> Any:
 
     def load(parts: dict[str, bytes]) -> Any:
         devices, options = call["executable_devices"], call["compile_options"]
-        return call["backend"].deserialize_executable(parts["executable"], devices, options)
+        executable = call["backend"].deserialize_executable(parts["executable"], devices, options)
+        if job.build.is_for_this_cpu:
+            _jax_loaded.remember(call["backend"], executable, parts["executable"])
+        return executable
 
     with shielded(BACKEND):
         options = [*job.build.options, f"{job.build.name}#{_key.digest(call['cache_key'])}"]
@@ -105,7 +108,7 @@ def _check(call: Call) -> None:
             raise Bypass("host-callback", "the compiler calls custom_partitioning's functions")
     flags = [*_flags(), *(name for name, _ in call["compile_options"].env_option_overrides)]
     if any("dump" in flag.partition("=")[0] for flag in flags):
-        raise Bypass("compiler-output", "XLA is asked to dump what it compiles")
+        raise Bypass("side-effect", "XLA is asked to dump what it compiles")
 
 
 def _flags() -> list[str]:

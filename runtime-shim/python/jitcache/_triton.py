@@ -130,7 +130,7 @@ def _check(source: Any, target: Any, options: dict[str, Any]) -> None:
         raise Bypass("read-only-folder", knobs.cache.dir)
     for knob in ("always_compile", "dump_ir", "use_ir_loc"):
         if getattr(knobs.compilation, knob, None):
-            raise Bypass("compiler-output", f"triton.knobs.compilation.{knob} is set")
+            raise Bypass("side-effect", f"triton.knobs.compilation.{knob} is set")
     changes = {
         "ir_override": options.get("ir_override"),
         "TRITON_KERNEL_OVERRIDE": knobs.compilation.override,
@@ -143,7 +143,7 @@ def _check(source: Any, target: Any, options: dict[str, Any]) -> None:
         },
     }
     for name in filter(changes.get, changes):
-        raise Bypass("changed-compiler", f"{name} is set")
+        raise Bypass("side-effect", f"{name} is set")
 
 
 def _prepare(call: Call) -> tuple[_Compile | None, Any]:
@@ -325,7 +325,7 @@ def _build_launcher(call: Call) -> Any:
 def _describe_launcher(call: Call) -> _key.Build:
     build = _knobs().build
     if build.impl:
-        raise Bypass("changed-compiler", "triton.knobs.build.impl is set")
+        raise Bypass("side-effect", "triton.knobs.build.impl is set")
     source = Path(call["src"]).read_bytes()
     beside = os.path.dirname(call["src"])
     folders = [*filter(None, call["include_dirs"]), *build.backend_dirs, beside]

@@ -40,6 +40,8 @@ fn a_bundle_serves_and_the_users_folder_gets_our_key(release: &Release) {
     let cold = node.run("executables gradient callback");
     assert!(cold.stdout.ends_with("callback [0.0, 2.0, 4.0, 6.0]\n"), "{cold:?}");
     assert_eq!(cold.summary["bypass_reasons"]["host-callback"], 1);
+    let serialized = node.run("executables serialized").stdout;
+    assert_eq!(node.run("executables serialized").compiled_nothing(), serialized);
     let bundle = node.path("bundle");
     node.jitcache(&["export"]).arg(&bundle).succeed();
     other.jitcache(&["import"]).arg(&bundle).succeed();

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax._src import compiler
+from jax.experimental import serialize_executable
 
 name = "backend_compile_and_load"
 counter.count_calls(compiler, name if hasattr(compiler, name) else "backend_compile", "xla")
@@ -22,6 +23,15 @@ def gradient() -> object:
 
     value, slopes = jax.jit(jax.value_and_grad(loss))(INPUT)
     return np.asarray(value).tolist(), np.asarray(slopes).tolist()
+
+
+def serialized() -> object:
+    """After enough others to make jitcache forget those that are no longer in use."""
+    kept = jax.jit(lambda x: jnp.cos(x).sum()).lower(INPUT).compile()
+    for step in range(20):
+        jax.jit(lambda x, step=step: x + step)(INPUT)
+    again = serialize_executable.deserialize_and_load(*serialize_executable.serialize(kept))
+    return float(again(INPUT))
 
 
 def callback() -> object:
