@@ -3,20 +3,22 @@
 use std::{
     env,
     process::{Command, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, bail};
 pub use jitcache_client::discovery::{CHOSEN, Found, Origin, is_absent, listens};
 use jitcache_client::{Connection, Endpoint, Error, discovery};
-use jitcache_proto::v1::{StatsRequest, StatsResponse};
+use jitcache_proto::v1::{FlushRequest, StatsRequest, StatsResponse};
 
-use crate::personal;
+use crate::{output, personal};
 
 /// The hidden command that starts the user's daemon.
 pub const STARTER: &str = "start-daemon";
 /// How long a command bears a silent daemon.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How long one wait for uploads lasts. The daemon is silent meanwhile.
+const FLUSH_STEP: Duration = Duration::from_secs(5);
 
 /// The daemon that is named or already runs.
 pub fn find() -> anyhow::Result<Option<Found>> {
@@ -61,4 +63,28 @@ pub fn connect() -> anyhow::Result<Connection> {
 
 pub fn stats(daemon: &mut Connection) -> Result<StatsResponse, Error> {
     Ok(daemon.call(daemon.admin().stats(StatsRequest {}))?.into_inner())
+}
+
+/// The daemon may end with this job, so this waits for as long as its uploads get on, and says so
+/// if any are left.
+pub fn await_uploads(daemon: &mut Connection) -> Result<(), Error> {
+    let mut before = u64::MAX;
+    loop {
+        let (start, request) =
+            (Instant::now(), FlushRequest { deadline_millis: FLUSH_STEP.as_millis() as u32 });
+        let reply = daemon.call(daemon.admin().flush(request))?.into_inner();
+        let pending = reply.pending_uploads;
+        // An older daemon does not say whether they get on.
+        if reply.progressing || (start.elapsed() >= FLUSH_STEP && (1..before).contains(&pending)) {
+            before = pending;
+            continue;
+        }
+        if pending > 0 {
+            let pending = output::count(pending, "entry has", "entries have");
+            output::warn(format_args!(
+                "{pending} not reached the remote store yet; see `jitcache stats`"
+            ));
+        }
+        return Ok(());
+    }
 }

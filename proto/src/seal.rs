@@ -14,7 +14,7 @@ use prost::Message;
 
 use crate::{
     Digest, Hasher, Invalid,
-    v1::{Entry, Kind, Record, SealedRecord},
+    v1::{Entry, Hint, Kind, Record, SealedRecord},
 };
 
 /// Why a record is not accepted. It reads as the end of "the record ...".
@@ -110,15 +110,25 @@ impl TrustedKeys {
     }
 }
 
-fn digest(record: &[u8]) -> Digest {
-    Hasher::default().piece("jitcache record 1").piece(record).finish()
+const RECORD: &str = "jitcache record 1";
+const HINT: &str = "jitcache hint 1";
+
+fn digest(purpose: &str, record: &[u8]) -> Digest {
+    Hasher::default().piece(purpose).piece(record).finish()
 }
 
 impl SealedRecord {
     pub fn new(entry: Entry, place: &str, key: Option<&SigningKey>) -> Self {
-        let record =
-            Bytes::from(Record { entry: Some(entry), place: place.into() }.encode_to_vec());
-        let digest = digest(&record);
+        Self::seal(RECORD, &Record { entry: Some(entry), place: place.into() }, key)
+    }
+
+    pub fn of_hint(hint: &Hint, key: Option<&SigningKey>) -> Self {
+        Self::seal(HINT, hint, key)
+    }
+
+    fn seal(purpose: &str, message: &impl Message, key: Option<&SigningKey>) -> Self {
+        let record = Bytes::from(message.encode_to_vec());
+        let digest = digest(purpose, &record);
         let mut sealed = Self { record, digest: digest.to_bytes(), ..Self::default() };
         if let Some(SigningKey(key)) = key {
             sealed.signer = key.verifying_key().as_bytes().to_vec().into();
@@ -129,7 +139,32 @@ impl SealedRecord {
 
     /// The well-formed entry of a binary that was sealed for `place`.
     pub fn open(&self, place: &str, trusted: &TrustedKeys) -> Result<Entry, Refusal> {
-        if self.digest != digest(&self.record).0[..] {
+        let record: Record = self.unseal(RECORD, trusted)?;
+        let entry = record.entry.unwrap_or_default();
+        entry.validate()?;
+        if record.place != place || entry.kind() != Kind::Binary {
+            return Err(Refusal::Misplaced);
+        }
+        Ok(entry)
+    }
+
+    /// The hint that was sealed for `place`.
+    pub fn open_hint(&self, place: &str, trusted: &TrustedKeys) -> Result<Hint, Refusal> {
+        let hint: Hint = self.unseal(HINT, trusted)?;
+        if hint.place == place { Ok(hint) } else { Err(Refusal::Misplaced) }
+    }
+
+    /// Whether this is an entry's record as this version seals it, whoever signed it.
+    pub fn is_intact(&self) -> bool {
+        self.digest == digest(RECORD, &self.record).0[..]
+    }
+
+    fn unseal<T: Message + Default>(
+        &self,
+        purpose: &str,
+        trusted: &TrustedKeys,
+    ) -> Result<T, Refusal> {
+        if self.digest != digest(purpose, &self.record).0[..] {
             return Err(Refusal::Altered);
         }
         match self.proven_signer()? {
@@ -138,13 +173,7 @@ impl SealedRecord {
             Some(_) => return Err(Refusal::Untrusted),
             None => return Err(Refusal::Unsigned),
         }
-        let record = Record::decode(self.record.clone()).map_err(|_| Refusal::Altered)?;
-        let entry = record.entry.unwrap_or_default();
-        entry.validate()?;
-        if record.place != place || entry.kind() != Kind::Binary {
-            return Err(Refusal::Misplaced);
-        }
-        Ok(entry)
+        T::decode(self.record.clone()).map_err(|_| Refusal::Altered)
     }
 
     fn proven_signer(&self) -> Result<Option<VerifyingKey>, Refusal> {

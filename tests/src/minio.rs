@@ -1,9 +1,13 @@
 //! A real MinIO on loopback, with static credentials and one bucket.
 
+pub mod job;
+mod relay;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
+pub use self::relay::{Fault, Relay};
 use crate::{Process, Run, Sandbox, toolchain, wait_until};
 
 pub const USER: &str = "tester";

@@ -15,8 +15,7 @@ use jitcache_client::{Connection, Error};
 use jitcache_proto::{
     seal::{self, TrustedKeys},
     v1::{
-        Entry, FlushRequest, PutHeader, PutRequest, put_header::Audience, put_request::Piece,
-        put_response::Reply,
+        Entry, PutHeader, PutRequest, put_header::Audience, put_request::Piece, put_response::Reply,
     },
 };
 use serde::Serialize;
@@ -29,9 +28,6 @@ use crate::{
     daemon,
     output::{self, Format},
 };
-
-/// Shorter than a command's patience with a silent daemon.
-const FLUSH_STEP_MILLIS: u32 = 5000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,7 +76,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let entries = output::count(imported.entries, "sound entry", "sound entries");
         format!("the import of {name} stopped after {entries}")
     })?;
-    await_uploads(&mut daemon)?;
+    daemon::await_uploads(&mut daemon)?;
     args.format.print(&imported, |Imported { entries, bytes, .. }| {
         let entries = output::count(*entries, "entry", "entries");
         output::line(format_args!("Imported {entries}, {}.", output::size(*bytes)))
@@ -153,21 +149,4 @@ fn put(
         stored |= matches!(message.reply, Some(Reply::Stored(_)));
     }
     Ok(stored)
-}
-
-/// The daemon may end with this job, so wait for as long as its uploads get on.
-fn await_uploads(daemon: &mut Connection) -> anyhow::Result<()> {
-    let mut before = u64::MAX;
-    loop {
-        let request = FlushRequest { deadline_millis: FLUSH_STEP_MILLIS };
-        match daemon.call(daemon.admin().flush(request))?.into_inner().pending_uploads {
-            0 => return Ok(()),
-            pending if pending < before => before = pending,
-            pending => {
-                let pending = output::count(pending, "upload is", "uploads are");
-                output::warn(format_args!("{pending} still pending; see `jitcache stats`"));
-                return Ok(());
-            }
-        }
-    }
 }

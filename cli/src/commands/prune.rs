@@ -20,10 +20,10 @@ use crate::{
 pub struct Args {
     /// The store, as for `jitcached --remote` [default: $JITCACHE_REMOTE]
     url: Option<String>,
-    /// Remove what was uploaded longer ago than this, such as 90d
+    /// Remove what has not been used for this long, such as 90d
     #[arg(long, value_name = "DURATION", group = "limit")]
     older_than: Option<humantime::Duration>,
-    /// Remove the oldest until the rest fits in this, such as 100GiB
+    /// Remove the least recently used of the largest namespace until the rest fits in this, such as 100GiB
     #[arg(long, value_name = "SIZE", group = "limit")]
     max_size: Option<ByteSize>,
     /// Only say what would be removed

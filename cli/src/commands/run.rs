@@ -6,13 +6,12 @@ use std::{
     io::{self, Write},
     path::{Path, PathBuf},
     process::{Command, ExitCode},
-    time::Duration,
 };
 
 use anyhow::Context;
 use clap::ValueHint;
 use jitcache_client::{Connection, Endpoint, Error};
-use jitcache_proto::{limits::MAX_SILENCE, v1::FlushRequest};
+use jitcache_proto::limits::MAX_SILENCE;
 
 use crate::{
     daemon::{self, Found, Origin},
@@ -21,8 +20,6 @@ use crate::{
     summary::{Events, Summary},
 };
 
-/// How long a finished run waits for uploads.
-const FLUSH_LIMIT: Duration = Duration::from_secs(30);
 /// Programs that start their command on other nodes.
 const LAUNCHERS: [&str; 9] =
     ["srun", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "jsrun", "aprun", "ibrun"];
@@ -139,18 +136,7 @@ fn flush(endpoint: &Endpoint) -> Result<(), Error> {
     let stats = daemon::stats(&mut Connection::open(endpoint, MAX_SILENCE)?)?;
     if stats.remote.is_none() {
         output::warn("your daemon was started without JITCACHE_REMOTE; `jitcache stop` mends that");
-    }
-    if stats.remote.is_none_or(|remote| remote.pending_uploads == 0) {
         return Ok(());
     }
-    let mut daemon = Connection::open(endpoint, FLUSH_LIMIT + MAX_SILENCE)?;
-    let request = FlushRequest { deadline_millis: FLUSH_LIMIT.as_millis() as u32 };
-    let pending = daemon.call(daemon.admin().flush(request))?.into_inner().pending_uploads;
-    if pending > 0 {
-        let pending = output::count(pending, "entry has", "entries have");
-        output::warn(format_args!(
-            "{pending} not reached the remote store yet; see `jitcache stats`"
-        ));
-    }
-    Ok(())
+    daemon::await_uploads(&mut daemon::open(endpoint)?)
 }

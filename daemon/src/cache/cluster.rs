@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     namespace::{Caller, EntryId, Namespace},
-    remote::{self, Held, Remote, Turn},
+    remote::{self, Held, Outlook, Remote, Turn},
     sync::lock,
 };
 
@@ -95,8 +95,8 @@ impl Look {
 }
 
 impl Cache {
-    /// Goes on after a local miss. With a `lease`, which makes this request speak for its node, it
-    /// also waits for another node's build, or takes the cluster's lease.
+    /// Goes on after a local miss, as far as that is likely to pay. With a `lease`, which makes this
+    /// request speak for its node, it may wait for another node's build or take the cluster's lease.
     pub(super) async fn consult(
         self: &Arc<Self>,
         remote: &Arc<Remote>,
@@ -105,36 +105,69 @@ impl Cache {
         lease: Option<&Lease>,
         obstacles: &mut Obstacles,
     ) -> Result<Found> {
+        let must_look = query.variant.is_some() || query.rejected.is_some();
+        let plan = remote.plan(caller, query.key, must_look);
         let (start, look) = (Instant::now(), self.cluster.looks.of(caller, query.key));
-        let mut lease = lease.zip(caller.target());
-        loop {
-            let found = self.read_through(remote, &look, caller, query, obstacles).await?;
-            let Found::Nothing = found else { return Ok(found) };
-            let failed = obstacles.remote.as_ref().is_some_and(|trouble| !trouble.is_refusal);
-            let Some((held, target)) = lease.take().filter(|_| !failed) else { break };
+        let lease = lease.zip(caller.target());
+        let mut found = Found::Nothing;
+        if plan.looks {
+            remote.await_ahead(caller, query.key).await;
+            found = self.read_through(remote, &look, caller, query, obstacles).await?;
+        } else if plan.outlook == Outlook::Present {
+            let text = "the remote store has it, but further away than a build takes".into();
+            obstacles.remote = Some(Trouble { text, is_refusal: false });
+        }
+        let failed = plan.looks && obstacles.remote.as_ref().is_some_and(|it| !it.is_refusal);
+        if let (Found::Nothing, Some((held, target)), false) = (&found, lease, failed) {
+            if plan.looks && remote.leases(caller, &plan) {
+                found = self.contend(remote, &look, caller, query, held, obstacles).await?;
+            } else if let Some(claim) = remote.claim_later(&target, query.key) {
+                held.attach(claim);
+            }
+        }
+        let is_found = !matches!(found, Found::Nothing);
+        if plan.looks {
+            remote.count_lookup(caller, start.elapsed(), is_found, obstacles.waited);
+        }
+        if !is_found && obstacles.remote.as_ref().is_some_and(|trouble| trouble.is_refusal) {
+            remote.count_refusal();
+        }
+        Ok(found)
+    }
+
+    /// Takes the cluster's lease, or gets what its holder builds.
+    async fn contend(
+        self: &Arc<Self>,
+        remote: &Arc<Remote>,
+        look: &SharedLook,
+        caller: &Caller,
+        query: &Arc<Query>,
+        held: &Lease,
+        obstacles: &mut Obstacles,
+    ) -> Result<Found> {
+        let (start, mut target) = (Instant::now(), caller.target());
+        while let Some(namespace) = target.take() {
             let may_wait = if query.rejected.is_some() { 1 } else { MAX_WAITS };
             let mut limit = self.limits.max_lease.saturating_sub(start.elapsed());
             if look.lock().await.waits >= may_wait {
                 limit = Duration::ZERO;
             }
-            let turn = remote.turn(&target, query.key, limit, || held.set_waiting(true)).await;
+            let turn = remote.turn(&namespace, query.key, limit, || held.set_waiting(true)).await;
             held.set_waiting(false);
             match turn {
                 // The previous holder may have finished since the reading, so there is one more.
                 Ok(Turn::Build(Some(claim))) => held.attach(claim),
                 Ok(Turn::Build(None)) => break,
                 Ok(Turn::Waited) => {
-                    // The other node was building all this time, so slow requests cost nothing.
-                    remote.health.credit(start.elapsed());
                     obstacles.waited = true;
                     look.lock().await.waits += 1;
-                    lease = Some((held, target));
+                    target = Some(namespace);
                 }
                 Err(error) => obstacles.remote = Some(error.into()),
             }
-        }
-        if obstacles.remote.as_ref().is_some_and(|trouble| trouble.is_refusal) {
-            remote.count_refusal();
+            let found = self.read_through(remote, look, caller, query, obstacles).await?;
+            let Found::Nothing = found else { return Ok(found) };
+            target.take_if(|_| obstacles.remote.as_ref().is_some_and(|it| !it.is_refusal));
         }
         Ok(Found::Nothing)
     }
@@ -175,7 +208,8 @@ impl Cache {
         {
             let (namespace, entry) = look.entries[index].clone();
             obstacles.downloaded.push(entry.clone());
-            let outcome = self.download(remote, namespace, entry).await;
+            let id = EntryId { namespace, key: query.key, variant: entry.variant() };
+            let outcome = self.download(remote, caller, id.clone(), entry).await;
             look.entries.remove(index);
             match outcome {
                 Ok(()) => {
@@ -184,6 +218,7 @@ impl Cache {
                 }
                 Err(error) => look.trouble = Some(error.into()),
             }
+            remote.forget(&id);
             obstacles.remote = look.trouble.clone();
         }
         let entries = look.entries.iter().map(|(_, entry)| entry);
@@ -193,17 +228,17 @@ impl Cache {
     async fn download(
         self: &Arc<Self>,
         remote: &Remote,
-        namespace: Namespace,
+        caller: &Caller,
+        id: EntryId,
         entry: Entry,
     ) -> remote::Result<()> {
         let fill = async {
-            let (key, digest) = entry.validate()?;
-            let id = EntryId { namespace, key, variant: entry.variant() };
+            let (_, digest) = entry.validate()?;
             let charge = self.charge(&entry)?;
-            let chunks = remote.content(&id.namespace, key, digest, entry.size()).await?;
+            let chunks = remote.content(caller, &id, digest, entry.size()).await?;
             let space = self.reserve(&id.namespace, charge).await?;
             let content = self.receive(entry.size(), digest, chunks.err_into()).await?;
-            remote.count_download(&entry);
+            remote.count_download(caller, &id, &entry);
             self.blocking(move |cache| cache.commit(Origin::Remote, id, entry, content, space))
                 .await
         };

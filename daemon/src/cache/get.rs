@@ -187,6 +187,9 @@ impl Cache {
                 found =
                     self.consult(remote, caller, &query, lease.as_ref(), &mut obstacles).await?;
             }
+            if let (Some(remote), Some(_)) = (&self.cluster.remote, query.newer_than) {
+                remote.insist(caller, query.key);
+            }
             let waited = last_wait.is_some() || obstacles.waited;
             if let Some(answer) = self.deliver(caller, &query, found, &obstacles, waited) {
                 return Ok(answer);

@@ -119,7 +119,7 @@ impl Leases {
     }
 
     pub fn take_claim(&self, id: u64, holder: &Namespace) -> Option<Claim> {
-        lock(&self.table).held_by(id, holder)?.claim.take()
+        lock(&self.table).held_by(id, holder)?.claim.take().filter(Claim::has_begun)
     }
 
     /// Lets other nodes take over all builds that are under way.

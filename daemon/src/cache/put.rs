@@ -137,6 +137,13 @@ impl Cache {
         let chunks = chunks.inspect(|_| _ = self.leases.renew(lease, &caller.namespace));
         let content = self.receive(size, digest, chunks).await?;
         let upload = entry.kind() == Kind::Binary && self.has_room_to_upload();
+        if let Some(remote) = self.cluster.remote.as_ref().filter(|_| entry.kind() == Kind::Binary)
+        {
+            remote.count_build(caller, entry.build_micros);
+            if lease == 0 {
+                remote.insist(caller, key);
+            }
+        }
         let (origin, queued) =
             (Origin::Client { writer: caller.namespace.clone(), upload }, id.clone());
         let commit = self.blocking(move |cache| cache.commit(origin, id, entry, content, space));

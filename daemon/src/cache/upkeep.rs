@@ -29,6 +29,9 @@ impl Cache {
     pub async fn upkeep(self: Arc<Self>) {
         loop {
             self.cluster.looks.forget_old();
+            if let Some(remote) = &self.cluster.remote {
+                remote.upkeep(&self.cluster.uploads.namespaces());
+            }
             let round = self.blocking(|cache| {
                 cache.heal();
                 cache.store.empty_trash();
@@ -98,6 +101,9 @@ impl Cache {
         // Eviction must not overtake uses that another thread has taken and not yet written.
         let _saving = lock(&self.recency.saving);
         let uses = std::mem::take(&mut *lock(&self.recency.unsaved));
+        if let Some(remote) = &self.cluster.remote {
+            uses.keys().for_each(|id| remote.count_use(id));
+        }
         Ok(uses.into_iter().try_for_each(|(id, used)| self.store.touch(&id, used))?)
     }
 

@@ -7,9 +7,11 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join;
+use jitcache_proto::v1::FlushResponse;
 use tokio::{
     sync::{Notify, watch},
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use super::{Cache, Error, Result, audit::BANS, lease::Subject};
@@ -22,9 +24,10 @@ use crate::{
 
 /// Further entries stay on this node.
 pub const MAX_PENDING: usize = 65_536;
-const WORKERS: usize = 4;
-/// After this many failures in a row, nobody waits for uploads.
+const WORKERS: usize = 64;
+/// After this many failures in a row, over this long, nobody waits for uploads.
 const MAX_FAILURES: u32 = 3;
+const MAX_FAILING: Duration = Duration::from_millis(700);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// How long a daemon that stops goes on uploading.
@@ -40,6 +43,7 @@ struct Queue {
     /// What is queued or under way.
     pending: HashMap<Namespace, u64>,
     failures: u32,
+    failing_since: Option<Instant>,
 }
 
 impl Queue {
@@ -67,7 +71,10 @@ impl Queue {
         self.busy.remove(&subject(&id));
         self.pending.entry(id.namespace.clone()).and_modify(|count| *count -= 1);
         self.failures = if succeeded { 0 } else { self.failures.saturating_add(1) };
-        if !succeeded {
+        if succeeded {
+            self.failing_since = None;
+        } else {
+            self.failing_since.get_or_insert_with(Instant::now);
             self.push(id, None);
         }
     }
@@ -81,25 +88,38 @@ fn subject(id: &EntryId) -> Subject {
 pub(super) struct Uploads {
     queue: Mutex<Queue>,
     work: Notify,
+    /// Ends the wait after a failure.
+    retry: Notify,
     progress: watch::Sender<()>,
 }
 
 impl Uploads {
     pub fn push(&self, id: EntryId, claim: Option<Claim>) {
         lock(&self.queue).push(id, claim);
-        self.try_again();
+        self.work.notify_one();
     }
 
     /// Cuts the waits after failures short.
     fn try_again(&self) {
         let mut queue = lock(&self.queue);
-        queue.failures = queue.failures.min(1);
-        self.work.notify_waiters();
+        (queue.failures, queue.failing_since) = (queue.failures.min(1), None);
+        self.retry.notify_waiters();
     }
 
     /// For the namespaces that `counts` picks.
     pub fn pending(&self, counts: impl Fn(&Namespace) -> bool) -> u64 {
         lock(&self.queue).pending.iter().filter(|(name, _)| counts(name)).map(|(_, n)| n).sum()
+    }
+
+    /// Those that have any.
+    pub fn namespaces(&self) -> Vec<Namespace> {
+        let queue = lock(&self.queue);
+        queue
+            .pending
+            .iter()
+            .filter(|(_, count)| **count > 0)
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     pub fn are_failing(&self) -> bool {
@@ -108,8 +128,15 @@ impl Uploads {
 
     /// Returns when those uploads are done, or keep failing.
     async fn settled(&self, counts: impl Fn(&Namespace) -> bool) {
+        self.try_again();
+        let is_hopeless = || {
+            let since = lock(&self.queue).failing_since;
+            self.are_failing() && since.is_some_and(|since| since.elapsed() > MAX_FAILING)
+        };
         let mut progress = self.progress.subscribe();
-        let _ = progress.wait_for(|()| self.pending(&counts) == 0 || self.are_failing()).await;
+        while self.pending(&counts) > 0 && !is_hopeless() {
+            let _ = timeout(FIRST_RETRY, progress.changed()).await;
+        }
     }
 }
 
@@ -147,28 +174,36 @@ impl Cache {
         room
     }
 
-    /// Waits for the caller's uploads while the store does well, and returns how many are left.
-    pub async fn flush(&self, caller: &Caller, limit: Duration) -> u64 {
-        let Some(remote) = &self.cluster.remote else { return 0 };
+    /// Waits for the caller's uploads while they get on, and then ends the caller's job.
+    pub async fn flush(self: &Arc<Self>, caller: &Caller, limit: Duration) -> FlushResponse {
+        let Some(remote) = &self.cluster.remote else { return FlushResponse::default() };
         let counts = |name: &Namespace| caller.oversees(name) || caller.may_write(name);
-        let _flushing =
-            (self.cluster.uploads.pending(counts) > 0).then(|| remote.health.flushing());
-        tokio::select! {
-            _ = timeout(limit, self.cluster.uploads.settled(counts)) => {}
-            () = remote.health.paused() => {}
-        }
-        self.cluster.uploads.pending(counts)
+        let finish = async {
+            self.cluster.uploads.settled(counts).await;
+            if self.cluster.uploads.pending(counts) == 0 {
+                let used = Vec::from_iter(lock(&self.recency.unsaved).keys().cloned());
+                used.iter().for_each(|id| remote.count_use(id));
+                remote.end_jobs(|name| caller.oversees(name)).await;
+            }
+        };
+        let progressing = tokio::select! {
+            outcome = timeout(limit, finish) => outcome.is_err(),
+            () = remote.stalled() => false,
+        };
+        FlushResponse { pending_uploads: self.cluster.uploads.pending(counts), progressing }
     }
 
     /// The last work of a daemon that stops.
     pub async fn finish_uploads(&self) {
         let Some(remote) = &self.cluster.remote else { return };
         self.leases.drop_claims();
-        self.cluster.uploads.try_again();
         let finish = async {
             self.cluster.uploads.settled(|_| true).await;
             lock(&self.cluster.uploads.queue).claims.values_mut().for_each(Vec::clear);
-            remote.released().await;
+            tokio::select! {
+                _ = join(remote.released(), remote.end_jobs(|_| true)) => {}
+                () = remote.stalled() => {}
+            }
         };
         let _ = timeout(LAST_CALL, finish).await;
         if let pending @ 1.. = self.cluster.uploads.pending(|_| true) {
@@ -177,13 +212,14 @@ impl Cache {
     }
 
     async fn upload_for_ever(self: Arc<Self>, remote: Arc<Remote>) {
-        let Uploads { queue, work, progress } = &self.cluster.uploads;
+        let Uploads { queue, work, retry, progress } = &self.cluster.uploads;
         loop {
-            let more = work.notified();
             let Some((id, claims)) = lock(queue).take() else {
-                more.await;
+                work.notified().await;
                 continue;
             };
+            // One wake-up may stand for several entries.
+            work.notify_one();
             let succeeded = self.upload(&remote, id.clone()).await;
             let verdict = *succeeded.as_ref().unwrap_or(&Verdict::Failed);
             for claim in claims {
@@ -193,10 +229,10 @@ impl Cache {
             progress.send_replace(());
             if succeeded.is_err() {
                 let doublings = lock(queue).failures.min(10);
-                let retry = LONGEST_RETRY.min(FIRST_RETRY * (1 << doublings));
-                let _ = timeout(jittered(retry), more).await;
+                let pause = LONGEST_RETRY.min(FIRST_RETRY * (1 << doublings));
+                let _ = timeout(jittered(pause), retry.notified()).await;
             } else {
-                work.notify_waiters();
+                retry.notify_waiters();
             }
         }
     }

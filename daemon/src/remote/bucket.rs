@@ -1,18 +1,20 @@
 //! The object store, as a few operations on named objects. The only user of `object_store`.
 
 use std::{
-    fmt, fs, io,
-    os::unix::fs::DirBuilderExt,
+    fmt, io,
     path::PathBuf,
     str::FromStr,
     time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use object_store::{
-    BackoffConfig, ClientConfigKey, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode,
-    RetryConfig,
+    BackoffConfig, ClientConfigKey, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMode, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
     azure::{AzureConfigKey, MicrosoftAzureBuilder},
     gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
@@ -23,7 +25,7 @@ use tokio::runtime::{self, Handle};
 use tokio_util::context::TokioContext;
 use url::Url;
 
-use super::{Error, Result};
+use super::{Error, Result, folder};
 
 /// How many threads a hung file system or name server can take. The cache's own are others.
 const MAX_THREADS: usize = 32;
@@ -65,8 +67,23 @@ pub struct Bucket {
     store: Box<dyn ObjectStore>,
     prefix: Path,
     /// For `file://`.
-    folder: Option<PathBuf>,
+    pub folder: Option<PathBuf>,
     runtime: Handle,
+}
+
+/// An object's entity tag, which changes with its content. Empty if the store gives none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tag(pub String);
+
+impl Tag {
+    /// Azure quotes it in a header, and not in a listing.
+    fn new(text: Option<String>) -> Self {
+        Self(text.unwrap_or_default().trim_matches('"').into())
+    }
+
+    pub fn matches(&self, other: &Self) -> bool {
+        !self.0.is_empty() && self == other
+    }
 }
 
 /// An object as a listing shows it.
@@ -74,12 +91,14 @@ pub struct Listed {
     pub name: String,
     pub size: u64,
     pub modified: SystemTime,
+    pub tag: Tag,
 }
 
 /// An object that is being read.
 pub struct Download {
     pub size: u64,
     pub modified: SystemTime,
+    tag: Tag,
     chunks: BoxStream<'static, object_store::Result<Bytes>>,
 }
 
@@ -94,7 +113,10 @@ impl Bucket {
         let mut builder = runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).max_blocking_threads(MAX_THREADS).enable_all();
         // It is never shut down, which would wait for its hung threads.
-        let runtime = Box::leak(Box::new(runtime.thread_name("remote").build()?)).handle().clone();
+        let runtime =
+            Box::leak(Box::new(runtime.thread_name("remote").thread_stack_size(1 << 20).build()?))
+                .handle()
+                .clone();
 
         let backoff = BackoffConfig {
             init_backoff: Duration::from_millis(20),
@@ -137,6 +159,7 @@ impl Bucket {
             Ok(found) => Ok(Some(Download {
                 size: found.meta.size,
                 modified: found.meta.last_modified.into(),
+                tag: Tag::new(found.meta.e_tag.clone()),
                 chunks: found.into_stream(),
             })),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -156,24 +179,30 @@ impl Bucket {
     }
 
     /// All of a small object, or the start of one that is past `limit`.
-    pub async fn read(&self, name: &str, limit: usize) -> Result<Option<Bytes>> {
+    pub async fn read(&self, name: &str, limit: usize) -> Result<Option<(Bytes, Tag)>> {
         let Some(mut download) = self.get(name).await? else { return Ok(None) };
-        self.more(&mut download, limit + 1).await.map(Some)
+        Ok(Some((self.more(&mut download, limit + 1).await?, download.tag)))
     }
 
-    pub async fn put(&self, name: &str, content: Bytes) -> Result<()> {
+    pub async fn exists(&self, name: &str) -> Result<bool> {
+        match self.run(self.store.head(&self.path(name))).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            outcome => Ok(outcome.map(|_| true)?),
+        }
+    }
+
+    pub async fn put(&self, name: &str, content: Bytes) -> Result<Tag> {
         self.make_folder().await?;
-        self.run(self.store.put(&self.path(name), content.into())).await?;
-        Ok(())
+        Ok(Tag::new(self.run(self.store.put(&self.path(name), content.into())).await?.e_tag))
     }
 
-    /// Writes an object unless it exists, and says whether it did.
-    pub async fn create(&self, name: &str, content: Bytes) -> Result<bool> {
+    /// Writes an object unless it exists.
+    pub async fn create(&self, name: &str, content: Bytes) -> Result<Option<Tag>> {
         self.make_folder().await?;
         let path = self.path(name);
         match self.run(self.store.put_opts(&path, content.into(), PutMode::Create.into())).await {
-            Ok(_) => Ok(true),
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Ok(made) => Ok(Some(Tag::new(made.e_tag))),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
@@ -202,22 +231,27 @@ impl Bucket {
         }
     }
 
-    pub fn list(&self, folder: &str) -> impl Stream<Item = Result<Listed>> {
-        self.store.list(Some(&self.path(folder))).map(|found| {
-            let found = found?;
-            let name: Path = found.location.parts().skip(self.prefix.parts().count()).collect();
-            Ok(Listed { name: name.into(), size: found.size, modified: found.last_modified.into() })
+    pub fn list(&self, folder: &str) -> impl Stream<Item = Result<Listed>> + use<'_> {
+        let listing = self.store.list(Some(&self.path(folder)));
+        let listing = stream::unfold(listing, |mut listing| async {
+            self.run(listing.next()).await.map(|found| (found, listing))
+        });
+        listing.map(|found| {
+            let ObjectMeta { location, size, last_modified, e_tag, .. } = found?;
+            let name: Path = location.parts().skip(self.prefix.parts().count()).collect();
+            Ok(Listed {
+                name: name.into(),
+                size,
+                modified: last_modified.into(),
+                tag: Tag::new(e_tag),
+            })
         })
     }
 
-    /// A folder that nobody has prepared is closed to other users.
     async fn make_folder(&self) -> Result<()> {
-        let Some(folder) = self.folder.clone() else { return Ok(()) };
-        let make = move || {
-            let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-            made.map_err(|error| io::Error::other(format!("cannot make {folder:?}: {error}")))
-        };
-        Ok(self.runtime.spawn_blocking(make).await.map_err(io::Error::from)??)
+        let Some(path) = self.folder.clone() else { return Ok(()) };
+        let prepare = self.runtime.spawn_blocking(move || folder::prepare(&path));
+        Ok(prepare.await.map_err(io::Error::from)??)
     }
 }
 

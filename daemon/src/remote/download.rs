@@ -8,17 +8,18 @@ use jitcache_proto::{
     seal::{Refusal, TrustedKeys},
     v1::{Entry, SealedRecord},
 };
-use zstd::stream::raw::{Decoder, Operation};
+use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
 use super::{
     Error, Remote, Result,
     bucket::Download,
     health::Waiter,
     layout::{self, MAX_RECORDS, Stem},
+    pool::{MAX_PACKED, Objects},
 };
-use crate::namespace::Namespace;
+use crate::namespace::{Caller, EntryId, Namespace};
 
-/// How much content counts as one request, when the store's speed is judged.
+/// How much content counts as one request, when its time is limited.
 const STRETCH: usize = 1 << 20;
 
 /// What a record says.
@@ -31,18 +32,43 @@ pub enum Held {
 impl Remote {
     /// A key's entries, newest first, each with the reason if it is refused.
     pub async fn entries(&self, namespace: &Namespace, key: Key) -> Vec<Result<Held>> {
-        match self.records(&Stem::new(namespace, key), Waiter::Application).await {
-            Ok(records) => records.iter().map(|one| self.accept(one, namespace, key)).collect(),
-            Err(error) => vec![Err(error)],
-        }
+        let ahead = self.pool.change(namespace, key, |ours| {
+            let is_fresh = ours.is_fresh();
+            ours.confirmed = None;
+            is_fresh.then(|| ours.records.clone().map(|(object, _)| object))
+        });
+        let records = match ahead {
+            Some(object) => object.map_or(Ok(Vec::new()), |object| layout::decode(&object)),
+            None => self.records(namespace, key, Waiter::Application).await,
+        };
+        let records = match records {
+            Ok(records) => records,
+            Err(error) => return vec![Err(error)],
+        };
+        records.iter().map(|one| self.accept(one, namespace, key)).collect()
     }
 
-    pub(super) async fn records(&self, stem: &Stem, waiter: Waiter) -> Result<Vec<SealedRecord>> {
-        let name = stem.records();
-        match self.health.watch(waiter, 0, self.bucket.read(&name, MAX_RECORDS)).await? {
-            Some(object) => layout::decode(&object[..object.len().min(MAX_RECORDS)]),
-            None => Ok(Vec::new()),
-        }
+    pub(super) async fn records(
+        &self,
+        namespace: &Namespace,
+        key: Key,
+        waiter: Waiter,
+    ) -> Result<Vec<SealedRecord>> {
+        let object = self.read_records(namespace, key, waiter).await?;
+        object.map_or(Ok(Vec::new()), |object| layout::decode(&object))
+    }
+
+    pub(super) async fn read_records(
+        &self,
+        namespace: &Namespace,
+        key: Key,
+        waiter: Waiter,
+    ) -> Result<Option<Bytes>> {
+        let name = Stem::new(namespace, key).records();
+        let found = self.health.watch(waiter, 0, self.bucket.read(&name, MAX_RECORDS)).await?;
+        let found = found.map(|(object, tag)| (object.slice(..object.len().min(MAX_RECORDS)), tag));
+        self.pool.change(namespace, key, |ours| ours.set_records(found.clone()));
+        Ok(found.map(|(object, _)| object))
     }
 
     pub(super) fn accept(
@@ -60,22 +86,44 @@ impl Remote {
     /// An entry's payload. The caller checks its size and its hash, and may stop at any point.
     pub async fn content(
         &self,
-        namespace: &Namespace,
-        key: Key,
+        caller: &Caller,
+        EntryId { namespace, key, .. }: &EntryId,
         digest: Digest,
         size: u64,
     ) -> Result<impl Stream<Item = Result<Bytes>> + use<'_>> {
-        let name = Stem::new(namespace, key).content(digest);
-        let download = self.health.watch(Waiter::Application, 0, self.bucket.get(&name)).await?;
-        let download = download.ok_or(Error::Refused("its content is missing".into()))?;
-        let left = download.size;
-        if left > zstd::zstd_safe::compress_bound(size as usize) as u64 + 1024 {
-            return Err(Error::Refused("its content is larger than its record says".into()));
+        let ahead = self.pool.change(namespace, *key, |ours| {
+            let content = ours.content.clone().filter(|(known, _)| *known == digest);
+            ours.content.take_if(|(_, content)| content.len() > MAX_PACKED);
+            content
+        });
+        let mut unpacker =
+            Unpacker { download: None, left: 0, packed: Bytes::new(), zstd: Decoder::new()? };
+        if let Some((_, content)) = ahead {
+            self.earn(caller, size);
+            unpacker.packed = content;
+        } else {
+            let name = Stem::new(namespace, *key).content(digest);
+            let download =
+                self.health.watch(Waiter::Application, 0, self.bucket.get(&name)).await?;
+            let download = download.ok_or(Error::Refused("its content is missing".into()))?;
+            if download.size > layout::max_packed(size) {
+                return Err(Error::Refused("its content is larger than its record says".into()));
+            }
+            (unpacker.left, unpacker.download) = (download.size, Some(download));
+            unpacker.fill(self).await?;
+            if unpacker.left == 0 && unpacker.packed.len() <= MAX_PACKED {
+                let content = Some((digest, unpacker.packed.clone()));
+                self.pool.change(namespace, *key, |ours| ours.content = content);
+            }
         }
-        let unpacker = Unpacker { download, left, packed: Bytes::new(), zstd: Decoder::new()? };
         Ok(try_unfold(unpacker, move |mut unpacker| async move {
             Ok(unpacker.next(self).await?.map(|chunk| (chunk, unpacker)))
         }))
+    }
+
+    /// Drops what is in memory of an entry that could not be used.
+    pub fn forget(&self, id: &EntryId) {
+        self.pool.change(&id.namespace, id.key, |ours| *ours = Objects::default());
     }
 }
 
@@ -98,7 +146,7 @@ pub(super) fn open(
 }
 
 struct Unpacker {
-    download: Download,
+    download: Option<Download>,
     /// Of the object.
     left: u64,
     packed: Bytes,
@@ -107,25 +155,32 @@ struct Unpacker {
 
 impl Unpacker {
     async fn next(&mut self, remote: &Remote) -> Result<Option<Bytes>> {
-        let mut chunk = vec![0; CHUNK];
+        let mut chunk = Vec::with_capacity(CHUNK);
         loop {
-            let step = self.zstd.run_on_buffers(&self.packed, &mut chunk);
-            let step = step.map_err(|_| Error::altered_content())?;
-            self.packed.advance(step.bytes_read);
-            if step.bytes_written > 0 {
-                chunk.truncate(step.bytes_written);
+            let mut input = InBuffer::around(&self.packed);
+            let step = self.zstd.run(&mut input, &mut OutBuffer::around(&mut chunk));
+            step.map_err(|_| Error::altered_content())?;
+            self.packed.advance(input.pos());
+            if !chunk.is_empty() {
                 return Ok(Some(chunk.into()));
             }
             if self.packed.is_empty() {
-                let wanted = self.left.min(STRETCH as u64) as usize;
-                if wanted == 0 {
+                if self.left == 0 {
                     return Ok(None);
                 }
-                let more = remote.bucket.more(&mut self.download, wanted);
-                self.packed = remote.health.watch(Waiter::Application, wanted, more).await?;
-                let got = self.packed.len();
-                self.left = if got < wanted { 0 } else { self.left.saturating_sub(got as u64) };
+                self.fill(remote).await?;
             }
         }
+    }
+
+    async fn fill(&mut self, remote: &Remote) -> Result<()> {
+        let Some(download) = &mut self.download else { return Ok(()) };
+        let wanted = self.left.min(STRETCH as u64) as usize;
+        let more = remote.bucket.more(download, wanted);
+        // The rest of an answer says nothing of the store's latency, so it never counts as small.
+        self.packed = remote.health.watch(Waiter::Application, wanted.max(CHUNK), more).await?;
+        let got = self.packed.len();
+        self.left = if got < wanted { 0 } else { self.left.saturating_sub(got as u64) };
+        Ok(())
     }
 }

@@ -1,17 +1,9 @@
-//! Keeps a bad store from stalling anybody.
+//! Measures the store, and keeps a bad one from stalling anybody.
 //!
-//! The time that applications spend on slow requests is a debt, which hits pay off with the build
-//! time that they save. When it reaches the daemon's patience, or requests keep failing, the store
-//! is paused. Only a probe that no application waits for ends a pause.
+//! The store is paused when it leaves an application without an answer for the daemon's patience,
+//! or when requests keep failing. Only a probe that no application waits for ends a pause.
 
-use std::{
-    pin::pin,
-    sync::{
-        Mutex,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{pin::pin, sync::Mutex, time::Duration};
 
 use jitcache_proto::limits::clip;
 use tokio::{
@@ -22,38 +14,40 @@ use tokio::{
 use super::{Error, Result, jittered};
 use crate::sync::lock;
 
-/// A request is slow when it takes longer than this, plus its bytes' time at `RATE`.
-const QUICK: Duration = Duration::from_millis(50);
-const RATE: f64 = (16 << 20) as f64;
+/// A request gets this many bytes a second on top of its limit.
+const RATE: f64 = (4 << 20) as f64;
+/// A request that moves less measures the store's latency.
+const SMALL: usize = 64 << 10;
 /// Time is counted in wake-ups, so that a starved or suspended daemon does not blame the store.
 const STEP: Duration = Duration::from_millis(20);
 /// For a request that nobody waits for.
-const BACKGROUND_LIMIT: Duration = Duration::from_secs(30);
-/// How long the whole debt takes to be forgotten.
-const MEMORY: Duration = Duration::from_secs(300);
+const BACKGROUND_LIMIT: Duration = Duration::from_secs(20);
+/// The least that a store under suspicion is given.
+const SHORT_LIMIT: Duration = Duration::from_millis(250);
 /// Failures in a row that cause a pause.
 const MAX_FAILURES: u32 = 3;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(12);
 const MAX_ERROR: usize = 600;
 
 /// Who waits for a request.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Waiter {
     Application,
-    /// An application that has to wait for another node anyway. It minds only a long silence.
-    Queued,
     /// Nobody, except during a flush.
     Uploader,
     Nobody,
 }
 
+#[derive(Default)]
 struct State {
-    debt: Duration,
-    /// When `debt` was last brought up to date, and when it last grew.
-    aged: Instant,
-    charged: Instant,
+    latency: Option<Duration>,
+    /// From a pause until an application's request succeeds.
+    is_suspect: bool,
     failures: u32,
+    /// An uploader's requests that have succeeded, and its large ones under way.
+    progress: u64,
+    transfers: u32,
     errors: u64,
     last_error: String,
 }
@@ -62,38 +56,28 @@ pub struct Health {
     patience: Duration,
     state: Mutex<State>,
     paused: watch::Sender<bool>,
-    flushes: AtomicUsize,
 }
 
-/// While this lives, slow uploads cost an application time.
-pub struct Flushing<'a>(&'a AtomicUsize);
+struct Transfer<'a>(&'a Health);
 
-impl Drop for Flushing<'_> {
+impl Drop for Transfer<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        lock(&self.0.state).transfers -= 1;
     }
 }
 
 impl Health {
     pub fn new(patience: Duration) -> Self {
-        let (aged, charged) = (Instant::now(), Instant::now());
-        let (debt, failures, errors, last_error) = Default::default();
-        let state = Mutex::new(State { debt, aged, charged, failures, errors, last_error });
-        Self { patience, state, paused: watch::Sender::new(false), flushes: 0.into() }
+        Self { patience, state: Mutex::default(), paused: watch::Sender::new(false) }
     }
 
     pub fn is_paused(&self) -> bool {
         *self.paused.borrow()
     }
 
-    pub async fn paused(&self) {
-        // The sender is our own, so this cannot fail.
-        let _ = self.paused.subscribe().wait_for(|paused| *paused).await;
-    }
-
-    pub fn flushing(&self) -> Flushing<'_> {
-        self.flushes.fetch_add(1, Relaxed);
-        Flushing(&self.flushes)
+    /// The time of a small request. Zero until one has been made.
+    pub fn latency(&self) -> Duration {
+        lock(&self.state).latency.unwrap_or_default()
     }
 
     /// How many there have been, and the last.
@@ -109,11 +93,6 @@ impl Health {
         state.last_error = clip(&error.to_string(), MAX_ERROR).into();
     }
 
-    pub fn credit(&self, saved: Duration) {
-        let mut state = lock(&self.state);
-        state.debt = state.debt.saturating_sub(saved);
-    }
-
     /// Awaits a request that moves about `bytes`, for as long as its waiter can bear.
     pub async fn watch<T>(
         &self,
@@ -121,84 +100,85 @@ impl Health {
         bytes: usize,
         request: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let urgent = matches!(waiter, Waiter::Application | Waiter::Queued);
-        let due = QUICK + Duration::from_secs_f64(bytes as f64 / RATE);
-        let limit = if urgent { self.patience } else { self.patience.max(BACKGROUND_LIMIT) };
-        let (mut spent, mut owed) = (Duration::ZERO, Duration::ZERO);
-        let mut request = pin!(request);
+        let urgent = waiter == Waiter::Application;
+        let limit = if urgent { self.limit() } else { self.patience.max(BACKGROUND_LIMIT) };
+        let limit = limit + Duration::from_secs_f64(bytes as f64 / RATE);
+        let _transfer = (waiter == Waiter::Uploader && bytes > SMALL).then(|| {
+            lock(&self.state).transfers += 1;
+            Transfer(self)
+        });
+        let (mut spent, mut request) = (Duration::ZERO, pin!(request));
         let outcome = loop {
             if urgent && self.is_paused() {
                 return Err(Error::Paused(self.errors().1));
             }
             let start = Instant::now();
             let outcome = timeout(STEP, &mut request).await;
-            let step = start.elapsed().min(2 * STEP);
-            spent += step;
-            if waiter == Waiter::Application
-                || (waiter == Waiter::Uploader && self.flushes.load(Relaxed) > 0)
-            {
-                owed += step;
-            }
-            if spent > due && !owed.is_zero() {
-                self.charge(std::mem::take(&mut owed));
-            }
+            spent += start.elapsed().min(2 * STEP);
             match outcome {
                 Ok(outcome) => break outcome,
-                Err(_) if spent < limit || waiter == Waiter::Application => {}
-                Err(_) if urgent => self.exhaust(),
-                Err(_) => break Err(Error::Failed(format!("no answer within {limit:?}"))),
+                Err(_) if spent < limit => {}
+                Err(_) => break Err(Error::Failed(format!("no answer within {limit:.1?}"))),
             }
         };
         if let Err(error) = &outcome {
             self.note(error);
         }
+        let mut state = lock(&self.state);
+        if outcome.is_ok() {
+            state.progress += u64::from(waiter == Waiter::Uploader);
+            if bytes <= SMALL && spent < self.patience {
+                // One straggler says less about the next request than one quick answer does.
+                let old = state.latency.unwrap_or(spent);
+                let weight = if spent < old { 2 } else { 8 };
+                state.latency = Some((old * (weight - 1) + spent) / weight);
+            }
+        }
         // A store that only refuses uploads is still worth reading.
-        if urgent {
-            let mut state = lock(&self.state);
-            state.failures = if outcome.is_ok() { 0 } else { state.failures + 1 };
-            if state.failures >= MAX_FAILURES {
-                self.pause(&state.last_error);
+        if urgent && outcome.is_ok() {
+            (state.failures, state.is_suspect) = (0, false);
+        } else if urgent {
+            state.failures += 1;
+            if state.failures >= MAX_FAILURES || spent >= limit {
+                state.is_suspect = true;
+                if !self.paused.send_replace(true) {
+                    let why = state.last_error.escape_debug();
+                    tracing::warn!("the remote store is paused: {why}");
+                }
             }
         }
         outcome
     }
 
-    /// Requests that are slow at the same time cost that time once.
-    fn charge(&self, time: Duration) {
-        self.age();
-        let mut state = lock(&self.state);
-        let new = time.min(state.charged.elapsed());
-        (state.debt, state.charged) = (state.debt + new, Instant::now());
-        let spent = state.debt >= self.patience;
-        drop(state);
-        if spent {
-            self.exhaust();
-        }
+    /// A store that has cost the whole patience once does not get to do so again.
+    fn limit(&self) -> Duration {
+        let state = lock(&self.state);
+        let short = SHORT_LIMIT.max(state.latency.unwrap_or_default() * 5 / 2);
+        if state.is_suspect { short.min(self.patience) } else { self.patience }
     }
 
-    /// Returns what is left of the debt.
-    fn age(&self) -> Duration {
-        let mut state = lock(&self.state);
-        let forgotten =
-            self.patience.mul_f64(state.aged.elapsed().div_duration_f64(MEMORY).min(1.0));
-        (state.debt, state.aged) = (state.debt.saturating_sub(forgotten), Instant::now());
-        state.debt
-    }
-
-    fn exhaust(&self) {
-        self.age();
-        lock(&self.state).debt = self.patience;
-        if !self.is_paused() {
-            let why = format!("it is slow or silent, and has cost {:?}", self.patience);
-            self.note(&Error::Failed(why.clone()));
-            self.pause(&why);
-        }
-    }
-
-    fn pause(&self, why: &str) {
-        if !self.paused.send_replace(true) {
-            tracing::warn!("the remote store is paused: {}", why.escape_debug());
-        }
+    /// Returns when uploads have stopped getting on. A large transfer shows no progress until it
+    /// ends, so meanwhile `probe` asks whether the store is there.
+    pub async fn stalled<F: Future<Output = Result<()>>>(&self, probe: impl Fn() -> F) {
+        let silence = async {
+            let mut left = self.limit();
+            let mut seen = lock(&self.state).progress;
+            while !left.is_zero() {
+                sleep(STEP).await;
+                let progress = lock(&self.state).progress;
+                left = if progress == seen { left.saturating_sub(STEP) } else { self.patience };
+                seen = progress;
+            }
+        };
+        let probes = async {
+            loop {
+                sleep(SHORT_LIMIT).await;
+                if lock(&self.state).transfers > 0 {
+                    let _ = self.watch(Waiter::Uploader, 0, probe()).await;
+                }
+            }
+        };
+        tokio::select! { () = silence => {}, _ = probes => {} }
     }
 
     /// Ends each pause when `probe` shows that the store is worth another try.
@@ -206,19 +186,17 @@ impl Health {
         let mut pause = SHORTEST_PAUSE;
         loop {
             let idle = Instant::now();
-            self.paused().await;
+            // The sender is our own, so this cannot fail.
+            let _ = self.paused.subscribe().wait_for(|paused| *paused).await;
             if idle.elapsed() > LONGEST_PAUSE {
                 pause = SHORTEST_PAUSE;
             }
             sleep(pause + jittered(pause / 2)).await;
             pause = LONGEST_PAUSE.min(2 * pause);
             let start = Instant::now();
-            if self.watch(Waiter::Nobody, 0, probe()).await.is_ok()
-                && (start.elapsed() <= QUICK || self.age() < self.patience / 2)
-            {
-                // A store that is quick only for the probe must not cost all the patience again.
+            if let Ok(Ok(())) = timeout(self.patience, probe()).await {
                 let mut state = lock(&self.state);
-                (state.debt, state.failures) = (state.debt.min(self.patience * 7 / 8), 0);
+                (state.latency, state.failures) = (Some(start.elapsed()), 0);
                 self.paused.send_replace(false);
                 tracing::info!("the remote store answers again");
             }
@@ -229,8 +207,6 @@ impl Health {
 #[cfg(test)]
 mod tests {
     use std::future::{pending, ready};
-
-    use futures_util::future::join_all;
 
     use super::*;
 
@@ -243,61 +219,65 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_slow_store_costs_a_thousand_builds_less_than_two_seconds() {
-        for latency in [51, 80, 300, 1400, 1600, 100_000] {
-            let health = Health::new(PATIENCE);
-            let application = async {
-                let mut cost = Duration::ZERO;
-                for _ in 0..1000 {
-                    let start = Instant::now();
-                    let _ = health.watch(Waiter::Application, 0, answer_after(latency)).await;
-                    cost += start.elapsed();
-                    sleep(Duration::from_millis(100)).await;
-                }
-                cost
-            };
-            tokio::select! {
-                cost = application => assert!((PATIENCE..PROMISE).contains(&cost), "{cost:?}"),
-                () = health.recover(|| answer_after(latency)) => unreachable!(),
+    async fn a_frozen_store_costs_a_thousand_builds_and_their_flush_under_two_seconds() {
+        let health = Health::new(PATIENCE);
+        health.watch(Waiter::Application, 0, answer_after(200)).await.unwrap();
+        let job = async {
+            let start = Instant::now();
+            for _ in 0..1000 {
+                health.watch::<()>(Waiter::Application, 0, pending()).await.unwrap_err();
+                sleep(Duration::from_millis(100)).await;
             }
+            health.stalled(pending).await;
+            start.elapsed() - Duration::from_secs(100)
+        };
+        tokio::select! {
+            cost = job => assert!((PATIENCE..PROMISE).contains(&cost), "{cost:?}"),
+            () = health.recover(pending) => unreachable!(),
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn quick_requests_and_those_that_pay_off_cause_no_pause() {
+    async fn a_distant_store_is_measured_and_not_paused() {
         let health = Health::new(PATIENCE);
         for _ in 0..1000 {
-            health.watch(Waiter::Application, 0, answer_after(45)).await.unwrap();
-            health.watch(Waiter::Application, 16 << 20, answer_after(900)).await.unwrap();
-            health.watch(Waiter::Queued, 0, answer_after(900)).await.unwrap();
-            let together = (0..8).map(|_| health.watch(Waiter::Application, 0, answer_after(900)));
-            assert!(join_all(together).await.iter().all(Result::is_ok));
-            health.credit(Duration::from_secs(1));
+            health.watch(Waiter::Application, 0, answer_after(400)).await.unwrap();
+            health.watch(Waiter::Application, 16 << 20, answer_after(3000)).await.unwrap();
         }
+        assert!((390..420).contains(&health.latency().as_millis()));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_silent_upload_pauses_the_store_only_during_a_flush() {
+    async fn a_long_transfer_is_a_stall_only_if_the_store_is_silent() {
         let health = Health::new(PATIENCE);
-        let upload = || health.watch::<()>(Waiter::Uploader, 5 << 20, pending());
-        assert!(upload().await.is_err() && !health.is_paused());
-        let (_flushing, start) = (health.flushing(), Instant::now());
+        let upload = || health.watch(Waiter::Uploader, 5 << 20, answer_after(10_000));
         tokio::select! {
-            _ = upload() => unreachable!(),
-            () = health.paused() => assert!(start.elapsed() < PROMISE),
+            done = upload() => done.unwrap(),
+            () = health.stalled(|| answer_after(200)) => panic!("it was given up"),
+        }
+        let start = Instant::now();
+        tokio::select! {
+            _ = upload() => panic!("it was waited for"),
+            () = health.stalled(pending) => assert!(start.elapsed() < PROMISE),
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn repeated_failures_pause_the_store_until_it_answers() {
+    async fn repeated_failures_pause_the_store_until_soon_after_it_answers() {
         let health = Health::new(PATIENCE);
+        let failure = || ready(Err::<(), _>(Error::Failed("refused".into())));
         for _ in 0..MAX_FAILURES {
-            let failure = ready(Err::<(), _>(Error::Failed("refused".into())));
             assert!(!health.is_paused());
-            health.watch(Waiter::Application, 0, failure).await.unwrap_err();
+            health.watch(Waiter::Application, 0, failure()).await.unwrap_err();
         }
-        assert!(health.is_paused());
-        let _ = timeout(2 * SHORTEST_PAUSE, health.recover(|| answer_after(200))).await;
-        assert!(!health.is_paused());
+        let back = Instant::now() + Duration::from_secs(1000);
+        let probe = || async { if Instant::now() < back { pending().await } else { Ok(()) } };
+        let watcher = async {
+            while health.is_paused() {
+                sleep(STEP).await;
+            }
+        };
+        tokio::select! { () = watcher => {}, () = health.recover(probe) => unreachable!() }
+        assert!(Instant::now() >= back && back.elapsed() < Duration::from_secs(20));
     }
 }

@@ -16,10 +16,19 @@ pub const ROOT: &str = "v1";
 /// A key's records together. As candidates they fit in one message.
 pub const MAX_RECORDS: usize = 3 * MAX_ENTRY;
 
+/// The first lines of the other objects that have a format of ours.
+pub const HINT: &[u8] = b"jitcache hint 1\n";
+pub const PACK: &[u8] = b"jitcache pack 1\n";
+pub const USED: &[u8] = b"jitcache used 1\n";
+
+pub const BANNED: &str = "banned for ";
+
+const PACKS: &str = "packs";
+const MARKS: &str = "used";
 const MAGIC: &[u8] = b"jitcache records ";
 const VERSION: &[u8] = b"1\n";
 
-/// What the names of one key's objects start with.
+/// What the names of one key's objects start with. A pack has one too, and so do marks of use.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stem(String);
 
@@ -28,12 +37,53 @@ pub enum Role {
     Records,
     Content(Digest),
     Lease,
+    Hint,
+    Pack,
+    Used,
+}
+
+pub fn folder(namespace: &Namespace) -> String {
+    format!("{ROOT}/{}", namespace.as_str().replace(':', "-"))
+}
+
+/// The most that `size` bytes can take when they are compressed.
+pub fn max_packed(size: u64) -> u64 {
+    zstd::zstd_safe::compress_bound(size as usize) as u64 + 1024
 }
 
 impl Stem {
     pub fn new(namespace: &Namespace, key: Key) -> Self {
-        let folder = namespace.as_str().replace(':', "-");
-        Self(format!("{ROOT}/{folder}/{:.2}/{key}", key))
+        Self(format!("{}/{key:.2}/{key}", folder(namespace)))
+    }
+
+    pub fn of_pack(namespace: &Namespace, digest: Digest) -> Self {
+        Self(format!("{}/{PACKS}/{digest}", folder(namespace)))
+    }
+
+    pub fn of_marks(namespace: &Namespace, digest: Digest) -> Self {
+        Self(format!("{}/{MARKS}/{digest}", folder(namespace)))
+    }
+
+    pub fn key(&self) -> Option<Key> {
+        let (rest, digest) = self.0.rsplit_once('/')?;
+        digest.parse().ok().map(Key).filter(|_| !rest.ends_with(PACKS) && !rest.ends_with(MARKS))
+    }
+
+    /// As its folder is called.
+    pub fn namespace(&self) -> &str {
+        self.0.split('/').nth(1).unwrap_or_default()
+    }
+
+    pub fn hint(&self) -> String {
+        format!("{}.hint", self.0)
+    }
+
+    pub fn pack(&self) -> String {
+        format!("{}.pack", self.0)
+    }
+
+    pub fn used(&self) -> String {
+        format!("{}.used", self.0)
     }
 
     pub fn records(&self) -> String {
@@ -60,9 +110,13 @@ impl Stem {
     /// `None` for a name that is not ours.
     pub fn parse(name: &str) -> Option<(Self, Role)> {
         let [ROOT, _, shelf, file] = name.split('/').collect::<Vec<_>>()[..] else { return None };
-        let (key, rest) = file.split_once('.').filter(|(key, _)| key.starts_with(shelf))?;
+        let (key, rest) = file.split_once('.')?;
         key.parse::<Digest>().ok()?;
         let role = match rest.split_once('.').unwrap_or(("", rest)) {
+            ("", "pack") if shelf == PACKS => Role::Pack,
+            ("", "used") if shelf == MARKS => Role::Used,
+            _ if !key.starts_with(shelf) => return None,
+            ("", "hint") => Role::Hint,
             ("", "records") => Role::Records,
             (digest, "zst") => Role::Content(digest.parse().ok()?),
             (_, "lease") => Role::Lease,
@@ -74,7 +128,7 @@ impl Stem {
 
 /// The place that a namespace's bans are sealed for. Older nodes refuse them as misplaced.
 pub fn bans(namespace: &Namespace) -> String {
-    format!("banned for {namespace}")
+    format!("{BANNED}{namespace}")
 }
 
 /// Leaves out the last of `records` if they are too many.
@@ -94,7 +148,11 @@ pub fn decode(object: &[u8]) -> Result<Vec<SealedRecord>, Error> {
         let digits = versioned.iter().take(9).take_while(|byte| byte.is_ascii_digit()).count();
         let version = String::from_utf8_lossy(&versioned[..digits]);
         let whole = digits > 0 && versioned.get(digits) == Some(&b'\n');
-        return Err(if whole { Error::Format(version.into()) } else { damaged() });
+        // Another version would be sealed in another way, so this one's digit has been damaged.
+        let ours = SealedRecords::decode(versioned.get(digits + 1..).unwrap_or_default());
+        let is_ours =
+            ours.is_ok_and(|all| all.records.first().is_some_and(SealedRecord::is_intact));
+        return Err(if whole && !is_ours { Error::Format(version.into()) } else { damaged() });
     };
     let records = SealedRecords::decode(body).map_err(|_| damaged())?.records;
     if (1..=MAX_VARIANTS).contains(&records.len()) { Ok(records) } else { Err(damaged()) }
@@ -113,6 +171,7 @@ mod tests {
             (stem.records(), Role::Records),
             (stem.content(digest), Role::Content(digest)),
             (stem.lease(), Role::Lease),
+            (stem.hint(), Role::Hint),
             (stem.takeover(digest), Role::Lease),
         ] {
             assert_eq!(Stem::parse(&name), Some((stem.clone(), role)));

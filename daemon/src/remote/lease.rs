@@ -2,7 +2,8 @@
 //!
 //! The holder creates the lease object, and rewrites it with a new number now and then. A waiter
 //! that reads the same bytes for too long, by its own clock, tries to create a second object named
-//! after those bytes. The one that succeeds is the new holder. Any failure here costs a duplicate
+//! after those bytes. The one that succeeds is the new holder. It names the node that it
+//! replaced, whose other leases are then taken over at once. Any failure here costs a duplicate
 //! build and nothing more.
 
 use std::{
@@ -15,14 +16,21 @@ use jitcache_proto::Hasher;
 use tokio::{
     sync::oneshot,
     task::JoinHandle,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{Error, Remote, Result, health::Waiter, jittered, layout::Stem};
+use crate::sync::lock;
 
 /// In renewals. With a poll's delay on top, a dead holder is replaced within the documented 10 s.
 const MAX_SILENCE: u32 = 3;
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
+/// A build that took no lease does so after this long, or after three round trips.
+const LONG_BUILD: Duration = Duration::from_millis(250);
+/// In renewals. A node that only seemed dead is believed again after this.
+const MOURNING: u32 = 150;
+/// Google's store takes one write a second to an object.
+const REWRITE_PAUSE: Duration = Duration::from_millis(1100);
 const MAX_LEASE_OBJECT: usize = 256;
 /// Tells the waiters to build together, or they would each fail in turn.
 const FAILED: &[u8] = b"jitcache lease 1 failed\n";
@@ -39,9 +47,19 @@ pub enum Verdict {
 pub struct Claim {
     verdict: oneshot::Sender<Verdict>,
     keeper: JoinHandle<()>,
+    /// Before this, the store has not been asked for the lease.
+    begins: Instant,
 }
 
 impl Claim {
+    fn new(verdict: oneshot::Sender<Verdict>, keeper: JoinHandle<()>) -> Self {
+        Self { verdict, keeper, begins: Instant::now() }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.begins <= Instant::now()
+    }
+
     /// The store is told whether or not the result is awaited.
     pub fn end(self, verdict: Verdict) -> JoinHandle<()> {
         let _ = self.verdict.send(verdict);
@@ -60,12 +78,22 @@ struct Bid {
     stem: Stem,
     holder: String,
     takeover: Option<String>,
+    /// The node that it replaces.
+    after: Option<String>,
 }
 
 impl Bid {
     fn text(&self, renewal: u64) -> Bytes {
-        format!("jitcache lease 1 {} {renewal}\n", self.holder).into()
+        let after = self.after.as_ref().map(|node| format!(" after {node}")).unwrap_or_default();
+        format!("jitcache lease 1 {} {renewal}{after}\n", self.holder).into()
     }
+}
+
+/// The node that holds a lease, and the one that it replaced. Older releases name no node, and each
+/// of their leases counts as one.
+fn nodes(lease: &[u8]) -> [Option<String>; 2] {
+    let words = Vec::from_iter(str::from_utf8(lease).unwrap_or_default().split_whitespace());
+    [3, 6].map(|place| Some(words.get(place)?.get(..16)?.to_owned()))
 }
 
 impl Remote {
@@ -76,9 +104,10 @@ impl Remote {
         limit: Duration,
         on_wait: impl FnOnce(),
     ) -> Result<Turn> {
-        let holder = format!("{:032x}", fastrand::u128(..));
-        let bid = |takeover| Bid { stem: stem.clone(), holder: holder.clone(), takeover };
-        if let Some(claim) = self.bid(bid(None)).await {
+        let holder = self.new_holder();
+        let bid =
+            |takeover, after| Bid { stem: stem.clone(), holder: holder.clone(), takeover, after };
+        if let Some(claim) = self.bid(bid(None, None)).await {
             return Ok(Turn::Build(Some(claim)));
         }
         on_wait();
@@ -88,8 +117,8 @@ impl Remote {
         while start.elapsed() < limit {
             let asked = Instant::now();
             let read = self.bucket.read(&name, MAX_LEASE_OBJECT);
-            let seen = match self.health.watch(Waiter::Queued, 0, read).await {
-                Ok(Some(seen)) => seen,
+            let seen = match self.health.watch(Waiter::Application, 0, read).await {
+                Ok(Some((seen, _))) => seen,
                 Ok(None) => return Ok(Turn::Waited),
                 Err(paused @ Error::Paused(_)) => return Err(paused),
                 Err(_) => {
@@ -101,12 +130,23 @@ impl Remote {
                 return Ok(Turn::Build(Some(self.tidy(name))));
             }
             // A create that was retried can have lost to its own first attempt.
-            let ours = seen == bid(None).text(0);
-            if last.as_ref() != Some(&seen) && !ours {
-                (last, since, attempt) = (Some(seen), Instant::now(), 0);
-            } else if ours || asked >= since + max_silence {
+            let ours = seen == bid(None, None).text(0);
+            let [node, replaced] = nodes(&seen);
+            replaced.into_iter().for_each(|node| self.mourn(node));
+            let is_new = last.as_ref() != Some(&seen);
+            if is_new {
+                // A renewal shows that the node lives.
+                if last.is_some_and(|last: Bytes| nodes(&last)[0] == node) {
+                    lock(&self.dead).remove(node.as_deref().unwrap_or_default());
+                }
+                (last, since, attempt) = (Some(seen.clone()), Instant::now(), 0);
+            }
+            let is_dead = node.as_ref().is_some_and(|node| lock(&self.dead).contains_key(node));
+            if (is_new && (ours || is_dead)) || asked >= since + max_silence {
+                let after = node.filter(|_| !ours);
+                after.clone().into_iter().for_each(|node| self.mourn(node));
                 let token = Hasher::default().piece(&seen).number(attempt).finish();
-                if let Some(claim) = self.bid(bid(Some(stem.takeover(token)))).await {
+                if let Some(claim) = self.bid(bid(Some(stem.takeover(token)), after)).await {
                     return Ok(Turn::Build(Some(claim)));
                 }
                 // The winner may die too, before it has written anything else.
@@ -118,6 +158,30 @@ impl Remote {
         Ok(Turn::Build(None))
     }
 
+    fn new_holder(&self) -> String {
+        format!("{}{:016x}", self.node, fastrand::u64(..))
+    }
+
+    fn mourn(&self, node: String) {
+        lock(&self.dead).entry(node).or_insert_with(Instant::now);
+    }
+
+    pub(super) fn forget_the_dead(&self) {
+        lock(&self.dead).retain(|_, found| found.elapsed() < self.renewal * MOURNING);
+    }
+
+    pub(super) fn bid_later(self: &Arc<Self>, stem: Stem) -> Claim {
+        let begins = Instant::now() + LONG_BUILD.max(3 * self.health.latency());
+        let bid = Bid { stem, holder: self.new_holder(), takeover: None, after: None };
+        let (remote, (verdict, mut ended)) = (self.clone(), oneshot::channel());
+        let keeper = self.keepers.spawn(async move {
+            if timeout_at(begins, &mut ended).await.is_err() {
+                remote.keep(bid, oneshot::channel().0, ended).await;
+            }
+        });
+        Claim { verdict, keeper, begins }
+    }
+
     /// `None` if another node was first. A create that the application cannot wait for may still
     /// succeed, and so counts as won: its object then gets renewed and removed.
     async fn bid(self: &Arc<Self>, bid: Bid) -> Option<Claim> {
@@ -125,7 +189,7 @@ impl Remote {
         let (tell, lost) = oneshot::channel();
         let keeper = self.keepers.spawn(self.clone().keep(bid, tell, ended));
         let lost = self.health.watch(Waiter::Application, 0, async { Ok(lost.await) }).await;
-        (!matches!(lost, Ok(Ok(())))).then_some(Claim { verdict, keeper })
+        (!matches!(lost, Ok(Ok(())))).then(|| Claim::new(verdict, keeper))
     }
 
     async fn keep(
@@ -137,8 +201,8 @@ impl Remote {
         let lease = bid.stem.lease();
         let create = self.bucket.create(bid.takeover.as_ref().unwrap_or(&lease), bid.text(0));
         match self.health.watch(Waiter::Nobody, 0, create).await {
-            Ok(true) => drop(lost),
-            Ok(false) => return lost.send(()).unwrap_or_default(),
+            Ok(Some(_)) => drop(lost),
+            Ok(None) => return lost.send(()).unwrap_or_default(),
             // A store that throttles a crowd's writes may well have granted one of them.
             Err(_) => {
                 let read = self.bucket.read(&lease, MAX_LEASE_OBJECT);
@@ -159,11 +223,15 @@ impl Remote {
             let renew = self.bucket.put(&lease, bid.text(renewal));
             let _ = self.health.watch(Waiter::Uploader, 0, renew).await;
         };
-        if verdict == Some(Verdict::Failed) {
+        // The note of a failure makes waiters look again, so it also serves if no delete is allowed.
+        for _ in 0..3 {
             let tell = self.bucket.put(&lease, FAILED.into());
-            let _ = self.health.watch(Waiter::Uploader, 0, tell).await;
-        } else {
-            self.remove(&lease).await;
+            if (verdict != Some(Verdict::Failed) && self.remove(&lease).await)
+                || self.health.watch(Waiter::Uploader, 0, tell).await.is_ok()
+            {
+                break;
+            }
+            sleep(REWRITE_PAUSE).await;
         }
         if let Some(takeover) = &bid.takeover {
             self.remove(takeover).await;
@@ -178,11 +246,11 @@ impl Remote {
                 remote.remove(&lease).await;
             }
         });
-        Claim { verdict, keeper }
+        Claim::new(verdict, keeper)
     }
 
-    async fn remove(&self, name: &str) {
-        // What stays expires.
-        let _ = self.health.watch(Waiter::Uploader, 0, self.bucket.delete(name)).await;
+    /// What stays expires.
+    async fn remove(&self, name: &str) -> bool {
+        self.health.watch(Waiter::Uploader, 0, self.bucket.delete(name)).await.is_ok()
     }
 }

@@ -1,18 +1,27 @@
 //! The object store that a cluster shares. It knows nothing of the local store.
 
+mod ahead;
 mod bucket;
+mod census;
 mod download;
+mod folder;
 mod health;
+mod job;
 mod layout;
 mod lease;
+mod marks;
+mod pace;
+mod packs;
+mod pool;
 pub mod prune;
 mod upload;
 
 use std::{
+    collections::HashMap,
     io,
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -23,16 +32,20 @@ pub use download::Held;
 use jitcache_proto::{
     Key,
     seal::{KeyError, SigningKey, TrustedKeys},
-    v1::{Entry, Problem, RemoteState},
+    v1::{Problem, RemoteState},
 };
 pub use lease::{Claim, Turn, Verdict};
+pub use pace::Outlook;
+use tokio::{sync::Semaphore, time::Instant};
 use tokio_util::task::TaskTracker;
 
-use crate::namespace::Namespace;
+use crate::namespace::{EntryId, Namespace};
 
 /// Leaves room for the rest within the promised 2 seconds.
-pub const DEFAULT_PATIENCE: Duration = Duration::from_millis(1500);
+pub const DEFAULT_PATIENCE: Duration = Duration::from_millis(1200);
 
+/// Requests at once for what no application has asked for yet.
+const MAX_FETCHES: usize = 64;
 const MAX_FAILED_BIDS: u64 = 3;
 const NO_TRUST: &str = "this shared daemon trusts no key and none of the store's writers";
 
@@ -86,6 +99,18 @@ pub struct Remote {
     signing: Option<SigningKey>,
     trusted: TrustedKeys,
     trusts_nobody: bool,
+    jobs: job::Jobs,
+    censuses: census::Censuses,
+    pool: pool::Pool,
+    marks: marks::Marks,
+    fetches: Semaphore,
+    upload_memory: Semaphore,
+    /// The tasks that write what ended jobs leave.
+    scribes: TaskTracker,
+    /// Names this daemon in its leases.
+    node: String,
+    /// The nodes whose leases were found silent, and when.
+    dead: Mutex<HashMap<String, Instant>>,
     /// The tasks that renew and remove leases.
     keepers: TaskTracker,
     /// Leases that could not be written, since the last upload.
@@ -102,6 +127,9 @@ impl Remote {
         let mut trusted = trusted.unwrap_or_default();
         signing.iter().for_each(|own| trusted.add(own));
         let (keepers, failed_bids, downloads, uploads, refused) = Default::default();
+        let (jobs, censuses, pool, marks, dead) = Default::default();
+        let scribes = TaskTracker::new();
+        scribes.close();
         let remote = Arc::new(Self {
             bucket: bucket::Bucket::open(&options.location)?,
             location: options.location,
@@ -112,6 +140,15 @@ impl Remote {
             renewal: options.renewal,
             signing,
             trusted,
+            jobs,
+            censuses,
+            pool,
+            marks,
+            fetches: Semaphore::new(MAX_FETCHES),
+            upload_memory: Semaphore::new(upload::MEMORY),
+            scribes,
+            node: format!("{:016x}", fastrand::u64(..)),
+            dead,
             keepers,
             failed_bids,
             downloads,
@@ -123,10 +160,7 @@ impl Remote {
             tracing::warn!("{cause}; {remedy}");
         }
         let prober = remote.clone();
-        tokio::spawn(async move {
-            let absent = format!("{}/published/probe", layout::ROOT);
-            prober.health.recover(|| async { prober.bucket.get(&absent).await.map(drop) }).await;
-        });
+        tokio::spawn(async move { prober.health.recover(|| prober.probe()).await });
         Ok(remote)
     }
 
@@ -142,17 +176,35 @@ impl Remote {
         limit: Duration,
         on_wait: impl FnOnce(),
     ) -> Result<Turn> {
-        // Nobody should wait for a node that does not upload, nor a node for what it would refuse.
-        let uploads = !self.read_only && self.failed_bids.load(Relaxed) < MAX_FAILED_BIDS;
-        if !uploads || self.trusts_nobody || self.health.is_paused() {
+        if !self.takes_leases() {
             return Ok(Turn::Build(None));
         }
         self.contend(layout::Stem::new(namespace, key), limit, on_wait).await
     }
 
-    pub fn count_download(&self, entry: &Entry) {
-        self.downloads.fetch_add(1, Relaxed);
-        self.health.credit(Duration::from_micros(entry.build_micros));
+    /// A claim that takes the cluster's lease only if the build turns out to be long.
+    pub fn claim_later(self: &Arc<Self>, namespace: &Namespace, key: Key) -> Option<Claim> {
+        self.takes_leases().then(|| self.bid_later(layout::Stem::new(namespace, key)))
+    }
+
+    /// Nobody should wait for a node that does not upload, nor a node for what it would refuse.
+    fn takes_leases(&self) -> bool {
+        let uploads = !self.read_only && self.failed_bids.load(Relaxed) < MAX_FAILED_BIDS;
+        uploads && !self.trusts_nobody && !self.health.is_paused()
+    }
+
+    async fn probe(&self) -> Result<()> {
+        self.bucket.get(&format!("{}/published/probe", layout::ROOT)).await.map(drop)
+    }
+
+    /// Returns when uploads have stopped getting on.
+    pub async fn stalled(&self) {
+        self.health.stalled(|| self.probe()).await;
+    }
+
+    /// Notes a hit from the local store, so that `prune` spares the entry.
+    pub fn count_use(&self, id: &EntryId) {
+        self.marks.add_unless_known(&id.namespace, &layout::Stem::new(&id.namespace, id.key));
     }
 
     pub fn count_refusal(&self) {

@@ -4,7 +4,8 @@
 //! in between has a miss, and its build repairs the entry.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap, HashSet},
+    fs,
     io::{self, Write},
     pin::pin,
     time::{Duration, Instant, SystemTime},
@@ -19,7 +20,9 @@ use tokio::time::timeout;
 use super::{
     Error, Result,
     bucket::{Bucket, Listed},
-    layout::{self, MAX_RECORDS, ROOT, Role, Stem},
+    folder,
+    layout::{self, MAX_RECORDS, ROOT, Role, Stem, USED},
+    marks::{self, Mark},
 };
 
 /// Leases and unnamed content may belong to a build or an upload under way for this long.
@@ -55,25 +58,37 @@ struct Totals {
 /// The objects of one key in one namespace.
 struct Group {
     stem: Stem,
-    /// When its records were written, if it has any.
+    /// When its records were written, or else its hint or pack.
     written: Option<SystemTime>,
+    /// That, or when a node last told of its use.
+    used: Option<SystemTime>,
+    is_doomed: bool,
     objects: Vec<(Role, Listed)>,
+}
+
+impl Group {
+    fn size(&self) -> u64 {
+        self.objects.iter().map(|(_, object)| object.size).sum()
+    }
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let bucket = Bucket::open(&args.remote.parse().map_err(io::Error::other)?)?;
     let mut totals = Totals::default();
     let mut groups = survey(&bucket, &mut totals).await?;
-    groups.sort_by_key(|group| std::cmp::Reverse(group.written));
     let max_age = args.older_than_seconds.map_or(Duration::MAX, Duration::from_secs);
-    let mut bytes = 0;
-    let jobs = groups.iter().map(|group| {
-        bytes += group.objects.iter().map(|(_, object)| object.size).sum::<u64>();
-        let doomed = group.written.is_some_and(|written| {
-            age(written) >= max_age || args.max_bytes.is_some_and(|limit| bytes > limit)
-        });
-        in_time(prune(&bucket, group, doomed, args.dry_run))
-    });
+    let tellers = read_marks(&bucket, &mut groups).await?;
+    doom(&mut groups, max_age, args.max_bytes.unwrap_or(u64::MAX));
+    // Marks stay while they are the latest word on something that stays.
+    let telling: HashSet<_> =
+        tellers.into_iter().filter(|(of, _)| !groups[*of].is_doomed).map(|it| it.1).collect();
+    for (index, group) in
+        groups.iter_mut().enumerate().filter(|(_, it)| it.objects[0].0 == Role::Used)
+    {
+        group.is_doomed = !telling.contains(&index);
+    }
+    remove_staged(&bucket, args.dry_run, &mut totals)?;
+    let jobs = groups.iter().map(|group| in_time(prune(&bucket, group, args.dry_run)));
     let mut outcomes = stream::iter(jobs).buffer_unordered(AT_ONCE);
     let mut reported = Instant::now();
     while let Some(removed) = outcomes.try_next().await? {
@@ -101,29 +116,117 @@ async fn survey(bucket: &Bucket, totals: &mut Totals) -> Result<Vec<Group>> {
             continue;
         };
         let group = groups.entry(stem.as_str().to_owned());
-        let group = group.or_insert(Group { stem, written: None, objects: Vec::new() });
+        let group = group.or_insert(Group {
+            stem,
+            written: None,
+            used: None,
+            is_doomed: false,
+            objects: Vec::new(),
+        });
         totals.bytes += object.size;
         if role == Role::Records {
             totals.keys += 1;
             group.written = Some(object.modified);
             group.objects.insert(0, (role, object));
         } else {
+            if matches!(role, Role::Hint | Role::Pack) {
+                group.written.get_or_insert(object.modified);
+            }
             group.objects.push((role, object));
         }
+        group.used = group.written;
     }
     totals.groups = groups.len() as u64;
     Ok(groups.into_values().collect())
+}
+
+/// Moves each group's `used` up to its latest mark. Returns those groups, each with that mark's.
+async fn read_marks(bucket: &Bucket, groups: &mut [Group]) -> Result<HashMap<usize, usize>> {
+    let places: HashMap<Mark, usize> =
+        groups.iter().map(|it| marks::mark(&it.stem)).zip(0..).collect();
+    let objects = groups.iter().enumerate().filter(|(_, group)| group.objects[0].0 == Role::Used);
+    let objects =
+        objects.map(|(index, group)| (index, group.stem.used(), group.objects[0].1.modified));
+    let reads = stream::iter(Vec::from_iter(objects)).map(|(index, name, time)| async move {
+        in_time(bucket.read(&name, marks::MAX_OBJECT)).await.map(|object| (index, time, object))
+    });
+    let (mut reads, mut tellers) = (reads.buffer_unordered(AT_ONCE), HashMap::new());
+    while let Some((teller, time, object)) = reads.try_next().await? {
+        let Some(marks) = object.as_ref().and_then(|(object, _)| object.strip_prefix(USED)) else {
+            // Those of another format are left alone.
+            tellers.insert(teller, teller);
+            continue;
+        };
+        for &index in marks.as_chunks().0.iter().filter_map(|mark| places.get(mark)) {
+            if groups[index].used.is_some_and(|used| used < time) {
+                groups[index].used = Some(time);
+                tellers.insert(index, teller);
+            }
+        }
+    }
+    Ok(tellers)
+}
+
+/// Picks what is too old, and then the least recently used of the largest namespace until all fits.
+fn doom(groups: &mut [Group], max_age: Duration, max_bytes: u64) {
+    let mut namespaces: HashMap<String, (u64, Vec<&mut Group>)> = HashMap::new();
+    for group in groups {
+        let Some(used) = group.used else { continue };
+        group.is_doomed = age(used) >= max_age;
+        if !group.is_doomed {
+            let (bytes, kept) = namespaces.entry(group.stem.namespace().into()).or_default();
+            *bytes += group.size();
+            kept.push(group);
+        }
+    }
+    let mut namespaces = Vec::from_iter(namespaces.into_values());
+    namespaces.iter_mut().for_each(|(_, kept)| kept.sort_by_key(|it| std::cmp::Reverse(it.used)));
+    let mut total: u64 = namespaces.iter().map(|(bytes, _)| bytes).sum();
+    while total > max_bytes
+        && let Some((bytes, kept)) = namespaces.iter_mut().max_by_key(|(bytes, _)| *bytes)
+        && let Some(group) = kept.pop()
+    {
+        group.is_doomed = true;
+        (*bytes, total) = (*bytes - group.size(), total - group.size());
+    }
+}
+
+/// Removes what writes to a `file://` store left when they were cut short.
+fn remove_staged(bucket: &Bucket, dry_run: bool, totals: &mut Totals) -> Result<()> {
+    let Some(root) = &bucket.folder else { return Ok(()) };
+    let mut staged = Vec::new();
+    folder::staged(&root.join(ROOT), &mut staged);
+    for (path, size, modified) in staged {
+        let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy();
+        let is_ours = name.rsplit_once('#').and_then(|(name, _)| Stem::parse(name)).is_some();
+        if is_ours && age(modified) > GRACE {
+            if !dry_run {
+                fs::remove_file(&path)?;
+            }
+            totals.bytes += size;
+            totals.removed_objects += 1;
+            totals.removed_bytes += size;
+        }
+    }
+    Ok(())
 }
 
 /// Returns what was removed, or `None` for records of an unknown format.
 async fn prune<'a>(
     bucket: &Bucket,
     group: &'a Group,
-    doomed: bool,
     dry_run: bool,
 ) -> Result<Option<Vec<&'a (Role, Listed)>>> {
     let is_old = |object: &Listed| age(object.modified) > GRACE;
-    let is_whole = group.written.is_some() && group.objects.len() == 2;
+    let doomed = group.is_doomed;
+    if let [only @ (Role::Pack | Role::Used, object)] = &group.objects[..] {
+        if doomed && !dry_run {
+            bucket.delete(&object.name).await?;
+        }
+        return Ok(Some(Vec::from_iter(doomed.then_some(only))));
+    }
+    let plain = group.objects.iter().filter(|(role, _)| *role != Role::Hint).count();
+    let is_whole = group.objects[0].0 == Role::Records && plain == 2;
     if !doomed && (is_whole || !group.objects.iter().any(|(_, object)| is_old(object))) {
         return Ok(Some(Vec::new()));
     }
@@ -135,11 +238,14 @@ async fn prune<'a>(
             Err(Error::Format(_)) => return Ok(None),
             records => records.unwrap_or_default(),
         };
-        let entries = records.into_iter().flat_map(|one| Record::decode(one.record).ok()?.entry);
-        named.extend(entries.map(|entry| entry.digest));
+        for record in records.into_iter().flat_map(|one| Record::decode(one.record)) {
+            // The entry that a ban is about may be a published one, which stays.
+            doomed &= !record.place.starts_with(layout::BANNED);
+            named.extend(record.entry.map(|entry| entry.digest));
+        }
     }
     let goes = |(role, object): &&(Role, Listed)| match role {
-        Role::Records => doomed,
+        Role::Records | Role::Hint | Role::Pack | Role::Used => doomed,
         Role::Content(digest) if named.contains(&digest.to_bytes()) => doomed,
         Role::Content(_) => is_old(object) || (doomed && Some(object.modified) <= group.written),
         Role::Lease => is_old(object),

@@ -18,11 +18,14 @@ use super::{
     download::{self, Held},
     health::Waiter,
     layout::{self, Stem},
+    pool::MAX_PACKED,
 };
 use crate::namespace::{EntryId, Namespace};
 
 /// The smallest part that S3 takes.
 const PART: usize = 5 << 20;
+/// For the payloads that are being compressed or sent.
+pub const MEMORY: usize = 4 * PART;
 
 /// Bans share a key's records with its variants.
 const MAX_BANS: usize = 8;
@@ -33,37 +36,84 @@ type Source = Box<dyn Read + Send>;
 impl Remote {
     /// Puts an entry in place of any with its id.
     pub async fn upload(&self, id: &EntryId, entry: Entry, payload: Source) -> Result<()> {
-        let stem = Stem::new(&id.namespace, id.key);
-        let mut records = self.replaceable(&stem).await?;
-        let mut accepted = records.iter().flat_map(|one| self.accept(one, &id.namespace, id.key));
-        if accepted.any(|held| match held {
-            Held::Entry(theirs) => covers(&theirs, &entry),
-            Held::Ban(wrong) => wrong.has_the_code_of(&entry),
-        }) {
+        let (namespace, key) = (&id.namespace, id.key);
+        let is_new =
+            self.censuses.recent(namespace).is_some_and(|census| {
+                census.keys.get(&key).is_none_or(|seen| seen.records.is_none())
+            }) && self.pool.get(namespace, key).records.is_none();
+        let mut records =
+            if is_new { Vec::new() } else { self.replaceable(namespace, key).await? };
+        if self.is_superfluous(id, &entry, &records).await? {
             return Ok(());
         }
         let digest = Digest::try_from(&entry.digest[..]).map_err(io::Error::other)?;
-        self.write_content(&stem.content(digest), payload).await?;
-        // Two nodes that add variants at the same moment can lose one, so keep that moment short.
-        if !entry.dependencies.is_empty() {
-            records = self.replaceable(&stem).await?;
+        self.write_content(id, digest, entry.size(), payload).await?;
+        let ours = SealedRecord::new(entry.clone(), namespace.as_str(), self.signing.as_ref());
+        if !(is_new && self.write_records(namespace, key, vec![ours.clone()], true).await?) {
+            // Two nodes that add variants at the same moment can lose one, so keep that moment short.
+            if is_new || !entry.dependencies.is_empty() {
+                records = self.replaceable(namespace, key).await?;
+            }
+            if is_new && self.is_superfluous(id, &entry, &records).await? {
+                return Ok(());
+            }
+            let (mut bans, mut entries) = sort(records, namespace, key);
+            entries.retain(|(theirs, _)| theirs.variant() != id.variant);
+            bans.push((entry, ours));
+            let records = bans.into_iter().chain(entries).map(|(_, record)| record).collect();
+            self.write_records(namespace, key, records, false).await?;
         }
-        let (mut bans, mut entries) = sort(records, &id.namespace, id.key);
-        entries.retain(|(theirs, _)| theirs.variant() != id.variant);
-        let ours = SealedRecord::new(entry.clone(), id.namespace.as_str(), self.signing.as_ref());
-        bans.push((entry, ours));
-        let records = bans.into_iter().chain(entries).map(|(_, record)| record).collect();
-        let (name, object) = (stem.records(), layout::encode(records));
-        self.send(object.len(), self.bucket.put(&name, object)).await?;
         self.uploads.fetch_add(1, Relaxed);
         self.failed_bids.store(0, Relaxed);
         Ok(())
     }
 
+    /// Whether `records` ban the entry, or have one that is as good and whose content is there.
+    async fn is_superfluous(
+        &self,
+        id: &EntryId,
+        ours: &Entry,
+        records: &[SealedRecord],
+    ) -> Result<bool> {
+        let mut equal = None;
+        for held in records.iter().flat_map(|one| self.accept(one, &id.namespace, id.key)) {
+            match held {
+                Held::Ban(wrong) if wrong.has_the_code_of(ours) => return Ok(true),
+                Held::Entry(theirs) if theirs.variant() == id.variant => equal = Some(theirs),
+                _ => {}
+            }
+        }
+        // A node that had asked would have taken theirs.
+        let equal = equal.filter(|theirs| {
+            self.jobs.unasked(id, |job| job.pace.learn(true)) || covers(theirs, ours)
+        });
+        let Some(Ok(digest)) = equal.map(|theirs| Digest::try_from(&theirs.digest[..])) else {
+            return Ok(false);
+        };
+        self.send(0, self.bucket.exists(&Stem::new(&id.namespace, id.key).content(digest))).await
+    }
+
+    /// Says whether it wrote them, which it does not if they must be `new` and are not.
+    async fn write_records(
+        &self,
+        namespace: &Namespace,
+        key: Key,
+        records: Vec<SealedRecord>,
+        new: bool,
+    ) -> Result<bool> {
+        let (name, object) = (Stem::new(namespace, key).records(), layout::encode(records));
+        let tag = match new {
+            true => self.send(object.len(), self.bucket.create(&name, object.clone())).await?,
+            false => Some(self.send(object.len(), self.bucket.put(&name, object.clone())).await?),
+        };
+        let Some(tag) = tag else { return Ok(false) };
+        self.pool.change(namespace, key, |ours| ours.set_records(Some((object, tag))));
+        Ok(true)
+    }
+
     /// Takes `wrong` entries out of a key's records, and tells the namespace's other nodes of them.
     pub async fn upload_bans(&self, owner: &Namespace, key: Key, wrong: Vec<Entry>) -> Result<()> {
-        let stem = Stem::new(owner, key);
-        let (mut bans, mut entries) = sort(self.replaceable(&stem).await?, owner, key);
+        let (mut bans, mut entries) = sort(self.replaceable(owner, key).await?, owner, key);
         for entry in wrong {
             bans.retain(|(known, _)| known.digest != entry.digest);
             entries.retain(|(theirs, _)| !entry.has_the_code_of(theirs));
@@ -71,23 +121,39 @@ impl Remote {
             bans.insert(0, (entry, ban));
         }
         bans.truncate(MAX_BANS);
-        let object = layout::encode(bans.into_iter().chain(entries).map(|it| it.1).collect());
-        self.send(object.len(), self.bucket.put(&stem.records(), object)).await
+        let records = bans.into_iter().chain(entries).map(|(_, record)| record).collect();
+        self.write_records(owner, key, records, false).await.map(drop)
     }
 
     /// A damaged object is as good as none. One of an unknown format is an error.
-    async fn replaceable(&self, stem: &Stem) -> Result<Vec<SealedRecord>> {
-        match self.records(stem, Waiter::Uploader).await {
+    async fn replaceable(&self, namespace: &Namespace, key: Key) -> Result<Vec<SealedRecord>> {
+        match self.records(namespace, key, Waiter::Uploader).await {
             Err(Error::Refused(_)) => Ok(Vec::new()),
             other => other,
         }
     }
 
-    async fn write_content(&self, name: &str, payload: Source) -> Result<()> {
-        let packer = zstd::stream::read::Encoder::new(payload, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+    async fn write_content(
+        &self,
+        id: &EntryId,
+        digest: Digest,
+        size: u64,
+        payload: Source,
+    ) -> Result<()> {
+        let name = &Stem::new(&id.namespace, id.key).content(digest);
+        let _memory = self.upload_memory.acquire_many(size.min(PART as u64) as u32).await;
+        let mut packer =
+            zstd::stream::read::Encoder::new(payload, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+        // That makes its tables no larger than this payload needs.
+        packer.set_pledged_src_size(Some(size))?;
         let (first, rest) = next_part(Box::new(packer)).await?;
         if first.len() < PART {
-            return self.send(first.len(), self.bucket.put(name, first)).await;
+            drop(rest);
+            self.send(first.len(), self.bucket.put(name, first.clone())).await?;
+            let content =
+                (first.len() <= MAX_PACKED).then(|| (digest, Bytes::copy_from_slice(&first)));
+            self.pool.change(&id.namespace, id.key, |ours| ours.content = content);
+            return Ok(());
         }
         let mut parts = self.send(0, self.bucket.begin(name)).await?;
         let outcome = self.write_parts(&mut parts, first, rest).await;

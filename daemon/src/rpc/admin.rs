@@ -178,8 +178,7 @@ impl admin_server::Admin for Service {
     ) -> Result<Response<FlushResponse>, Status> {
         let (peer, FlushRequest { deadline_millis }) = Peer::of(request)?;
         let limit = Duration::from_millis(deadline_millis.into());
-        let pending_uploads = self.cache.flush(&peer.caller, limit).await;
-        Ok(Response::new(FlushResponse { pending_uploads }))
+        Ok(Response::new(self.cache.flush(&peer.caller, limit).await))
     }
 
     async fn stop(&self, request: Request<StopRequest>) -> Result<Response<StopResponse>, Status> {

@@ -82,7 +82,7 @@ pub struct Settings {
     /// Read the remote store, and never write to it [or JITCACHE_REMOTE_READ_ONLY=1]
     #[arg(long)]
     remote_read_only: bool,
-    /// What a slow remote store may cost [or JITCACHE_REMOTE_PATIENCE] [default: 1500ms]
+    /// How long the remote store may be silent [or JITCACHE_REMOTE_PATIENCE] [default: 1200ms]
     #[arg(long, value_name = "DURATION")]
     remote_patience: Option<Period>,
     /// Sign uploads with this Ed25519 private key, and trust it [or JITCACHE_SIGNING_KEY_FILE]

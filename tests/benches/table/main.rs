@@ -2,6 +2,7 @@
 //! method.
 
 mod chart;
+mod distance;
 mod hits;
 mod measure;
 mod programs;
@@ -15,7 +16,7 @@ use report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 10] = [
+const GROUPS: [Group; 14] = [
     ("sycl", programs::warm_sycl),
     ("dpnp", programs::warm_dpnp),
     ("pocl", programs::warm_pocl),
@@ -26,6 +27,10 @@ const GROUPS: [Group; 10] = [
     ("start", programs::start),
     ("million", scale::million),
     ("clients", scale::clients),
+    ("distance", distance::near_and_far),
+    ("crowd", distance::crowd),
+    ("trouble", distance::trouble),
+    ("remote-million", distance::million),
 ];
 
 fn main() -> ExitCode {

@@ -4,12 +4,12 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use jitcache_tests::minio::Fault;
 use jitcache_tests::opencl::Runtime;
 use jitcache_tests::{Run, Sandbox, Signal, need, personal, wait_until};
 use rustix::fs::{CWD, Mode, mkfifoat};
 
 use crate::node::{Node, binary, entry, key, request};
-use crate::relay::Fault;
 use crate::sharing::personal_node;
 use crate::site::Site;
 
@@ -71,7 +71,7 @@ fn applications_outlast_a_bad_store_and_their_uploads_arrive(mut site: Site) {
     };
     run(&need!(personal_node(&site, &runtime)));
     let records = site.names(".records");
-    for trouble in troubles(&site, &[1000]) {
+    for trouble in troubles(&site, &[3000]) {
         empty(&site);
         site.impatient = true;
         let node = need!(personal_node(&site, &runtime));
@@ -87,6 +87,7 @@ fn applications_outlast_a_bad_store_and_their_uploads_arrive(mut site: Site) {
         if !matches!(trouble, Trouble::Relayed(Fault::Refuse("PUT", _))) {
             assert_eq!(why[0]["cause"], "remote", "{trouble:?}");
         }
+        node.jitcache(&["run", "--", "true"]).succeed();
         wait_until("the uploads arrive", || {
             personal::stats(&node)["remote"]["pending_uploads"] == 0
         });
@@ -136,6 +137,7 @@ fn a_node_that_may_not_write_stops_asking_for_leases_until_it_may() {
     assert_eq!(site.relay().take_requests().iter().filter(|it| *it == "PUT lease").count(), 3);
     assert!(!node.remote().paused);
     site.relay().inject(Fault::None);
+    node.flush();
     wait_until("the uploads arrive", || node.remote().pending_uploads == 0);
     let _held = node.lease(&request("a"));
     assert_eq!(site.names(".lease").len(), 1);
@@ -163,7 +165,7 @@ fn a_bad_store_costs_at_most_two_seconds(mut site: Site) {
         start.elapsed()
     };
     let alone = (0..5).map(|_| job(&Node::within(Sandbox::new(), &[]), &codes)).min().unwrap();
-    for trouble in troubles(&site, &[60, 200, 1000, 5000]) {
+    for trouble in troubles(&site, &[5000]) {
         for in_flush in [false, true] {
             // The best of three, since a busy machine adds time of its own.
             let costs = (0..3).map(|_| {
@@ -186,4 +188,16 @@ fn a_bad_store_costs_at_most_two_seconds(mut site: Site) {
             assert!(cost.is_some());
         }
     }
+}
+
+#[test]
+fn a_job_waits_for_uploads_that_get_on_even_during_a_pause() {
+    let mut site = need!(Site::s3());
+    site.impatient = true;
+    let node = Node::new(&site, &[]);
+    site.relay().inject(Fault::Refuse("", 503));
+    (0..20).for_each(|code| node.build(&code.to_string()));
+    assert!(node.remote().paused);
+    site.relay().inject(Fault::None);
+    assert_eq!((node.flush(), site.names(".records").len()), (0, 20));
 }

@@ -8,10 +8,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use jitcache_client::{Lease, Reply};
+use jitcache_tests::minio::Fault;
 use jitcache_tests::opencl::{Runtime, kernel};
 use jitcache_tests::{Rig, Run, Stall, need, product, toolchain, wait_until};
 
-use crate::node::{Node, binary, entry, request};
+use crate::node::{Node, binary, entry, key, request};
 use crate::sharing::personal_node;
 use crate::site::Site;
 
@@ -25,6 +26,7 @@ on_each_store!(
     personal_daemons_compile_each_key_once,
     shared_daemons_compile_each_key_once_for_an_ordinary_user,
     a_lease_outlasts_its_time_while_its_node_lives_and_no_longer,
+    a_dead_nodes_leases_expire_together,
     a_failed_build_lets_all_nodes_build_together,
     a_builder_that_gives_up_hands_over_to_one_node,
     #[ignore = "long suite"]
@@ -118,6 +120,41 @@ fn a_dead_node_is_replaced_within_the_lease_time(site: Site) {
         println!("another node finished {:?} after the kill", killed.elapsed());
         assert!(killed.elapsed() < LEASE_TIME);
     });
+}
+
+fn a_dead_nodes_leases_expire_together(site: Site) {
+    let mut builder = Node::new(&site, &[]);
+    let taker = Node::new(&site, &["--lease-renewal=200ms"]);
+    let _held = ["a", "b", "c"].map(|code| builder.lease(&request(code)));
+    builder.daemon.kill();
+    let taken = taker.lease(&request("a"));
+    wait_until("it says whom it replaced", || {
+        let lease = site.names(&format!("{}.lease", key("a"))).remove(0);
+        String::from_utf8_lossy(&site.read(&lease)).contains(" after ")
+    });
+    // This node would wait for half an hour, had it not learnt of the death from the other's lease.
+    let patient = Node::new(&site, &["--lease-renewal=10min"]);
+    let build = || taker.client().put(entry("a"), &binary("a")).unwrap();
+    thread::scope(|scope| {
+        let waiter = scope.spawn(|| patient.hit(&request("a")));
+        wait_until("it waits", || patient.daemon.stats().waiters == 1);
+        thread::sleep(Duration::from_millis(200));
+        build();
+        taker.flush();
+        drop(taken);
+        waiter.join().unwrap();
+    });
+    ["b", "c"].into_iter().for_each(|code| patient.share(code));
+}
+
+#[test]
+fn a_lease_that_cannot_be_deleted_holds_nobody_up() {
+    let site = need!(Site::s3());
+    let [builder, waiter] = [(); 2].map(|()| Node::new(&site, &["--lease-renewal=10min"]));
+    site.relay().inject(Fault::Refuse("DELETE", 403));
+    let lease = builder.lease(&request("a"));
+    let end = || lease.put(entry("a"), &binary("a")).unwrap();
+    assert_eq!(after_waiting(&[waiter], end, |reply| matches!(reply, Reply::Hit(_))), [true]);
 }
 
 /// Calls `end` on a lease that all `waiters` wait for, and passes each one's answer to `then`.

@@ -20,7 +20,7 @@ fn requests_for_a_miss_a_hit_and_a_wait() {
     // Renewals and polls depend on the time that a build takes.
     let requests = || {
         let mut requests = site.relay().take_requests();
-        requests.retain(|request| request != "GET lease");
+        requests.retain(|request| !["GET lease", "LIST", "GET hint"].contains(&&request[..]));
         requests
     };
     let lease = builder.lease(&request("a"));
@@ -38,9 +38,8 @@ fn requests_for_a_miss_a_hit_and_a_wait() {
     assert_eq!(after_waiting(&[waiter], end, |reply| matches!(reply, Reply::Hit(_))), [true]);
     builder.flush();
     let mut upload_and_fetch = requests();
-    upload_and_fetch.retain(|request| request != "PUT lease");
-    let upload = ["GET records", "PUT zst", "PUT records", "DELETE"];
-    assert_eq!(upload_and_fetch, [&upload[..], &LOOK, &["GET zst"]].concat());
+    upload_and_fetch.retain(|request| request != "PUT lease" && request != "GET records");
+    assert_eq!(upload_and_fetch, ["PUT zst", "PUT records", "DELETE", "GET zst"]);
 
     thread::scope(|scope| {
         for mode in [Mode::Normal, Mode::ReadOnly].repeat(8) {

@@ -1,10 +1,12 @@
 //! Nodes that share a real MinIO, or a folder, and bundles that are carried between them.
 
-/// Makes the tests `s3::NAME` and `file::NAME` of each `fn NAME(Site)`.
+/// Makes the tests `s3::NAME`, `file::NAME` and, for the long suite, `azure::NAME` of each
+/// `fn NAME(Site)`.
 macro_rules! on_each_store {
     ($($(#[$attribute:meta])* $test:ident),* $(,)?) => {
         on_each_store!(@on s3: $($(#[$attribute])* $test),*);
         on_each_store!(@on file: $($(#[$attribute])* $test),*);
+        on_each_store!(@on azure: $(#[ignore = "long suite"] $test),*);
     };
     (@on $store:ident: $($(#[$attribute:meta])* $test:ident),*) => {
         mod $store {$(
@@ -17,14 +19,15 @@ macro_rules! on_each_store {
     };
 }
 
+mod ahead;
 mod audits;
+mod azurite;
 mod bundles;
 mod faults;
 mod leases;
 mod load;
 mod node;
 mod prune;
-mod relay;
 mod sharing;
 mod site;
 mod trust;

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use jitcache_client::Reply;
-use jitcache_tests::{Run, Sandbox, files_under};
+use jitcache_tests::{Run, Sandbox, files_under, wait_until};
 use serde_json::Value;
 
 use crate::node::{Node, binary, entry, key, noise, request};
@@ -55,6 +55,50 @@ fn what_dead_nodes_and_replacements_left_goes_after_an_hour() {
     }
     assert_eq!(prune(&site, &["--older-than", "1d"])["removed_objects"], 4);
     assert_eq!(Node::new(&site, &[]).hit(&request("a")), binary("better"));
+}
+
+fn age(site: &Site, days: u64) {
+    for file in files_under(&site.folder()) {
+        let then =
+            file.metadata().unwrap().modified().unwrap() - Duration::from_secs(days * 86_400);
+        File::open(file).unwrap().set_modified(then).unwrap();
+    }
+}
+
+#[test]
+fn what_is_in_use_stays_and_cut_writes_go() {
+    let site = Site::file().unwrap();
+    let builder = Node::new(&site, &[]);
+    ["downloaded", "hit at home", "idle"].into_iter().for_each(|code| builder.share(code));
+    let staged = site.folder().join(site.names(".zst").remove(0) + "#1");
+    std::fs::write(&staged, "half").unwrap();
+    age(&site, 30);
+    let reader = Node::new(&site, &[]);
+    reader.hit(&request("downloaded"));
+    reader.flush();
+    builder.hit(&request("hit at home"));
+    builder.flush();
+    wait_until("both have told", || site.names(".used").len() == 2);
+    assert_eq!(prune(&site, &["--older-than", "7d"])["removed_keys"], 1);
+    assert!(!staged.exists() && site.names("").iter().all(|name| !name.contains(&key("idle"))));
+    age(&site, 8);
+    prune(&site, &["--older-than", "7d"]);
+    assert_eq!(site.names(""), [""; 0]);
+}
+
+#[test]
+fn the_largest_namespace_pays_first() {
+    let site = Site::file().unwrap();
+    let group = rustix::process::getegid().as_raw().to_string();
+    let (small, large) =
+        (Node::new(&site, &["--shared", "--publishers", &group]), Node::new(&site, &[]));
+    for (node, codes) in [(small, &["oldest"][..]), (large, &["a", "b", "c"])] {
+        codes.iter().for_each(|code| node.client().put(entry(code), &noise(100_000)).unwrap());
+        node.flush();
+        age(&site, 1);
+    }
+    assert_eq!(prune(&site, &["--max-size", "250 kB"])["removed_keys"], 2);
+    Node::new(&site, &[]).hit(&request("oldest"));
 }
 
 fn nodes_work_on_while_all_is_pruned(site: Site) {

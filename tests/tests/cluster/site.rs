@@ -9,13 +9,15 @@ use std::sync::Arc;
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::{EncodePrivateKey, EncodePublicKey, spki::der::pem::LineEnding};
 use futures_util::TryStreamExt;
+use jitcache_tests::minio::Relay;
 use jitcache_tests::{Calls, Process, Sandbox, Signal, minio, wait_until};
 use object_store::{
     ObjectStore, ObjectStoreExt, aws::AmazonS3Builder, local::LocalFileSystem, prefix::PrefixStore,
 };
 
-use crate::relay::Relay;
+use crate::azurite;
 
+/// MinIO, or Azurite in its place.
 pub struct Minio {
     pub process: Process,
     pub relay: Relay,
@@ -32,12 +34,16 @@ pub struct Site {
     runtime: tokio::runtime::Runtime,
 }
 
+fn choose_tls() {
+    #[allow(deprecated, reason = "the one provider that is linked")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 impl Site {
     pub fn s3() -> Option<Self> {
         let sandbox = Sandbox::new();
         let (process, address) = minio::start(&sandbox)?;
-        #[allow(deprecated, reason = "the one provider that is linked")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        choose_tls();
         let bucket = AmazonS3Builder::new()
             .with_endpoint(format!("http://{address}"))
             .with_allow_http(true)
@@ -49,6 +55,20 @@ impl Site {
         site.minio = Some(Minio { process, relay: Relay::to(address), address });
         assert!(site.names("").is_empty());
         Some(site)
+    }
+
+    pub fn azure() -> Option<Self> {
+        let sandbox = Sandbox::new();
+        let (process, address) = azurite::start(&sandbox)?;
+        choose_tls();
+        let objects = Arc::new(PrefixStore::new(azurite::container(address), "our site"));
+        let mut site = Self::new("az://bucket/our site".into(), sandbox, objects);
+        site.minio = Some(Minio { process, relay: Relay::to(address), address });
+        Some(site)
+    }
+
+    fn is_azure(&self) -> bool {
+        self.url.starts_with("az:")
     }
 
     pub fn file() -> Option<Self> {
@@ -72,7 +92,8 @@ impl Site {
             node.set("JITCACHE_REMOTE_PATIENCE", "2min");
         }
         if let Some(minio) = &self.minio {
-            minio::admit(&mut node, minio.relay.address);
+            let admit = if self.is_azure() { azurite::admit } else { minio::admit };
+            admit(&mut node, minio.relay.address);
         }
         node
     }
@@ -94,15 +115,18 @@ impl Site {
 
     /// Kills the server, or puts a plain file in the folder's place.
     pub fn stop(&mut self) {
+        // Azurite saves its index only now and then, and when it is told to stop.
+        let signal = if self.is_azure() { Signal::TERM } else { Signal::KILL };
         let Some(minio) = &mut self.minio else {
             fs::rename(self.folder(), self.sandbox.path("away")).unwrap();
             return fs::write(self.folder(), "").unwrap();
         };
-        minio.process.signal(Signal::KILL);
+        minio.process.signal(signal);
         minio.process.wait();
     }
 
     pub fn start(&mut self) {
+        let start_at = if self.is_azure() { azurite::start_at } else { minio::start_at };
         let Some(minio) = &mut self.minio else {
             // A node would make a new folder in any gap.
             let (here, away) = (rustix::fs::CWD, self.sandbox.path("away"));
@@ -110,8 +134,8 @@ impl Site {
             rustix::fs::renameat_with(here, &away, here, self.folder(), swap).unwrap();
             return fs::remove_file(away).unwrap();
         };
-        wait_until("MinIO has its port again", || {
-            minio::start_at(&self.sandbox, minio.address).map(|new| minio.process = new).is_some()
+        wait_until("the server has its port again", || {
+            start_at(&self.sandbox, minio.address).map(|new| minio.process = new).is_some()
         });
     }
 

@@ -1,6 +1,10 @@
 //! Nothing from the store is served before it is checked.
 
-use jitcache_tests::{Run, Sandbox};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use jitcache_tests::{Daemon, Run, Sandbox};
 
 use crate::node::{Node, binary, entry, key, request};
 use crate::site::Site;
@@ -9,6 +13,7 @@ on_each_store!(
     a_bad_object_is_a_miss_with_a_reason_and_its_build_repairs_it,
     only_trusted_signatures_count,
     a_shared_daemon_needs_a_key_or_trusted_writers,
+    a_damaged_version_or_a_lost_payload_is_mended,
     a_record_of_an_unknown_format_is_left_untouched,
 );
 
@@ -71,7 +76,7 @@ fn a_bad_object_is_a_miss_with_a_reason_and_its_build_repairs_it(site: Site) {
 
 fn only_trusted_signatures_count(site: Site) {
     let [[ours, our_public], [theirs, _], [_, spare]] = [1, 2, 3].map(|seed| site.keys(seed));
-    let both = [spare, our_public].map(|file| std::fs::read(file).unwrap()).concat();
+    let both = [spare, our_public].map(|file| fs::read(file).unwrap()).concat();
     let trusted = site.sandbox.write("trusted.pem", both).display().to_string();
     Node::new(&site, &[]).share("unsigned");
     Node::new(&site, &["--signing-key-file", &theirs]).share("foreign");
@@ -124,6 +129,38 @@ fn a_record_of_an_unknown_format_is_left_untouched(site: Site) {
     let pruned = node.jitcache(&["prune", "--max-size", "0", "--json"]).succeed().json();
     assert_eq!((&pruned["unknown"], &pruned["removed_objects"]), (&1.into(), &0.into()));
     assert_eq!(site.read(&name), future);
+}
+
+fn a_damaged_version_or_a_lost_payload_is_mended(site: Site) {
+    let builder = Node::new(&site, &[]);
+    ["version", "lost"].into_iter().for_each(|code| builder.share(code));
+    let name = only(&site, "version", ".records");
+    let mut record = site.read(&name);
+    record["jitcache records ".len()] ^= 2;
+    site.write(&name, record);
+    assert_refused(&Node::new(&site, &[]), "version", "record is altered");
+
+    site.delete(&only(&site, "lost", ".zst"));
+    builder.jitcache(&["export", "all.bundle"]).succeed();
+    builder.jitcache(&["import", "all.bundle"]).succeed();
+    let reader = Node::new(&site, &[]);
+    ["version", "lost"].into_iter().for_each(|it| assert_eq!(reader.hit(&request(it)), binary(it)));
+}
+
+#[test]
+fn a_folder_is_open_to_its_group_if_that_may_write_it_and_never_to_others() {
+    for (folder_mode, umask, expected) in [(0o2770, "077", 0o660), (0o755, "000", 0o640)] {
+        let (site, sandbox) = (Site::file().unwrap(), Sandbox::new());
+        fs::set_permissions(site.folder(), fs::Permissions::from_mode(folder_mode)).unwrap();
+        let (inner, mut command) = (sandbox.daemon_command(), sandbox.command("sh"));
+        command.args(["-c", "umask $0 && exec \"$@\"", umask]).arg(inner.get_program());
+        command.args(inner.get_args()).args(["--remote", &site.url]);
+        let node = Node { daemon: Daemon::start(command, sandbox.socket()), sandbox };
+        node.share("a");
+        let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
+        let object = site.folder().join(only(&site, "a", ".records"));
+        assert_eq!([mode(&object), mode(object.parent().unwrap())], [expected, expected | 0o110]);
+    }
 }
 
 #[test]

@@ -84,6 +84,7 @@ fn read_request(source: &mut impl BufRead) -> Option<(String, Vec<u8>)> {
     let (method, rest) = head.split_once(' ')?;
     let name = match rest.split(' ').next()? {
         bulk if bulk.ends_with("?delete") => "DELETE".into(),
+        list if list.contains("list-type=") || list.contains("comp=list") => "LIST".into(),
         target => format!("{method} {}", target.rsplit(['.', '/']).next()?),
     };
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());

@@ -1,0 +1,148 @@
+//! What a namespace holds, by a listing. It shows which keys the store lacks, which are being
+//! built, and whether a copy of a key's records is current, whichever release wrote them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
+
+use futures_util::TryStreamExt;
+use jitcache_proto::Key;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Remote, Result,
+    bucket::Tag,
+    layout::{self, Role, Stem},
+};
+use crate::{namespace::Namespace, sync::lock};
+
+/// A listing's page, on all three clouds.
+const PAGE: usize = 1000;
+/// A larger namespace is not listed, which its first page tells.
+const MAX_OBJECTS: usize = 10 * PAGE;
+const MAX_TIME: Duration = Duration::from_secs(20);
+const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+/// How long a namespace that is too large, or cannot be listed, is left alone.
+const RETRY_LARGE: Duration = Duration::from_secs(600);
+const RETRY_FAILED: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default)]
+pub struct Seen {
+    pub records: Option<(SystemTime, Tag)>,
+    pub has_hint: bool,
+    pub is_leased: bool,
+}
+
+pub struct Census {
+    pub keys: HashMap<Key, Seen>,
+    pub ended: Instant,
+    took: Duration,
+}
+
+impl Census {
+    /// Listing takes an eighth of the time at most.
+    fn period(&self) -> Duration {
+        SHORTEST_PERIOD.max(8 * self.took)
+    }
+}
+
+#[derive(Default)]
+struct State {
+    last: Option<Arc<Census>>,
+    /// Cancelled when the listing that is under way has ended.
+    running: Option<CancellationToken>,
+    not_before: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Censuses(Mutex<HashMap<Namespace, State>>);
+
+impl Censuses {
+    /// The last one, if it is recent enough to say what the store lacks.
+    pub fn recent(&self, namespace: &Namespace) -> Option<Arc<Census>> {
+        let last = lock(&self.0).get(namespace)?.last.clone();
+        last.filter(|last| last.ended.elapsed() < 2 * last.period())
+    }
+
+    /// Drops those that are too old to be of use, or `all`.
+    pub fn forget(&self, all: bool) {
+        for state in lock(&self.0).values_mut() {
+            state.last.take_if(|last| all || last.ended.elapsed() > 10 * last.period());
+        }
+    }
+}
+
+impl Remote {
+    /// Starts a listing if the last one is older than `max_age` or its own period.
+    pub(super) fn renew_census(self: &Arc<Self>, namespace: &Namespace, max_age: Duration) {
+        let mut all = lock(&self.censuses.0);
+        let state = all.entry(namespace.clone()).or_default();
+        let is_young = |last: &Arc<Census>| last.ended.elapsed() < last.period().min(max_age);
+        if state.running.is_some()
+            || state.last.as_ref().is_some_and(is_young)
+            || state.not_before > Some(Instant::now())
+        {
+            return;
+        }
+        let ended = state.running.insert(CancellationToken::new()).clone().drop_guard();
+        let (remote, namespace) = (self.clone(), namespace.clone());
+        tokio::spawn(async move {
+            let (last, pause) = match timeout(MAX_TIME, remote.take_census(&namespace)).await {
+                Ok(Ok(Some(census))) => (Some(Arc::new(census)), Duration::ZERO),
+                Ok(Ok(None)) => (None, RETRY_LARGE),
+                _ => (None, RETRY_FAILED),
+            };
+            let state = State { last, running: None, not_before: Some(Instant::now() + pause) };
+            lock(&remote.censuses.0).insert(namespace, state);
+            drop(ended);
+        });
+    }
+
+    /// A census that is at most `max_age` old, if the namespace can have one.
+    pub(super) async fn census(
+        self: &Arc<Self>,
+        namespace: &Namespace,
+        max_age: Duration,
+    ) -> Option<Arc<Census>> {
+        self.renew_census(namespace, max_age);
+        let look = || {
+            let all = lock(&self.censuses.0);
+            let state = all.get(namespace)?;
+            let last = state.last.clone().filter(|last| last.ended.elapsed() < max_age);
+            Some((last, state.running.clone()))
+        };
+        match look()? {
+            (None, Some(running)) => running.cancelled().await,
+            (last, _) => return last,
+        }
+        look()?.0
+    }
+
+    async fn take_census(&self, namespace: &Namespace) -> Result<Option<Census>> {
+        let start = Instant::now();
+        let mut listing = pin!(self.bucket.list(&layout::folder(namespace)));
+        let (mut keys, mut shelves, mut count) = (HashMap::new(), HashSet::new(), 0);
+        while let Some(object) = listing.try_next().await? {
+            count += 1;
+            // Keys are spread evenly over the shelves, which are listed one after another.
+            if count % PAGE == 0 && count * 256 > MAX_OBJECTS * shelves.len() {
+                return Ok(None);
+            }
+            let Some((stem, role)) = Stem::parse(&object.name) else { continue };
+            let Some(key) = stem.key() else { continue };
+            shelves.insert(key.0.0[0]);
+            let seen: &mut Seen = keys.entry(key).or_default();
+            match role {
+                Role::Records => seen.records = Some((object.modified, object.tag)),
+                Role::Hint => seen.has_hint = true,
+                Role::Lease => seen.is_leased = true,
+                _ => {}
+            }
+        }
+        Ok(Some(Census { keys, ended: Instant::now(), took: start.elapsed() }))
+    }
+}

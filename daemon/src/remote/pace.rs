@@ -1,0 +1,146 @@
+//! Whether asking the store is likely to cost less than it saves.
+
+use std::{collections::VecDeque, time::Duration};
+
+/// The builds that the next one's time is guessed from.
+const HISTORY: usize = 16;
+/// What a job may lose on asking before it knows better, and may save up for that, in seconds.
+const ALLOWANCE: f64 = 0.3;
+const MAX_CREDIT: f64 = 1.0;
+/// The share of a job's own build time that it may spend on questions that are unlikely to pay.
+const TITHE: f64 = 0.02;
+/// After this many hits in a row, another node is probably ahead of this one.
+const STREAK: u32 = 8;
+const FIRST_HITS: u32 = 3;
+
+/// What is known of a key without asking.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Outlook {
+    Absent,
+    Unknown,
+    Present,
+    /// Another node is building it.
+    Leased,
+    /// It is being fetched ahead.
+    Expected,
+}
+
+/// One job's builds and lookups so far.
+pub struct Pace {
+    builds: VecDeque<f64>,
+    /// Time saved, less time spent asking, in seconds.
+    credit: f64,
+    /// That the store has a key.
+    chance: f64,
+    streak: u32,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { builds: VecDeque::new(), credit: ALLOWANCE, chance: 0.5, streak: 0 }
+    }
+}
+
+impl Pace {
+    pub fn built(&mut self, time: Duration) {
+        self.remember(time);
+        self.earn(TITHE * time.as_secs_f64());
+        self.streak = 0;
+    }
+
+    pub fn fetched(&mut self, build_time: Duration) {
+        self.remember(build_time);
+        self.earn(build_time.as_secs_f64());
+        self.streak = self.streak.saturating_add(1);
+        self.learn(true);
+    }
+
+    pub fn spent(&mut self, time: Duration) {
+        self.earn(-time.as_secs_f64());
+    }
+
+    /// Notes whether the store turned out to have a key.
+    pub fn learn(&mut self, had_it: bool) {
+        self.chance += (f64::from(had_it) - self.chance) / 4.0;
+    }
+
+    /// A miss takes one round trip, and a hit two.
+    pub fn looks(&self, outlook: Outlook, latency: Duration) -> bool {
+        let trip = latency.as_secs_f64();
+        self.leases(outlook, latency)
+            || match (outlook, self.build_time()) {
+                (Outlook::Expected, _) => true,
+                (Outlook::Absent, _) => false,
+                // Fetching ahead takes a few hits to begin.
+                _ if (1..=FIRST_HITS).contains(&self.streak) => true,
+                (Outlook::Unknown, Some(build)) => {
+                    build >= 4.0 * trip || self.chance * build >= (1.0 + self.chance) * trip
+                }
+                (_, build) => self.is_solvent(trip) || build >= Some(2.0 * trip),
+            }
+    }
+
+    /// A lease takes up to three round trips, with the lookups before and after it.
+    pub fn leases(&self, outlook: Outlook, latency: Duration) -> bool {
+        let trip = latency.as_secs_f64();
+        outlook == Outlook::Leased
+            || self.credit >= 3.0 * trip
+            || (self.streak >= STREAK && self.is_solvent(trip))
+            || match self.build_time() {
+                Some(build) => build >= 10.0 * trip,
+                None => trip <= ALLOWANCE && self.credit > -2.0 * trip,
+            }
+    }
+
+    /// A few lookups at a loss may find a hint.
+    fn is_solvent(&self, trip: f64) -> bool {
+        self.credit > -6.0 * trip
+    }
+
+    fn build_time(&self) -> Option<f64> {
+        let count = self.builds.len() as f64;
+        (count > 0.0).then(|| self.builds.iter().sum::<f64>() / count)
+    }
+
+    fn remember(&mut self, build_time: Duration) {
+        self.builds.truncate(HISTORY - 1);
+        self.builds.push_front(build_time.as_secs_f64());
+    }
+
+    fn earn(&mut self, seconds: f64) {
+        self.credit = (self.credit + seconds).min(MAX_CREDIT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The time of a cold job over its time without a cache, and how many leases it took.
+    fn cold(outlook: Outlook, count: u32, build_millis: u64, latency_millis: u64) -> (f64, u32) {
+        let [build, latency] = [build_millis, latency_millis].map(Duration::from_millis);
+        let (mut pace, mut trips, mut leases) = (Pace::default(), 0, 0);
+        for _ in 0..count {
+            let leased = u32::from(pace.leases(outlook, latency));
+            let now = u32::from(pace.looks(outlook, latency)) + 2 * leased;
+            (trips, leases) = (trips + now, leases + leased);
+            pace.spent(latency * now);
+            pace.built(build);
+            pace.learn(false);
+        }
+        (1.0 + (latency * trips).div_duration_f64(build * count), leases)
+    }
+
+    #[test]
+    fn cheap_builds_hardly_ask_and_dear_ones_take_leases() {
+        for outlook in [Outlook::Absent, Outlook::Unknown] {
+            for latency in [1, 30, 100, 200] {
+                assert!(
+                    cold(outlook, 2000, 10, latency).0 < if latency == 1 { 1.31 } else { 1.06 }
+                );
+                assert_eq!(cold(outlook, 10, 3000, latency).1, 10);
+            }
+            assert!(cold(outlook, 100, 150, 100).0 < 1.05);
+        }
+    }
+}

@@ -1,0 +1,4 @@
+LONG_PARTS += cluster
+
+cluster.tests := binary(cluster) | binary(daemon)
+cluster.setup := azurite
