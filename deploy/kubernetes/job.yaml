@@ -3,7 +3,9 @@
 #
 #   kubectl create secret generic jitcache-store --from-literal=JITCACHE_REMOTE=s3://BUCKET/PREFIX \
 #     --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=... \
-#     --from-literal=AWS_ENDPOINT_URL=...
+#     --from-literal=AWS_REGION=...
+#
+# For a store other than Amazon's, add AWS_ENDPOINT_URL.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -117,9 +117,9 @@ impl Cache {
             let text = "the remote store has it, but further away than a build takes".into();
             obstacles.remote = Some(Trouble { text, is_refusal: false });
         }
-        let failed = plan.looks && obstacles.remote.as_ref().is_some_and(|it| !it.is_refusal);
-        if let (Found::Nothing, Some((held, target)), false) = (&found, lease, failed) {
-            if plan.looks && remote.leases(caller, &plan) {
+        let failed = obstacles.remote.as_ref().is_some_and(|it| !it.is_refusal);
+        if let (Found::Nothing, Some((held, target))) = (&found, lease) {
+            if plan.looks && !failed && remote.leases(caller, &plan) {
                 found = self.contend(remote, &look, caller, query, held, obstacles).await?;
             } else if let Some(claim) = remote.claim_later(&target, query.key) {
                 held.attach(claim);
@@ -157,6 +157,10 @@ impl Cache {
             match turn {
                 // The previous holder may have finished since the reading, so there is one more.
                 Ok(Turn::Build(Some(claim))) => held.attach(claim),
+                Ok(Turn::Inherit(claim)) => {
+                    held.attach(claim);
+                    break;
+                }
                 Ok(Turn::Build(None)) => break,
                 Ok(Turn::Waited) => {
                     obstacles.waited = true;

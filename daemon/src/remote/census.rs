@@ -39,6 +39,8 @@ pub struct Seen {
 
 pub struct Census {
     pub keys: HashMap<Key, Seen>,
+    /// Whether it differs from the one before, and is quick to take again.
+    pub is_busy: bool,
     pub ended: Instant,
     took: Duration,
 }
@@ -143,6 +145,8 @@ impl Remote {
                 _ => {}
             }
         }
-        Ok(Some(Census { keys, ended: Instant::now(), took: start.elapsed() }))
+        let before = self.censuses.recent(namespace);
+        let is_busy = count < PAGE && before.is_some_and(|before| before.keys.len() != keys.len());
+        Ok(Some(Census { keys, is_busy, ended: Instant::now(), took: start.elapsed() }))
     }
 }

@@ -23,6 +23,7 @@ use crate::{
 };
 
 const MAX_IDLE: Duration = Duration::from_secs(10);
+const FOLLOWING: Duration = Duration::from_millis(300);
 /// A job with more keys is cut in two.
 const MAX_KEYS: usize = 8192;
 
@@ -89,7 +90,12 @@ impl Remote {
         let mut outlook = Outlook::Unknown;
         if is_usable {
             let sources = caller.sources();
-            sources.iter().for_each(|source| self.renew_census(source, Duration::MAX));
+            // A node that has caught up with another must learn of its leases soon.
+            let follows = self.jobs.of(caller, |job| job.downloads > 0 && job.builds > 0);
+            for source in &sources {
+                let is_busy = follows && self.censuses.recent(source).is_some_and(|it| it.is_busy);
+                self.renew_census(source, if is_busy { FOLLOWING } else { Duration::MAX });
+            }
             let [own, published] = sources.map(|source| self.outlook(&source, key));
             outlook = if own < published { published } else { own };
             if self.read_ahead(caller, key, outlook) && outlook != Outlook::Leased {

@@ -12,6 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use jitcache_proto::Hasher;
 use tokio::{
     sync::oneshot,
@@ -23,7 +24,7 @@ use super::{Error, Remote, Result, health::Waiter, jittered, layout::Stem};
 use crate::sync::lock;
 
 /// In renewals. With a poll's delay on top, a dead holder is replaced within the documented 10 s.
-const MAX_SILENCE: u32 = 3;
+const MAX_SILENCE: f64 = 2.5;
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
 /// A build that took no lease does so after this long, or after three round trips.
 const LONG_BUILD: Duration = Duration::from_millis(250);
@@ -69,6 +70,8 @@ impl Claim {
 
 pub enum Turn {
     Build(Option<Claim>),
+    /// The holder was known to be dead, so it cannot have finished meanwhile.
+    Inherit(Claim),
     /// Another node held the key, and has let go.
     Waited,
 }
@@ -107,17 +110,28 @@ impl Remote {
         let holder = self.new_holder();
         let bid =
             |takeover, after| Bid { stem: stem.clone(), holder: holder.clone(), takeover, after };
-        if let Some(claim) = self.bid(bid(None, None)).await {
-            return Ok(Turn::Build(Some(claim)));
+        let name = stem.lease();
+        let read =
+            || self.health.watch(Waiter::Application, 0, self.bucket.read(&name, MAX_LEASE_OBJECT));
+        // After a node's death, a lease is likely to be one of its own.
+        let is_mourning = !lock(&self.dead).is_empty();
+        let early = OptionFuture::from(is_mourning.then(read));
+        let (claim, early) = tokio::join!(self.bid(bid(None, None)), early);
+        if claim.is_some() {
+            return Ok(Turn::Build(claim));
         }
+        let mut early = early.filter(|read| matches!(read, Ok(Some(_))));
         on_wait();
-        let max_silence = self.renewal * MAX_SILENCE;
-        let (start, name) = (Instant::now(), stem.lease());
+        let max_silence = self.renewal.mul_f64(MAX_SILENCE);
+        let start = Instant::now();
         let (mut last, mut since, mut attempt) = (None, start, 0);
         while start.elapsed() < limit {
             let asked = Instant::now();
-            let read = self.bucket.read(&name, MAX_LEASE_OBJECT);
-            let seen = match self.health.watch(Waiter::Application, 0, read).await {
+            let reading = match early.take() {
+                Some(early) => early,
+                None => read().await,
+            };
+            let seen = match reading {
                 Ok(Some((seen, _))) => seen,
                 Ok(None) => return Ok(Turn::Waited),
                 Err(paused @ Error::Paused(_)) => return Err(paused),
@@ -127,7 +141,7 @@ impl Remote {
                 }
             };
             if seen == FAILED {
-                return Ok(Turn::Build(Some(self.tidy(name))));
+                return Ok(Turn::Build(Some(self.tidy(name.clone()))));
             }
             // A create that was retried can have lost to its own first attempt.
             let ours = seen == bid(None, None).text(0);
@@ -147,7 +161,12 @@ impl Remote {
                 after.clone().into_iter().for_each(|node| self.mourn(node));
                 let token = Hasher::default().piece(&seen).number(attempt).finish();
                 if let Some(claim) = self.bid(bid(Some(stem.takeover(token)), after)).await {
-                    return Ok(Turn::Build(Some(claim)));
+                    let is_sure = is_dead && is_mourning && is_new;
+                    return Ok(if is_sure {
+                        Turn::Inherit(claim)
+                    } else {
+                        Turn::Build(Some(claim))
+                    });
                 }
                 // The winner may die too, before it has written anything else.
                 (since, attempt) = (Instant::now(), attempt + 1);

@@ -176,7 +176,7 @@ impl Remote {
         limit: Duration,
         on_wait: impl FnOnce(),
     ) -> Result<Turn> {
-        if !self.takes_leases() {
+        if !self.takes_leases() || self.health.is_paused() {
             return Ok(Turn::Build(None));
         }
         self.contend(layout::Stem::new(namespace, key), limit, on_wait).await
@@ -190,7 +190,7 @@ impl Remote {
     /// Nobody should wait for a node that does not upload, nor a node for what it would refuse.
     fn takes_leases(&self) -> bool {
         let uploads = !self.read_only && self.failed_bids.load(Relaxed) < MAX_FAILED_BIDS;
-        uploads && !self.trusts_nobody && !self.health.is_paused()
+        uploads && !self.trusts_nobody
     }
 
     async fn probe(&self) -> Result<()> {

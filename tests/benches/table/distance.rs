@@ -90,7 +90,8 @@ pub fn near_and_far(report: &mut Report) {
             let cold_requests = site.relay.take_requests().len();
             let warm = site.run(builds);
             let requests = site.relay.take_requests().len();
-            let warm_target = Target::TimesFaster(if delay == 100 { plain / 2.0 } else { 5.0 });
+            let warm_target =
+                Target::TimesFaster(if delay == 100 { (plain * 5.0).ceil() / 10.0 } else { 5.0 });
             for (node, ran, requests, target) in [
                 ("cold", &cold, cold_requests, Target::AtMost(cold_limit)),
                 ("next node", &warm, requests, warm_target),
