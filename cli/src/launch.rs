@@ -11,6 +11,7 @@ use std::{
 };
 
 use jitcache_client::Endpoint;
+use jitcache_drivers::compilers::CACHES_OFF;
 use jitcache_flow::Bypass;
 
 use crate::{
@@ -59,6 +60,10 @@ pub fn environment(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variabl
         (modes.record, "JITCACHE_RECORD", "1"),
     ];
     variables.extend(flags.iter().filter(|flag| flag.0).map(|flag| (flag.1, flag.2.into())));
+    if modes.audit {
+        variables.retain(|(name, _)| !CACHES_OFF.iter().any(|off| off.0 == *name));
+        variables.extend(CACHES_OFF.map(|(name, value)| (name, value.into())));
+    }
     variables.extend(absolute_paths());
     Ok(variables)
 }

@@ -3,6 +3,7 @@
 //! Each API is a table of functions, filled from any [`ffi::Symbols`]: a library that is opened as an
 //! application opens it, or what lies below the shim's hooks.
 
+pub mod compilers;
 pub mod cuda;
 pub mod ffi;
 pub mod level_zero;

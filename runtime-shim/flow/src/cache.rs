@@ -12,7 +12,7 @@ use jitcache_image::Format;
 use jitcache_proto::{
     Digest, Hasher,
     limits::{MAX_LABEL, clip},
-    v1::{self, Entry, Kind, ReportBypassRequest},
+    v1::{self, Entry, Kind, ReportBypassRequest, dependency::State},
 };
 
 use crate::{
@@ -147,7 +147,8 @@ impl Daemon {
 
     /// Stores a recipe under its own hash, so that recording a build again adds nothing.
     fn record(&self, mut recipe: Recipe, receipt: &Receipt) {
-        if !receipt.dependencies.is_empty() {
+        let is_path = |it: &v1::Dependency| it.root.is_empty() && it.state() != State::Variable;
+        if receipt.dependencies.iter().any(is_path) {
             recipe.directory = env::current_dir().unwrap_or_default().into_os_string().into_vec();
         }
         recipe.environment.extend(self.settings.base_directory.clone().map(|base| Variable {

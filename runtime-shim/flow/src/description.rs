@@ -1,12 +1,14 @@
 //! The key, as a backend states it.
 
-use std::fmt::Write;
+use std::{env, fmt::Write};
 
 use jitcache_proto::{
     Digest, Hasher, KEY_FORMAT, OBSERVED_KEY_FORMAT, field,
     limits::{MAX_LABEL, MAX_TEXT, clip},
     v1,
 };
+
+use crate::{Bypass, Compiler, Reason, drivers::refuse_settings, files::working_folder};
 
 /// One field of the key: a sequence of labelled facts, and a line about each for people.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -80,9 +82,27 @@ pub struct Description {
     /// The variables and configuration files that change the code.
     pub environment: Facts,
     pub(crate) distrusts_format_1: bool,
+    pub(crate) watched: Option<Compiler>,
 }
 
 impl Description {
+    /// Sets `environment` to `compiler`'s present one, and has a real build observed.
+    pub fn watch(&mut self, compiler: &Compiler) -> Result<&mut Self, Bypass> {
+        refuse_settings(compiler.table())?;
+        (self.environment, self.watched) =
+            (compiler.environment().facts()?, Some(compiler.clone()));
+        Ok(self)
+    }
+
+    /// For a build whose output names the working folder, as debug information does.
+    pub fn name_working_folder(&mut self) -> Result<&mut Self, Bypass> {
+        for folder in [env::current_dir(), working_folder()] {
+            let folder = folder.map_err(|error| Reason::FilesUnknown.because(error))?;
+            self.environment.text("working folder", folder.as_os_str().as_encoded_bytes());
+        }
+        Ok(self)
+    }
+
     /// Keeps entries of key format 1 from this build, because one of them may hold other code.
     pub fn distrust_format_1(&mut self) -> &mut Self {
         self.distrusts_format_1 = true;

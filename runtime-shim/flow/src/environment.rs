@@ -8,9 +8,10 @@ use std::{
     sync::Arc,
 };
 
+use jitcache_drivers::compilers::means_on;
 use jitcache_proto::Digest;
 
-use crate::{Bypass, Facts, recipe::Variable, settings::means_on};
+use crate::{Bypass, Facts, files::Values, recipe::Variable};
 
 /// Watches part of a process's environment.
 ///
@@ -21,6 +22,8 @@ pub struct Environment {
     matters: Arc<dyn Fn(&str) -> bool + Send + Sync>,
     files: Vec<(&'static str, PathBuf)>,
     at_start: Vec<Setting>,
+    /// Whether the variables are guesses, whose values stay out of keys and recipes.
+    is_secret: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -32,7 +35,8 @@ enum Setting {
 impl Environment {
     /// Watches the variables whose names `matters` picks.
     pub fn new(matters: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
-        let mut watched = Self { matters: Arc::new(matters), files: vec![], at_start: vec![] };
+        let mut watched =
+            Self { matters: Arc::new(matters), files: vec![], at_start: vec![], is_secret: false };
         watched.at_start = watched.now();
         watched
     }
@@ -54,6 +58,31 @@ impl Environment {
         self
     }
 
+    #[must_use]
+    pub(crate) fn with_secret_values(self) -> Self {
+        Self { is_secret: true, ..self }
+    }
+
+    #[must_use]
+    pub(crate) fn with_plain_values(self) -> Self {
+        Self { is_secret: false, ..self }
+    }
+
+    /// The values that the key leaves to an entry's list.
+    pub(crate) fn secrets(&self) -> Values {
+        let secret = |setting: &Setting| match setting {
+            Setting::Variable(name, value) if self.is_secret => {
+                Some((name.into(), Some(value.clone())))
+            }
+            _ => None,
+        };
+        self.at_start.iter().filter_map(secret).collect()
+    }
+
+    pub(crate) fn has_file(&self, path: &Path) -> bool {
+        self.files.iter().any(|file| file.1 == path)
+    }
+
     fn now(&self) -> Vec<Setting> {
         let variables = self.variables().into_iter();
         let variables = variables.map(|(name, value)| Setting::Variable(name, value));
@@ -61,22 +90,11 @@ impl Environment {
     }
 
     fn variables(&self) -> Vec<(String, OsString)> {
-        let pick = |entry: &[u8]| {
-            let (name, value) = entry.split_at(1 + memchr::memchr(b'=', entry.get(1..)?)?);
-            let name = str::from_utf8(name).ok().filter(|name| (self.matters)(name))?;
-            Some((name.to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
-        };
-        let mut variables = Vec::new();
-        // In place, since `env::vars_os` would copy every variable for every build.
-        // SAFETY: this is null, or a list of C strings that ends in a null. Whoever changes the
-        // environment must do so while no other thread reads it.
-        unsafe {
-            let mut next = libc::environ;
-            while let Some(&entry) = next.as_ref().filter(|entry| !entry.is_null()) {
-                variables.extend(pick(CStr::from_ptr(entry).to_bytes()));
-                next = next.add(1);
-            }
-        }
+        let mut variables = Vec::<(String, OsString)>::new();
+        each_variable(|name, value| {
+            let name = str::from_utf8(name).ok().filter(|name| (self.matters)(name));
+            variables.extend(name.map(|name| (name.to_owned(), OsStr::from_bytes(value).into())));
+        });
         variables.sort_by(|a, b| a.0.cmp(&b.0));
         variables
     }
@@ -87,20 +105,49 @@ impl Environment {
             name,
             value: value.into_encoded_bytes(),
         };
-        self.variables().into_iter().map(variable).collect()
+        self.variables().into_iter().filter(|_| !self.is_secret).map(variable).collect()
     }
 
     /// The key's `environment` field. A setting that makes the compiler write dumps, or take code
     /// from elsewhere, is a bypass.
     pub fn facts(&self) -> Result<Facts, Bypass> {
         let (mut facts, now) = (Facts::default(), self.now());
-        now.iter().try_for_each(|setting| setting.add_to(&mut facts, ""))?;
+        now.iter().try_for_each(|setting| setting.add_to(&mut facts, "", self.is_secret))?;
         if now != self.at_start {
             facts.text("changed", "since the driver started");
-            self.at_start.iter().try_for_each(|setting| setting.add_to(&mut facts, "at first "))?;
+            self.at_start
+                .iter()
+                .try_for_each(|setting| setting.add_to(&mut facts, "at first ", self.is_secret))?;
         }
         Ok(facts)
     }
+}
+
+/// In place, since `env::vars_os` would copy every variable for every build.
+fn each_variable(mut visit: impl FnMut(&[u8], &[u8])) {
+    // SAFETY: this is null, or a list of C strings that ends in a null. Whoever changes the
+    // environment must do so while no other thread reads it.
+    unsafe {
+        let mut next = libc::environ;
+        while let Some(&entry) = next.as_ref().filter(|entry| !entry.is_null()) {
+            let entry = CStr::from_ptr(entry).to_bytes();
+            if let Some(at) = entry.get(1..).and_then(|rest| memchr::memchr(b'=', rest)) {
+                visit(&entry[..=at], &entry[at + 2..]);
+            }
+            next = next.add(1);
+        }
+    }
+}
+
+/// As `getenv`, without passing another tool's hook for that.
+pub(crate) fn value_of(wanted: &OsStr) -> Option<OsString> {
+    let mut found = None;
+    each_variable(|name, value| {
+        if name == wanted.as_bytes() && found.is_none() {
+            found = Some(OsStr::from_bytes(value).into());
+        }
+    });
+    found
 }
 
 fn read(label: &'static str, path: &Path) -> Option<Setting> {
@@ -111,10 +158,11 @@ fn read(label: &'static str, path: &Path) -> Option<Setting> {
 }
 
 impl Setting {
-    fn add_to(&self, facts: &mut Facts, when: &str) -> Result<(), Bypass> {
+    fn add_to(&self, facts: &mut Facts, when: &str, is_secret: bool) -> Result<(), Bypass> {
         match self {
             Self::Variable(name, value) => {
                 refuse_side_effect(name.as_bytes(), value.as_bytes())?;
+                let value = if is_secret { "(set)".as_ref() } else { value.as_os_str() };
                 facts.add(name, value.as_bytes(), &format!("{when}{name}={}", value.display()));
             }
             Self::File(label, Ok(content)) => {

@@ -5,8 +5,8 @@ use std::time::Instant;
 use jitcache_client::Artifact;
 
 use crate::{
-    Bypass, Cache, Description, Lookup, Receipt, Request, Ticket, Verdict,
-    files::{self, Sources},
+    Bypass, Cache, Description, Lookup, Observations, Receipt, Request, Ticket, Verdict,
+    files::{self, Sources, Trace},
     recipe::Recipe,
 };
 
@@ -59,12 +59,6 @@ pub struct Built<T, E> {
     pub receipt: Option<Receipt>,
 }
 
-impl<T, E> Built<T, E> {
-    fn uncached(result: Result<T, E>) -> Self {
-        Self { result, hit: false, receipt: None }
-    }
-}
-
 impl Cache {
     /// Loads `build`'s result from the cache, waiting if somebody else is building it. Otherwise
     /// runs the build and stores its result. Any failure of the cache ends in an ordinary build.
@@ -89,34 +83,59 @@ impl Cache {
 
     /// The first half of [`Self::get_or_build`]. [`Ticket::run`] is the second.
     pub fn look_up_build(&self, request: Request, build: &impl Build) -> Lookup<'_> {
-        self.look_up_checking(request, || {
-            let checker = build.sources().unwrap_or_default().checker()?;
-            Ok((build.describe()?, checker))
-        })
+        self.look_up_with(request, build.sources(), || build.describe())
     }
 }
 
 impl Ticket<'_> {
     /// Runs `build`, observes it, and stores its result.
-    pub fn run<B: Build>(mut self, build: &mut B) -> Built<B::Output, B::Error> {
-        if !self.is_live() {
-            return Built::uncached(build.build());
-        }
-        let trace = build.sources().and_then(|sources| sources.trace());
-        let start = Instant::now();
-        let (result, trace) = files::watch(trace, || build.build());
-        self.set_build_time(start.elapsed());
-        let Ok(output) = &result else {
-            self.fail();
-            return Built::uncached(result);
+    pub fn run<B: Build>(self, build: &mut B) -> Built<B::Output, B::Error> {
+        Self::run_together(vec![(self, build)]).pop().expect("a result for each ticket")
+    }
+
+    /// As [`Self::run`], where one real build serves several keys. All the `build` calls are
+    /// observed as one.
+    pub fn run_together<B: Build>(
+        mut each: Vec<(Self, &mut B)>,
+    ) -> Vec<Built<B::Output, B::Error>> {
+        let trace = each.iter().find_map(|(ticket, build)| {
+            Trace::new(ticket.checker()?.compiler.clone(), build.sources())
+        });
+        let mut build_all = || {
+            let start = Instant::now();
+            (each.iter_mut().map(|it| it.1.build()).collect::<Vec<_>>(), start.elapsed())
         };
-        let captured = trace.map(files::Trace::finish).transpose().and_then(|seen| {
+        let ((results, time), seen) = match trace {
+            Some(trace) => files::watch(trace, build_all),
+            None => (build_all(), Observations::new()),
+        };
+        let finish = |((mut ticket, build), result): ((Self, &mut B), Result<_, _>)| {
+            ticket.set_build_time(time);
+            let receipt = match &result {
+                Ok(output) => ticket.capture(build, output, &seen),
+                Err(_) => {
+                    ticket.fail();
+                    None
+                }
+            };
+            Built { result, hit: false, receipt }
+        };
+        each.into_iter().zip(results).map(finish).collect()
+    }
+
+    fn capture<B: Build>(
+        self,
+        build: &mut B,
+        output: &B::Output,
+        seen: &Observations,
+    ) -> Option<Receipt> {
+        let checker = self.checker()?;
+        let captured = seen.confirm().and_then(|()| {
             let artifact = self.wants_artifact().then(|| build.capture(output)).transpose()?;
             let listed =
-                build.sources().unwrap_or_default().dependencies(seen, artifact.as_ref())?;
+                checker.list(seen, &build.sources().unwrap_or_default(), artifact.as_ref())?;
             Ok((artifact, listed))
         });
-        let receipt = self.finish(captured, |cached, fresh| build.judge(cached, fresh));
-        Built { result, hit: false, receipt }
+        self.finish(captured, |cached, fresh| build.judge(cached, fresh))
     }
 }

@@ -3,9 +3,9 @@
 use std::{
     collections::BTreeSet,
     env,
-    ffi::{CStr, OsStr, c_int, c_void},
+    ffi::{CStr, OsStr, c_void},
     fs::{self, File},
-    io,
+    io::{self, BufRead, BufReader},
     mem::MaybeUninit,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -20,7 +20,10 @@ use object::{
 
 use crate::{
     Bypass, Facts,
+    files::Stamp,
     hashes::{self, Notes},
+    loaded,
+    process::Lock,
 };
 
 /// Adds the identity of some libraries to a key's `compiler` field. Their paths, their order and
@@ -33,7 +36,9 @@ pub fn add_libraries(
     let unknown = |detail: String| Bypass::new("unknown-compiler", detail);
     let notes = Notes::default();
     let identify = |path: PathBuf| {
-        identity(&path, &notes).map_err(|e| unknown(format!("{}: {e}", path.display())))
+        let identity =
+            identity(&path, &notes).and_then(|it| refuse_if_other(&path, it).map(|()| it));
+        identity.map_err(|e| unknown(format!("{}: {e}", path.display())))
     };
     let all = paths.into_iter().map(identify).collect::<Result<BTreeSet<_>, _>>()?;
     if all.is_empty() {
@@ -61,7 +66,51 @@ fn build_id(data: &ReadCache<&File>) -> Option<Digest> {
     let id = notes.map_while(Result::ok).find(|note| {
         note.name() == elf::ELF_NOTE_GNU && note.n_type(order) == elf::NT_GNU_BUILD_ID
     })?;
-    Some(Hasher::default().piece("build id").piece(id.desc()).finish())
+    Some(of_build_id(id.desc()))
+}
+
+fn of_build_id(id: &[u8]) -> Digest {
+    Hasher::default().piece("build id").piece(id).finish()
+}
+
+/// Refuses the file at `path` if a library was loaded from there, and that was another file.
+fn refuse_if_other(path: &Path, identity: Digest) -> io::Result<()> {
+    /// The libraries without a build id that were found to be their files.
+    static SOUND: Lock<BTreeSet<(usize, Stamp)>> = Lock::new(BTreeSet::new());
+    let stem = |path: &'_ Path| {
+        let name = path.file_name().unwrap_or_default().as_bytes();
+        name.split(|byte| b".-".contains(byte)).next().unwrap_or_default().to_vec()
+    };
+    let (mut alike, wanted) = (Vec::new(), stem(path));
+    loaded::each(|it| {
+        if it.path().file_name().is_some_and(|name| name.as_bytes().starts_with(&wanted)) {
+            alike.push((it.path().to_owned(), it.build_id().map(of_build_id), it.range().start));
+        }
+    });
+    for (name, id, start) in alike.into_iter().filter(|it| it.1 != Some(identity)) {
+        let stamp = Stamp::of(&fs::metadata(path)?);
+        if fs::metadata(name).is_ok_and(|it| Stamp::of(&it) == stamp)
+            && !SOUND.lock().contains(&(start, stamp))
+        {
+            if id.is_some() || mapped_at(start)? != Some(path.canonicalize()?) {
+                return Err(io::Error::other("it was replaced after this process had loaded it"));
+            }
+            SOUND.lock().insert((start, stamp));
+        }
+    }
+    Ok(())
+}
+
+/// The path of the file that is mapped at `address`. That of a deleted file has a suffix.
+fn mapped_at(address: usize) -> io::Result<Option<PathBuf>> {
+    let start = format!("{:08x}-", address & !(rustix::param::page_size() - 1));
+    for line in BufReader::new(File::open("/proc/self/maps")?).split(b'\n') {
+        let line = line?;
+        if line.starts_with(start.as_bytes()) {
+            return Ok(memchr::memchr(b'/', &line).map(|at| OsStr::from_bytes(&line[at..]).into()));
+        }
+    }
+    Ok(None)
 }
 
 /// The library that holds `address`.
@@ -80,16 +129,8 @@ pub fn library_at(address: *const c_void) -> Option<PathBuf> {
 
 /// The libraries in this process, in the order in which they were loaded.
 pub fn loaded_libraries() -> Vec<PathBuf> {
-    unsafe extern "C" fn add(object: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid object with a name, and our own vector.
-        let (name, all) =
-            unsafe { (CStr::from_ptr((*object).dlpi_name), &mut *all.cast::<Vec<_>>()) };
-        all.push(PathBuf::from(OsStr::from_bytes(name.to_bytes())));
-        0
-    }
-    let mut all = Vec::<PathBuf>::new();
-    // SAFETY: `add` expects this vector.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut all).cast()) };
+    let mut all = Vec::new();
+    loaded::each(|object| all.push(object.path().to_owned()));
     all
 }
 

@@ -12,7 +12,7 @@ use crate::{
     Bypass, Cache, Description, Mode, Receipt, Ticket,
     cache::{Daemon, announce_bypass},
     events::{Event, Outcome, ShortKey},
-    files::Checker,
+    files::{Checker, Sources},
 };
 
 /// How to look a build up.
@@ -77,13 +77,14 @@ impl Cache {
         request: Request,
         describe: impl FnOnce() -> Result<Description, Bypass>,
     ) -> Lookup<'_> {
-        self.look_up_checking(request, || Ok((describe()?, Checker::default())))
+        self.look_up_with(request, None, describe)
     }
 
-    pub(crate) fn look_up_checking(
+    pub(crate) fn look_up_with(
         &self,
         request: Request,
-        describe: impl FnOnce() -> Result<(Description, Checker), Bypass>,
+        sources: Option<Sources<'_>>,
+        describe: impl FnOnce() -> Result<Description, Bypass>,
     ) -> Lookup<'_> {
         let prepare = || {
             let daemon = self.daemon.as_ref().map_err(Bypass::clone)?;
@@ -94,7 +95,7 @@ impl Cache {
             daemon.client.connect().map_err(Bypass::daemon)?;
             Ok((daemon, describe()?))
         };
-        let (daemon, (description, checker)) = match prepare() {
+        let (daemon, mut description) = match prepare() {
             Ok(prepared) => prepared,
             Err(bypass) => {
                 self.bypass(&request.backend, &bypass);
@@ -107,8 +108,12 @@ impl Cache {
             (true, false) => get_request::Mode::Normal,
             (true, true) => get_request::Mode::Rebuild,
         };
+        description.distrusts_format_1 |= sources.is_some();
+        let compiler = description.watched.take();
+        let description = description.into_message(&request.backend);
+        let checker = Checker::new(description.key(), compiler, &sources.unwrap_or_default().roots);
         let message = GetRequest {
-            description: Some(description.into_message(&request.backend)),
+            description: Some(description),
             mode: mode.into(),
             program: daemon.program.clone(),
             ..GetRequest::default()

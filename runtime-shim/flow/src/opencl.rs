@@ -3,7 +3,7 @@
 use std::{ffi::c_void, path::PathBuf};
 
 use crate::{
-    Bypass, Description, Environment,
+    Bypass, Compiler, Description, Environment,
     drivers::Family,
     identity::{cpu_features, is_named, library_at, loaded_libraries},
 };
@@ -44,6 +44,7 @@ pub trait Device {
 pub struct Target {
     pub family: Family,
     pub environment: Environment,
+    compiler: Compiler,
     fixed: Description,
 }
 
@@ -86,14 +87,16 @@ impl Target {
             fixed.device.text("host", cpu_features());
         }
         fixed.compiler.text("driver", text(device.info(DRIVER_VERSION))).text(&platform, version);
-        family.identify(&library, &mut fixed.compiler)?;
-        Ok(Self { family, environment: family.environment(&library, start), fixed })
+        let compiler = Compiler::new(family.table(), &library, start);
+        compiler.identify(&mut fixed.compiler, "libraries", None)?;
+        Ok(Self { family, environment: compiler.environment().clone(), compiler, fixed })
     }
 
     /// A description with the device, the compiler and the present environment filled in.
     pub fn describe(&self) -> Result<Description, Bypass> {
-        self.family.refuse_settings()?;
-        Ok(Description { environment: self.environment.facts()?, ..self.fixed.clone() })
+        let mut key = self.fixed.clone();
+        key.watch(&self.compiler)?;
+        Ok(key)
     }
 
     /// Whether one binary serves both.

@@ -8,9 +8,11 @@ use std::{
     ops::{Deref, DerefMut},
     process, ptr,
     sync::atomic::{
-        AtomicPtr, AtomicU32,
-        Ordering::{AcqRel, Acquire, Release},
+        AtomicBool, AtomicPtr, AtomicU32,
+        Ordering::{AcqRel, Acquire, Release, SeqCst},
     },
+    thread,
+    time::Duration,
 };
 
 use rustix::thread::futex;
@@ -124,10 +126,51 @@ impl<T> Drop for Guard<'_, T> {
     }
 }
 
+/// Runs `action`, which takes a lock of libc's that a forked child would find held for good. A `fork`
+/// on another thread waits for it, for a second at most.
+pub fn without_fork<T>(action: impl FnOnce() -> T) -> T {
+    /// How many threads are in an action, and how many in a `fork`.
+    static INSIDE: AtomicU32 = AtomicU32::new(0);
+    static FORKING: AtomicU32 = AtomicU32::new(0);
+    static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
+
+    fn wait(is_over: impl Fn() -> bool) {
+        (0..10_000)
+            .take_while(|_| !is_over())
+            .for_each(|_| thread::sleep(Duration::from_micros(50)));
+    }
+    extern "C" fn before() {
+        FORKING.fetch_add(1, SeqCst);
+        wait(|| INSIDE.load(SeqCst) == 0);
+    }
+    extern "C" fn in_parent() {
+        FORKING.fetch_sub(1, SeqCst);
+    }
+    extern "C" fn in_child() {
+        [&INSIDE, &FORKING].iter().for_each(|count| count.store(0, SeqCst));
+    }
+
+    if !HAS_HANDLERS.load(Acquire) {
+        // SAFETY: the handlers touch only these counts, and may run twice.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+        HAS_HANDLERS.store(true, Release);
+    }
+    // The forking thread itself may come here, from another library's handler.
+    for tries_left in (0..3).rev() {
+        INSIDE.fetch_add(1, SeqCst);
+        if FORKING.load(SeqCst) == 0 || tries_left == 0 {
+            break;
+        }
+        INSIDE.fetch_sub(1, SeqCst);
+        wait(|| FORKING.load(SeqCst) == 0);
+    }
+    let output = action();
+    INSIDE.fetch_sub(1, SeqCst);
+    output
+}
+
 #[cfg(test)]
 mod tests {
-    use std::thread;
-
     use super::*;
 
     #[test]

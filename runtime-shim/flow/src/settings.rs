@@ -3,6 +3,7 @@
 use std::{env, ffi::OsString, path::PathBuf};
 
 use jitcache_client::Endpoint;
+use jitcache_drivers::compilers::means_on;
 
 use crate::Bypass;
 
@@ -104,9 +105,4 @@ pub(crate) fn variable(name: &str) -> Option<OsString> {
 
 pub(crate) fn is_on(name: &str) -> bool {
     variable(name).is_some_and(|value| means_on(value.as_encoded_bytes()))
-}
-
-pub(crate) fn means_on(value: &[u8]) -> bool {
-    let off = ["", "0", "false", "no", "off"];
-    !off.iter().any(|off| value.trim_ascii().eq_ignore_ascii_case(off.as_bytes()))
 }

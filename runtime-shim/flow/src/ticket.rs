@@ -12,6 +12,7 @@ use crate::{
     Bypass, Observations, Receipt, Verdict,
     cache::announce_bypass,
     events::{Event, Outcome, ShortKey},
+    files::{Checker, Sources},
     lookup::{Entry, Question},
 };
 
@@ -67,8 +68,8 @@ impl<'c> Ticket<'c> {
         None
     }
 
-    pub(crate) fn is_live(&self) -> bool {
-        self.live().is_some()
+    pub(crate) fn checker(&self) -> Option<&Checker> {
+        self.live().map(|live| &live.question.checker)
     }
 
     /// Whether an artifact would be stored or compared. If not, it need not be made.
@@ -99,7 +100,10 @@ impl<'c> Ticket<'c> {
         observations: Observations,
         judge: impl FnOnce(&Artifact, &Artifact) -> Verdict,
     ) -> Option<Receipt> {
-        let listed = self.live().map(|live| live.question.checker.list(observations))?;
+        let (checker, sources) = (self.checker()?, Sources::default());
+        let listed = observations
+            .confirm()
+            .and_then(|()| checker.list(&observations, &sources, Some(&artifact)));
         self.finish(listed.map(|dependencies| (Some(artifact), dependencies)), judge)
     }
 

@@ -306,6 +306,11 @@ int jitcache_ticket_add_file(struct jitcache_ticket *ticket,
 int jitcache_ticket_saw_file(struct jitcache_ticket *ticket, const char *file);
 
 /**
+ * Says that the build reads the variable `name`. Only a salted hash of its value is stored.
+ */
+int jitcache_ticket_saw_variable(struct jitcache_ticket *ticket, const char *name);
+
+/**
  * Says how long the build took. Otherwise it is the time from the lookup to the ticket's end.
  */
 void jitcache_ticket_set_build_micros(struct jitcache_ticket *ticket, uint64_t micros);

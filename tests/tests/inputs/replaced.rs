@@ -12,8 +12,8 @@ fn patched(library: &Path, text: &[u8]) -> Vec<u8> {
     let mut bytes = fs::read(library).unwrap();
     let at = memchr::memmem::find(&bytes, text).expect("the text to change");
     bytes[at] ^= 0x20;
-    if let Some(note) = memchr::memmem::find(&bytes[..4096], b"\x03\0\0\0GNU\0") {
-        bytes[note + 8] ^= 1;
+    if let Some(note) = memchr::memmem::rfind(&bytes, b"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0") {
+        bytes[note + 16] ^= 1;
     }
     bytes
 }

@@ -47,8 +47,9 @@ static inline void stall_on(const char *variable) {
 // These two go around the compiler's real work. With COUNTER_ASK=NAME it seems to be a release that
 // reads the variable NAME.
 static inline void begin_work(const char *kind, const char *options) {
-  char *(*volatile ask)(const char *) = getenv;
-  if (variable_of("COUNTER_ASK")) ask(variable_of("COUNTER_ASK"));
+  // The CUDA counter has a `getenv` of its own.
+  char *secure_getenv(const char *);
+  if (variable_of("COUNTER_ASK")) (void)!secure_getenv(variable_of("COUNTER_ASK"));
   count(kind, options);
   stall_on("COUNTER_STALL_BEFORE");
 }

@@ -1,53 +1,103 @@
-//! Whether an entry's files are still as its build found them.
+//! Whether an entry's inputs are still as its build found them.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf};
+use std::path::{Path, PathBuf};
 
 use jitcache_proto::{
-    Digest,
+    Digest, Key,
     v1::{Dependency, dependency::State},
 };
 
 use super::{
-    bytes_of,
-    look::{self, look},
+    Root, bytes_of,
+    look::{self, Identity, Question, look, same_files},
+    path_of,
+    roots::{self, WORKING, working_folder},
+    variables::salted,
 };
+use crate::{Compiler, environment::value_of};
 
-#[derive(Default)]
+/// What one build's lists mean in this process.
 pub(crate) struct Checker {
-    roots: Vec<(&'static str, PathBuf)>,
+    pub(super) key: Key,
+    pub compiler: Option<Compiler>,
+    /// The roots that the backend names, and those of the compiler.
+    pub(super) declared: Vec<(&'static str, PathBuf)>,
+    pub(super) inferred: Vec<(&'static str, PathBuf)>,
 }
 
 impl Checker {
-    pub(super) fn new(roots: Vec<(&'static str, PathBuf)>) -> Self {
-        Self { roots }
+    pub fn new(key: Key, compiler: Option<Compiler>, roots: &[Root<'_>]) -> Self {
+        let declared = roots.iter().map(|root| (root.name, root.path.to_owned())).collect();
+        let inferred = compiler.as_ref().map(roots::of_compiler).unwrap_or_default();
+        Self { key, compiler, declared, inferred }
     }
 
     /// The first difference, for people.
     pub fn check(&self, dependencies: &[Dependency]) -> Result<(), String> {
-        dependencies.iter().try_for_each(|dependency| self.check_one(dependency))
+        let mut identities = Vec::new();
+        dependencies.iter().try_for_each(|it| self.check_one(it, &mut identities))?;
+        // The build that a hit spares would have read them.
+        if let Some(compiler) = &self.compiler {
+            let variables = dependencies.iter().filter(|it| it.state() == State::Variable);
+            variables.for_each(|it| compiler.variables().remember(path_of(&it.path).as_os_str()));
+        }
+        Ok(())
     }
 
-    fn check_one(&self, dependency: &Dependency) -> Result<(), String> {
-        let root = match self.roots.iter().find(|(name, _)| *name == dependency.root) {
-            Some((_, path)) => bytes_of(path),
-            None if dependency.root.is_empty() => b"",
-            None => return Err(format!("this process has no {} folder", dependency.root)),
-        };
-        let path = PathBuf::from(OsStr::from_bytes(&[root, &dependency.path].concat()));
-        let is_expected = |digest: Digest| digest.0 == dependency.digest[..];
+    fn root(&self, name: &str) -> Option<PathBuf> {
+        match name {
+            "" => Some(PathBuf::new()),
+            WORKING => working_folder().ok(),
+            _ => {
+                Some(self.declared.iter().chain(&self.inferred).find(|it| it.0 == name)?.1.clone())
+            }
+        }
+    }
+
+    fn check_one(
+        &self,
+        dependency: &Dependency,
+        identities: &mut Vec<Identity>,
+    ) -> Result<(), String> {
+        let Dependency { root: name, path, digest: expected, .. } = dependency;
+        let root = self.root(name).ok_or_else(|| format!("this process has no {name} folder"))?;
+        let path = [bytes_of(&root), path].concat();
+        let path: &Path = path_of(&path);
+        let is_expected = |digest: Digest| digest.0 == expected[..];
+        let is_answer = |question: Question| question.answer(path).is_ok_and(is_expected);
         let (holds, difference) = match dependency.state() {
-            State::Content => match look::digest(&path) {
-                Ok(Some(digest)) => (is_expected(digest), "changed"),
+            State::Content => match look::digest(path) {
+                Ok(Some((digest, identity))) => {
+                    identities.push(identity);
+                    (is_expected(digest), "changed")
+                }
                 _ => (false, "is gone or cannot be read"),
             },
-            State::SameRoot => {
-                (is_expected(Digest::of(root)), "is not the path that the code names")
+            state @ (State::Absent | State::Directory | State::File) => {
+                let found = look(path, false).ok().filter(|found| found.state() == state);
+                identities.extend(found.as_ref().and_then(|found| found.identity()));
+                (
+                    found.is_some(),
+                    if state == State::Absent { "exists now" } else { "is gone or was replaced" },
+                )
             }
+            State::SameRoot => {
+                (is_expected(Digest::of(bytes_of(&root))), "is not the path that the code names")
+            }
+            State::Link => (is_answer(Question::Link), "is another link, or none"),
+            State::Resolved => (is_answer(Question::Resolved), "leads elsewhere"),
+            State::Listing => (is_answer(Question::Listing), "holds other names"),
+            State::Variable => {
+                let name = path.as_os_str();
+                let has_changed =
+                    self.compiler.as_ref().is_some_and(|it| it.variables().has_changed(name));
+                let holds =
+                    !has_changed && salted(self.key, name, value_of(name).as_deref()) == expected;
+                (holds, "is a variable that the compiler reads, and it differs")
+            }
+            State::SameFiles if is_expected(same_files(identities)) => return Ok(()),
+            State::SameFiles => return Err("other paths lead to one and the same file".to_owned()),
             State::Unspecified => (false, "is listed in a way that this version does not know"),
-            state => (
-                look(&path, false).is_ok_and(|found| found.state() == state),
-                if state == State::Absent { "exists now" } else { "is gone or was replaced" },
-            ),
         };
         if holds { Ok(()) } else { Err(format!("{} {difference}", path.display())) }
     }

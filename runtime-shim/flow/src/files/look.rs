@@ -4,16 +4,16 @@ use std::{
     collections::BTreeMap,
     fs::{self, File, Metadata},
     io::{self, ErrorKind, Read},
-    os::unix::fs::{FileTypeExt, MetadataExt},
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,
     sync::{Arc, Mutex},
-    time::{SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use bytes::Bytes;
-use jitcache_proto::{Digest, v1::dependency::State};
+use jitcache_proto::{Digest, Hasher, v1::dependency::State};
 
-use super::{macros::Macros, scan};
+use super::{bytes_of, clock::Mentions, macros::Macros};
 use crate::hashes::{self, Notes};
 
 /// Past this size a file that is not text is a library, whose hash is remembered across processes.
@@ -44,6 +44,15 @@ impl Stamp {
         }
     }
 
+    /// A new link to a file changes that time, and not the file.
+    pub fn without_change_time(self) -> Self {
+        Self { changed: (0, 0), ..self }
+    }
+
+    fn identity(&self) -> Identity {
+        (self.device, self.inode)
+    }
+
     /// Whether another write would get a later time, even where times come in steps of seconds.
     pub fn is_settled(&self) -> bool {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -51,28 +60,74 @@ impl Stamp {
     }
 }
 
+/// A file's device and inode. `#pragma once` and the search for headers tell files apart by them.
+pub(super) type Identity = (u64, u64);
+
+/// Says which of `identities` are equal, and nothing else.
+pub(super) fn same_files(identities: &[Identity]) -> Digest {
+    let (mut firsts, mut hasher) = (BTreeMap::new(), Hasher::default());
+    for (identity, index) in identities.iter().zip(0..) {
+        hasher.number(*firsts.entry(identity).or_insert(index));
+    }
+    hasher.finish()
+}
+
+/// What a build may ask of a path, besides what is there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Question {
+    Link,
+    Resolved,
+    Listing,
+}
+
+impl Question {
+    pub fn state(self) -> State {
+        match self {
+            Self::Link => State::Link,
+            Self::Resolved => State::Resolved,
+            Self::Listing => State::Listing,
+        }
+    }
+
+    pub fn answer(self, path: &Path) -> io::Result<Digest> {
+        let of_path = |path: std::path::PathBuf| Digest::of(bytes_of(&path));
+        let answer = match self {
+            Self::Link => fs::read_link(path).map(of_path),
+            Self::Resolved => fs::canonicalize(path).map(of_path),
+            Self::Listing => fs::read_dir(path).and_then(|entries| {
+                let mut names =
+                    entries.map(|it| Ok(it?.file_name())).collect::<io::Result<Vec<_>>>()?;
+                names.sort();
+                Ok(Digest::of(names.join("/".as_ref()).as_bytes()))
+            }),
+        };
+        let none = [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::InvalidInput];
+        answer.or_else(
+            |error| if none.contains(&error.kind()) { Ok(Digest([0; 32])) } else { Err(error) },
+        )
+    }
+}
+
 /// A text that a build read. It is scanned once, however many builds read it.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Header {
     pub(super) text: Bytes,
-    pub(super) time_macro: Option<&'static str>,
+    pub(super) clock: Mentions,
     pub(super) macros: Macros,
 }
 
 impl Header {
     fn new(text: Bytes) -> Arc<Self> {
-        Arc::new(Self { time_macro: scan::time_macro(&text), macros: Macros::of(&text), text })
+        Arc::new(Self { clock: Mentions::of(&text), macros: Macros::of(&text), text })
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Found {
     Absent,
-    Directory,
+    Directory(Identity),
     /// A file that was only asked about.
-    File,
-    /// Something like `/dev/urandom`, which a compiler opens for its own ends.
-    Device,
+    File(Identity),
     /// A file that was read. A library is no header.
     Content {
         stamp: Stamp,
@@ -85,14 +140,29 @@ impl Found {
     pub fn state(&self) -> State {
         match self {
             Self::Absent => State::Absent,
-            Self::Directory => State::Directory,
-            Self::File | Self::Device => State::File,
+            Self::Directory(_) => State::Directory,
+            Self::File(_) => State::File,
             Self::Content { .. } => State::Content,
         }
     }
 
     pub fn digest(&self) -> Option<Digest> {
         if let Self::Content { digest, .. } = self { Some(*digest) } else { None }
+    }
+
+    pub(super) fn identity(&self) -> Option<Identity> {
+        match self {
+            Self::Absent => None,
+            Self::Directory(identity) | Self::File(identity) => Some(*identity),
+            Self::Content { stamp, .. } => Some(stamp.identity()),
+        }
+    }
+
+    pub fn changed_since(&self, time: SystemTime) -> bool {
+        let Self::Content { stamp: Stamp { changed: (seconds, nanos), .. }, .. } = *self else {
+            return false;
+        };
+        UNIX_EPOCH + Duration::new(seconds.max(0).cast_unsigned(), nanos as u32) > time
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
@@ -126,9 +196,8 @@ pub(super) fn look(path: &Path, read: bool) -> io::Result<Found> {
             Ok(Found::Absent)
         }
         Err(error) => Err(error),
-        Ok(found) if found.is_dir() => Ok(Found::Directory),
-        Ok(found) if found.file_type().is_char_device() => Ok(Found::Device),
-        Ok(_) if !read => Ok(Found::File),
+        Ok(found) if found.is_dir() => Ok(Found::Directory(Stamp::of(&found).identity())),
+        Ok(found) if !read => Ok(Found::File(Stamp::of(&found).identity())),
         Ok(found) if found.is_file() => {
             let stamp = Stamp::of(&found);
             match recall(stamp) {
@@ -141,13 +210,15 @@ pub(super) fn look(path: &Path, read: bool) -> io::Result<Found> {
 }
 
 /// The hash of the regular file at `path`, if there is one.
-pub(super) fn digest(path: &Path) -> io::Result<Option<Digest>> {
+pub(super) fn digest(path: &Path) -> io::Result<Option<(Digest, Identity)>> {
     let found = fs::metadata(path)?;
-    match recall(Stamp::of(&found)) {
-        _ if !found.is_file() => Ok(None),
-        Some((digest, _)) => Ok(Some(digest)),
-        None => Ok(read_and_remember(path, Stamp::of(&found), false)?.digest()),
-    }
+    let stamp = Stamp::of(&found);
+    let digest = match recall(stamp) {
+        _ if !found.is_file() => None,
+        Some((digest, _)) => Some(digest),
+        None => read_and_remember(path, stamp, false)?.digest(),
+    };
+    Ok(digest.map(|digest| (digest, stamp.identity())))
 }
 
 /// Only a process that builds needs the header, and it keeps that for its next build.
@@ -155,6 +226,8 @@ fn read_and_remember(path: &Path, before: Stamp, is_building: bool) -> io::Resul
     let is_settled = before.is_settled();
     let (stamp, digest, text) = content(path)?;
     let size = text.as_ref().map_or(0, Vec::len);
+    // The kernel's files have any size, and change without a sign.
+    let is_settled = is_settled && text.as_ref().is_none_or(|text| text.len() as u64 == stamp.size);
     let header = text.filter(|_| is_building).map(|text| Header::new(text.into()));
     if is_settled
         && stamp == before

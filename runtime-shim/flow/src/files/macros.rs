@@ -94,15 +94,20 @@ fn first_line(text: &[u8]) -> &[u8] {
 }
 
 /// The next name or number outside comments and strings.
-fn next_word<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub(super) fn next_word<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
     let in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
     loop {
         let (rest, end) = match *text {
             [] => return None,
+            [b'R', b'"', rest @ ..]
+            | [b'L' | b'u' | b'U', b'R', b'"', rest @ ..]
+            | [b'u', b'8', b'R', b'"', rest @ ..] => (&rest[raw_string_length(rest)..], ""),
             [first, ..] if in_word(first) => {
                 return text.split_off(..text.iter().take_while(|byte| in_word(byte)).count());
             }
-            [b'/', b'/', rest @ ..] => (rest, "\n"),
+            [b'/', b'/', rest @ ..] => {
+                (&rest[memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len())..], "")
+            }
             [b'/', b'*', rest @ ..] => (rest, "*/"),
             [b'\'', b'"', b'\'', rest @ ..] | [b'\\', b'"', rest @ ..] => (rest, ""),
             [b'"', rest @ ..] => (&rest[string_length(rest)..], ""),
@@ -110,6 +115,13 @@ fn next_word<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
         };
         *text = memmem::find(rest, end.as_bytes()).map_or(&[], |at| &rest[at + end.len()..]);
     }
+}
+
+/// Of what follows `R"`, or 0 if that is no raw string.
+fn raw_string_length(text: &[u8]) -> usize {
+    let open = text.iter().take(17).position(|&byte| byte == b'(');
+    let end = open.map(|open| [b")", &text[..open], b"\""].concat());
+    end.and_then(|end| Some(memmem::find(text, &end)? + end.len())).unwrap_or(0)
 }
 
 /// With its closing quote, or 0 if it has none on this line.

@@ -1,25 +1,27 @@
-//! Records the paths that a compiler looks at, on the thread that called it.
-//!
-//! Each path is examined just before the compiler gets to it, and again after the build. If both
-//! agree, that is what the compiler saw.
+//! From what a compiler is seen to do, and its table, to a build's observations.
 
 use std::{
-    cell::Cell,
-    collections::BTreeMap,
+    collections::BTreeSet,
     env,
     ffi::{CStr, OsStr, OsString},
-    fs,
+    fs, mem,
+    ops::Range,
     os::{fd::RawFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
-    ptr,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use jitcache_drivers::compilers::{Cached, Clock, HARMLESS_VARIABLES, Sign, Table, UNKNOWN};
+
 use super::{
-    bytes_of,
-    look::{Found, look},
+    Observations, Sources, bytes_of,
+    look::{Found, Question},
 };
-use crate::Bypass;
+use crate::{
+    Compiler, Reason,
+    identity::is_named,
+    loaded,
+    observe::{self, Sight, Use, Witness},
+};
 
 /// What a compiler is about to do with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,174 +32,225 @@ pub enum Access {
     Write,
 }
 
-/// The paths that a build depends on, in a fixed order.
-pub(crate) type Seen = Vec<(PathBuf, Found)>;
+/// Notes that this thread's build is about to use `path`, relative to `folder` as in `openat`. That
+/// is needed only for what does not go through libc.
+pub fn observe(folder: RawFd, path: &CStr, access: Access) {
+    let used = match access {
+        Access::Probe => Use::Probe,
+        Access::Read => Use::Read,
+        Access::Write => Use::Update,
+    };
+    let path = Some(OsStr::from_bytes(path.to_bytes()).as_ref()).filter(|_| !path.is_empty());
+    observe::tell(|| Some(Sight::Path(folder, path?, used)), 0);
+}
+
+/// Runs `build`, and says what it read. `sources` is set for a build that has a preprocessor.
+pub(crate) fn watch<T>(trace: Trace, build: impl FnOnce() -> T) -> (T, Observations) {
+    let mut code = 0..0;
+    if let Some(compiler) = trace.compiler.as_ref().filter(|it| !it.table().has_busy_threads) {
+        loaded::each(|it| _ = (it.path() == compiler.library()).then(|| code = it.range()));
+    }
+    let (output, trace) = observe::watch(trace, code, build);
+    let observations = trace.map(Trace::finish).unwrap_or_else(|cause| {
+        let mut none = Observations::new();
+        none.refuse(Reason::Unobserved.because(cause));
+        none
+    });
+    (output, observations)
+}
 
 pub(crate) struct Trace {
-    /// What the source includes from disk. `None` is a computed name.
-    includes: Vec<Option<Vec<u8>>>,
-    ignored: Vec<PathBuf>,
-    /// Paths that count only if they are opened.
-    idle: Vec<OsString>,
-    /// By spelling: as paths, `a/./b` and `a/b/` would equal `a/b`. `None` is a file that the
-    /// build made itself.
-    paths: BTreeMap<OsString, Option<Found>>,
-    /// Whether the preprocessor was seen at work. A driver's own cache, or a compiler that our
-    /// hooks do not reach, leaves an empty list that proves nothing.
+    compiler: Option<Compiler>,
+    table: &'static Table,
+    seen: Observations,
+    is_of_text: bool,
+    /// Whether the preprocessor was seen at work. A cache of the driver's own, or a compiler that
+    /// our hooks do not reach, leaves an empty list that proves nothing.
     is_proven: bool,
-    problem: Option<Bypass>,
-    directory: Option<PathBuf>,
-}
-
-/// Traces under way, so that the hooks of other processes need not touch thread-local storage.
-static ACTIVE: AtomicUsize = AtomicUsize::new(0);
-
-thread_local! {
-    /// A plain pointer has no destructor, so this works in `atexit` handlers too.
-    static CURRENT: Cell<*mut Trace> = const { Cell::new(ptr::null_mut()) };
-}
-
-/// Makes a trace current until dropped.
-struct Current(*mut Trace);
-
-impl Current {
-    fn set(trace: *mut Trace) -> Self {
-        ACTIVE.fetch_add(1, Relaxed);
-        Self(CURRENT.replace(trace))
-    }
-}
-
-impl Drop for Current {
-    fn drop(&mut self) {
-        CURRENT.set(self.0);
-        ACTIVE.fetch_sub(1, Relaxed);
-    }
-}
-
-/// Runs `build`, recording into `trace` if there is one.
-pub(crate) fn watch<T>(mut trace: Option<Trace>, build: impl FnOnce() -> T) -> (T, Option<Trace>) {
-    let current = trace.as_mut().map(|trace| Current::set(trace));
-    let output = build();
-    drop(current);
-    (output, trace)
-}
-
-/// Whether any thread is in a traced build. One load, and safe in a signal handler.
-#[inline]
-pub fn is_watching() -> bool {
-    ACTIVE.load(Relaxed) != 0
-}
-
-/// Notes that this thread is about to use `path`, relative to `folder` as in `openat`.
-pub fn observe(folder: RawFd, path: &CStr, access: Access) {
-    // Our own look at the path comes through the same hooks, and must not be recorded.
-    let paused = Current::set(ptr::null_mut());
-    // SAFETY: `watch` keeps the trace alive and untouched while it is current on this thread.
-    if let Some(trace) = unsafe { paused.0.as_mut() } {
-        trace.note(folder, Path::new(OsStr::from_bytes(path.to_bytes())), access);
-    }
-}
-
-fn unknown(detail: impl std::fmt::Display) -> Bypass {
-    Bypass::new("files-unknown", detail)
+    own_cache: Vec<PathBuf>,
+    /// What the backend vouches for: folders, and paths that count only if they are opened.
+    ignored: Vec<PathBuf>,
+    idle: Vec<OsString>,
+    /// What the build made itself.
+    made: BTreeSet<PathBuf>,
+    /// Whether the last sight was of `PWD`, which LLVM then compares with ".".
+    is_checking_pwd: bool,
+    /// The code that calls have come from, and whether it is a bystander's.
+    callers: Vec<(Range<usize>, bool)>,
 }
 
 impl Trace {
-    pub(super) fn new(
-        includes: Vec<Option<Vec<u8>>>,
-        ignored: Vec<PathBuf>,
-        idle: Vec<OsString>,
-    ) -> Self {
-        Self {
-            is_proven: includes.is_empty(),
-            includes,
-            ignored,
-            idle,
-            paths: BTreeMap::new(),
-            problem: None,
-            directory: env::current_dir().ok(),
+    /// `None` for a build that has neither a compiler nor sources: its description holds it all.
+    pub(crate) fn new(compiler: Option<Compiler>, sources: Option<Sources<'_>>) -> Option<Self> {
+        let is_of_text = sources.is_some();
+        let sources = sources.or_else(|| compiler.as_ref().map(|_| Sources::default()))?;
+        let table = compiler.as_ref().map_or(&UNKNOWN, Compiler::table);
+        // NVRTC asks about the source's name and its folder, and compiles the same either way.
+        let names = sources.roots.iter().filter_map(|root| root.source);
+        Some(Self {
+            is_proven: !is_of_text || compiler.is_none(),
+            compiler,
+            table,
+            seen: Observations::new(),
+            is_of_text,
+            own_cache: table.own_cache.map(|cache| (cache.folders)()).unwrap_or_default(),
+            idle: names.flat_map(|name| name.ancestors().take(2)).map(Into::into).collect(),
+            ignored: sources.ignored,
+            made: BTreeSet::new(),
+            is_checking_pwd: false,
+            callers: Vec::new(),
+        })
+    }
+
+    fn is_bystander(&mut self, caller: usize) -> bool {
+        let known =
+            |all: &[(Range<usize>, bool)]| Some(all.iter().find(|it| it.0.contains(&caller))?.1);
+        if !self.table.bystanders.is_empty() && known(&self.callers).is_none() {
+            self.callers.clear();
+            let names = self.table.bystanders;
+            loaded::each(|it| self.callers.push((it.range(), is_named(it.path(), names))));
+        }
+        known(&self.callers).unwrap_or(false)
+    }
+
+    fn variable(&mut self, name: &OsStr) {
+        let text = name.to_str().unwrap_or_default();
+        let signs = self.table.preprocessor.iter();
+        self.is_proven |=
+            signs.into_iter().any(|it| matches!(it, Sign::Variable(it) if *it == text));
+        // Where `PWD` counts, it does so as the name of the working folder.
+        self.is_checking_pwd = text == "PWD";
+        self.seen.knows_folder |= self.is_checking_pwd;
+        let is_known = self.is_checking_pwd
+            || self.table.variables.is_some_and(|is_in_key| is_in_key(text))
+            || HARMLESS_VARIABLES.iter().chain(self.table.harmless_variables).any(|it| *it == text);
+        if !is_known {
+            self.seen.variable(name);
+            self.compiler.iter().for_each(|compiler| compiler.variables().remember(name));
         }
     }
 
-    fn note(&mut self, folder: RawFd, path: &Path, access: Access) {
-        if path.as_os_str().is_empty() {
-            return;
-        }
-        if path.is_relative() && folder != libc::AT_FDCWD {
-            match fs::read_link(format!("/proc/self/fd/{folder}")) {
-                Ok(folder) => self.note(libc::AT_FDCWD, &folder.join(path), access),
-                Err(error) => self.problem = Some(unknown(error)),
+    /// Returns whether to hide the path.
+    fn own_cache(&mut self, path: &Path, used: Use) -> Option<bool> {
+        let classify = self.table.own_cache?.classify;
+        let mut inside =
+            self.own_cache.iter().filter_map(|it| path.strip_prefix(it).ok()?.to_str());
+        Some(match (inside.find_map(classify)?, used) {
+            (Cached::Dispensable, Use::Probe | Use::Read) => true,
+            (Cached::Result, Use::Read) if path.is_file() => {
+                self.seen.refuse(Reason::VendorCache.because(path.display()));
+                false
             }
-            return;
+            _ => false,
+        })
+    }
+
+    /// Returns whether to hide the path.
+    fn path(&mut self, path: &Path, used: Use, is_bystander: bool) -> bool {
+        let is_pwd =
+            mem::take(&mut self.is_checking_pwd) && env::var_os("PWD").is_some_and(|it| it == path);
+        if path.ancestors().any(|it| self.made.contains(it)) && !has_parent_step(path) {
+            return false;
         }
-        let is_header = self.is_header(path);
-        // Clang starts its search for headers by probing ".", whether or not it goes on to need one.
-        self.is_proven |= (is_header && access != Access::Write) || path.as_os_str() == ".";
-        let is_idle = access == Access::Probe && self.idle.iter().any(|it| it == path.as_os_str());
-        if is_idle || self.is_ignored(path, is_header) {
-            return;
+        if used == Use::Make || (used == Use::Update && !path.exists()) {
+            if self.seen.paths.get(path.as_os_str()) == Some(&Found::Absent) {
+                self.seen.paths.remove(path.as_os_str());
+            }
+            self.made.insert(path.into());
+            return false;
         }
-        let found = match (self.paths.get(path.as_os_str()), access) {
-            (None | Some(Some(Found::Absent)), Access::Write) => None,
-            (None, _) | (Some(Some(Found::File)), Access::Read) => {
-                match look(path, access == Access::Read) {
-                    Ok(found) => Some(found),
-                    Err(error) => {
-                        self.problem = Some(unknown(format_args!("{}: {error}", path.display())));
-                        return;
+        if let Some(is_hidden) = self.own_cache(path, used) {
+            return is_hidden;
+        }
+        if is_bystander || is_pwd {
+            return false;
+        }
+        let last = bytes_of(path).rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let mut signs = self.table.preprocessor.iter();
+        self.is_proven |= signs.any(|it| matches!(it, Sign::Path(it) if it.as_bytes() == last));
+        let is_idle = used == Use::Probe && self.idle.iter().any(|it| it == path.as_os_str());
+        if is_idle || self.is_harmless(path) {
+            return false;
+        }
+        match used {
+            Use::Link => self.seen.ask(path, Question::Link),
+            Use::Resolve => self.seen.ask(path, Question::Resolved),
+            Use::List => self.seen.ask(path, Question::Listing),
+            _ => {}
+        }
+        self.seen.look(path, matches!(used, Use::Read | Use::Update));
+        false
+    }
+
+    fn is_harmless(&self, path: &Path) -> bool {
+        let text = path.to_str().unwrap_or_default();
+        let is_it = |name: &&str| match name.strip_suffix('#') {
+            Some(start) => text.strip_prefix(start).is_some_and(|it| it.parse::<u32>().is_ok()),
+            None => text == *name,
+        };
+        text == "/dev/null"
+            || self.table.harmless_paths.iter().any(is_it)
+            || self.ignored.iter().any(|it| path.starts_with(it) && !has_parent_step(path))
+            || self.compiler.as_ref().is_some_and(|compiler| compiler.is_in_key(path))
+    }
+
+    /// A known program counts by its content. What it reads is out of sight.
+    fn program(&mut self) {
+        let programs = self.compiler.as_ref().map(|it| it.find(self.table.programs));
+        if self.is_of_text || self.table.programs.is_empty() {
+            self.seen.refuse(Reason::Unobserved.because("the compiler starts another program"));
+        }
+        programs.iter().flatten().for_each(|program| self.seen.look(program, true));
+    }
+
+    fn finish(mut self) -> Observations {
+        if !self.is_proven {
+            let cause = format_args!("the preprocessor of {} was not seen to run", self.table.name);
+            self.seen.refuse(Reason::Unobserved.because(cause));
+        }
+        if let Some(compiler) = &self.compiler {
+            self.seen.variables.extend(compiler.variables().all());
+            compiler.refuse_if_replaced().unwrap_or_else(|bypass| self.seen.refuse(bypass));
+        }
+        self.seen
+    }
+}
+
+fn has_parent_step(path: &Path) -> bool {
+    path.iter().any(|step| step == "..")
+}
+
+impl Witness for Trace {
+    fn see(&mut self, sight: Sight<'_>, caller: usize) -> bool {
+        let is_bystander = self.is_bystander(caller);
+        match sight {
+            Sight::Path(folder, path, used) if folder == libc::AT_FDCWD || path.is_absolute() => {
+                return self.path(path, used, is_bystander);
+            }
+            _ if is_bystander => {}
+            Sight::Path(folder, path, used) => {
+                match fs::read_link(format!("/proc/self/fd/{folder}")) {
+                    Ok(folder) => {
+                        // The descriptor may have come from a relative path.
+                        self.seen.knows_folder = true;
+                        return self.path(&folder.join(path), used, false);
                     }
+                    Err(error) => self.seen.unknown(path, error),
                 }
             }
-            (Some(_), _) => return,
-        };
-        self.paths.insert(path.into(), found);
-    }
-
-    fn is_header(&self, path: &Path) -> bool {
-        let is_named = |name: &Vec<u8>| bytes_of(path).ends_with(name);
-        let suffixes = ["h", "hh", "hpp", "cuh", "cl", "clh", "inc", "inl"];
-        self.includes.iter().flatten().any(is_named)
-            || path.extension().is_some_and(|suffix| suffixes.iter().any(|it| suffix == *it))
-    }
-
-    fn is_ignored(&self, path: &Path, is_header: bool) -> bool {
-        let is_within = |folder: &Path| {
-            path.strip_prefix(folder).is_ok_and(|rest| !rest.iter().any(|part| part == ".."))
-        };
-        let is_kernels = is_within(Path::new("/proc")) || is_within(Path::new("/sys"));
-        // Clang compares $PWD with "." to learn its folder's name.
-        (is_kernels && !is_header)
-            || self.ignored.iter().any(|folder| is_within(folder))
-            || (path.is_absolute() && self.is_working_folder(path))
-    }
-
-    fn is_working_folder(&self, path: &Path) -> bool {
-        self.directory.as_deref() == Some(path) || env::var_os("PWD").is_some_and(|it| it == path)
-    }
-
-    /// What the build depends on, if that is certain.
-    pub fn finish(self) -> Result<Seen, Bypass> {
-        if let Some(problem) = self.problem {
-            return Err(problem);
-        }
-        if !self.is_proven {
-            return Err(unknown(
-                "the source includes files, and the compiler was seen to open none",
-            ));
-        }
-        let changed = |path: &Path| Bypass::new("files-changed", path.display());
-        if env::current_dir().ok() != self.directory {
-            return Err(changed(Path::new("the working folder")));
-        }
-        let mut seen = Seen::new();
-        for (path, found) in self.paths {
-            let path = PathBuf::from(path);
-            let Some(found) = found.filter(|found| *found != Found::Device) else { continue };
-            if !look(&path, found.digest().is_some()).is_ok_and(|now| now.is_same(&found)) {
-                return Err(changed(&path));
+            Sight::Variable(name) => self.variable(OsStr::from_bytes(name)),
+            Sight::Clock if self.is_of_text && self.table.clock != Clock::Scanned => {
+                self.seen.clock()
             }
-            seen.push((path, found));
+            Sight::Clock => {}
+            Sight::WorkingFolder => self.seen.knows_folder = true,
+            Sight::Program => self.program(),
+            Sight::Opaque(function) => {
+                self.seen.refuse(
+                    Reason::Unobserved.because(format_args!("the compiler calls {function}")),
+                );
+            }
         }
-        Ok(seen)
+        false
     }
 }

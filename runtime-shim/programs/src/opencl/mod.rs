@@ -249,7 +249,7 @@ impl Backend for OpenCl {
     }
 
     fn judge(&self, cached: &[u8], fresh: &[u8]) -> Verdict {
-        self.target.as_ref().map_or(Verdict::Unjudged, |it| it.family.judge([[cached, fresh]]))
+        Verdict::of_code([[cached, fresh]])
     }
 
     fn kernel(&self, program: &Handle, name: &str) -> Result<Handle> {

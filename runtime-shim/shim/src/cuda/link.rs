@@ -10,7 +10,6 @@ use bytes::Bytes;
 use jitcache_drivers::ffi::{SUCCESS, Status, check};
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Description, Digest, Verdict,
-    drivers::Family,
     recipe::{self, Constant, Recipe, Step},
 };
 use jitcache_image::fatbin;
@@ -284,7 +283,7 @@ impl<L: Linker> Build for Progress<'_, L> {
     }
 
     fn judge(&mut self, cached: &Artifact, fresh: &Artifact) -> Verdict {
-        Family::Nvidia.judge([[&cached.binary()[..], fresh.binary()]])
+        Verdict::of_code([[&cached.binary()[..], fresh.binary()]])
     }
 
     fn recipe(&self) -> Option<Recipe> {

@@ -1,22 +1,13 @@
 //! The options and variables of NVIDIA's compilers.
 
-use jitcache_flow::{Bypass, Environment, drivers::refuse_side_effects};
+use std::path::Path;
 
-/// What NVVM and ptxas read, in whichever library they are.
-const COMPILER_VARIABLES: [&str; 8] = [
-    "NVVM_",
-    "LIBNVVM_",
-    "NV_NVVM_",
-    "__NV_",
-    "LLVM_OVERRIDE_PRODUCER",
-    "CAN_FINALIZE_DEBUG",
-    "DUMP_KNOBS_TO_FILE",
-    "PTXAS_",
-];
+use jitcache_drivers::compilers::Table;
+use jitcache_flow::{Bypass, Compiler, Environment, drivers::refuse_side_effects};
 
-/// Watches the compilers' variables, and those that `own` picks.
-pub fn environment(own: fn(&str) -> bool) -> Environment {
-    Environment::new(move |name| own(name) || starts_with_any(name, &COMPILER_VARIABLES))
+/// A compiler that is starting now.
+pub fn starting(table: &'static Table, library: &Path) -> Compiler {
+    Compiler::new(table, library, Environment::new(|_| true))
 }
 
 pub fn starts_with_any(name: &str, prefixes: &[&str]) -> bool {

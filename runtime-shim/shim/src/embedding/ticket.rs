@@ -174,6 +174,22 @@ pub unsafe extern "C" fn jitcache_ticket_saw_file(
     }
 }
 
+/// Says that the build reads the variable `name`. Only a salted hash of its value is stored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn jitcache_ticket_saw_variable(
+    ticket: *mut jitcache_ticket,
+    name: *const c_char,
+) -> c_int {
+    // SAFETY: the caller's arguments.
+    unsafe {
+        change(ticket, |ticket| {
+            let name = path(name, c"name is empty").map_err(Failure::Argument)?;
+            ticket.observations.variable(name.as_os_str());
+            Ok(())
+        })
+    }
+}
+
 /// Says how long the build took. Otherwise it is the time from the lookup to the ticket's end.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn jitcache_ticket_set_build_micros(

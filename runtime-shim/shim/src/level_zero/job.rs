@@ -6,9 +6,7 @@ use jitcache_drivers::{
     ffi::{Handle, SUCCESS, Status},
     level_zero::{Loader, ModuleCreate, ModuleDescription, NATIVE},
 };
-use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Description, Verdict, drivers::Family, recipe::Recipe,
-};
+use jitcache_flow::{Artifact, Build, Bypass, Cache, Description, Verdict, recipe::Recipe};
 use memchr::memmem;
 
 use super::{
@@ -174,12 +172,12 @@ impl<'a> Build for Job<'a> {
     }
 
     fn judge(&mut self, cached: &Artifact, fresh: &Artifact) -> Verdict {
-        Family::IntelGpu.judge([[&cached.binary()[..], fresh.binary()]])
+        Verdict::of_code([[&cached.binary()[..], fresh.binary()]])
     }
 
     fn recipe(&self) -> Option<Recipe> {
         let mut recipe = Recipe::new(self.backend(), self.request.step());
-        recipe.environment = self.model.target().ok()?.environment.for_recipe();
+        recipe.environment = self.model.target().ok()?.compiler.environment().for_recipe();
         recipe.library = self.path.as_os_str().as_bytes().into();
         Some(recipe)
     }

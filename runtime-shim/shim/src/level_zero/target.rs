@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jitcache_drivers::compilers::INTEL_GPU;
 use jitcache_drivers::{
     ffi::{Handle, text},
     level_zero::Loader,
 };
 use jitcache_flow::{
-    Bypass, Description, Environment,
+    Bypass, Compiler, Description, Environment,
     drivers::Family,
     identity::{is_named, loaded_libraries},
     process::{First, Lock},
@@ -15,7 +16,6 @@ use jitcache_flow::{
 
 const GPU: u32 = 1;
 const INTEL: u32 = 0x8086;
-const FAMILY: Family = Family::IntelGpu;
 
 /// The variables as they were when Level Zero started.
 pub fn start() -> &'static Environment {
@@ -81,22 +81,25 @@ impl Model {
         ] {
             fixed.device.text(label, number.to_string());
         }
-        drivers.iter().try_for_each(|driver| FAMILY.identify(driver, &mut fixed.compiler))?;
-        Ok(Target { fixed, environment: FAMILY.environment(first, start().clone()) })
+        let compiler = Compiler::new(&INTEL_GPU, first, start().clone());
+        compiler.identify(&mut fixed.compiler, "libraries", None)?;
+        drivers[1..]
+            .iter()
+            .try_for_each(|it| Family::IntelGpu.identify(it, &mut fixed.compiler))?;
+        Ok(Target { fixed, compiler })
     }
 }
 
 pub struct Target {
     fixed: Description,
-    pub environment: Environment,
+    pub compiler: Compiler,
 }
 
 impl Target {
     /// A description with the device, the compiler and the present environment filled in.
     pub fn describe(&self) -> Result<Description, Bypass> {
-        FAMILY.refuse_settings()?;
         let mut key = self.fixed.clone();
-        key.environment = self.environment.facts()?;
+        key.watch(&self.compiler)?;
         Ok(key)
     }
 }

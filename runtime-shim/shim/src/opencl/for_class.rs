@@ -44,6 +44,12 @@ impl<'a> ForClass<'a> {
         Self { job, class, subject, ran, options, artifact: None, folder: None }
     }
 
+    fn has_debug_information(&self) -> bool {
+        let asks =
+            |options: &[u8]| options.split(u8::is_ascii_whitespace).any(|it| it.starts_with(b"-g"));
+        asks(&self.options) || self.further_options().any(|options| asks(&options))
+    }
+
     /// Options that the driver takes from the environment.
     fn further_options(&self) -> impl Iterator<Item = Vec<u8>> {
         let variables = self.class.target.environment.for_recipe().into_iter();
@@ -66,6 +72,9 @@ impl Build for ForClass<'_> {
         self.further_options().try_for_each(|options| refuse_side_effects(&options))?;
         let mut key = self.class.target.describe()?;
         if let Some(code) = &self.job.code {
+            if code.kind == SOURCE && self.has_debug_information() {
+                key.name_working_folder()?;
+            }
             key.inputs.content(&code.kind, &code.content);
         }
         for header in self.job.headers() {
@@ -93,7 +102,7 @@ impl Build for ForClass<'_> {
         let source = self.job.code.as_ref().filter(|code| code.kind == SOURCE)?;
         let headers = self.job.headers().iter();
         let may_be_in: &dyn Fn(&Artifact, bool) -> bool =
-            if self.job.has_option(b"-g") { &|_, _| true } else { &|_, names_files| names_files };
+            if self.has_debug_information() { &|_, _| true } else { &|_, names_files| names_files };
         let base = Cache::global().base_directory().map(|base| Root::base(base, may_be_in));
         let options = [Cow::from(&self.options[..])].into_iter();
         Some(Sources {
@@ -104,7 +113,7 @@ impl Build for ForClass<'_> {
                 .collect(),
             options: options.chain(self.further_options().map(Cow::from)).collect(),
             header_names: headers.map(|header| header.name.to_bytes()).collect(),
-            ignored: self.class.target.family.private_folders(),
+            ignored: Vec::new(),
             roots: base.into_iter().collect(),
         })
     }
@@ -147,7 +156,7 @@ impl Build for ForClass<'_> {
         let binaries = [&cached.binary()[..], fresh.binary()];
         // Drivers call a program's source by a counter or a temporary file.
         let names_itself = |text: &[u8]| memmem::find(text, b"_FILE_").is_some();
-        match self.class.target.family.judge([binaries]) {
+        match Verdict::of_code([binaries]) {
             Verdict::Mismatch(_) if self.job.texts().any(names_itself) => Verdict::Unjudged,
             verdict => verdict,
         }

@@ -85,9 +85,8 @@ fn name_in(binary: &[u8]) -> Option<Range<usize>> {
 
 impl Folder {
     pub fn of(binary: &[u8]) -> Option<Self> {
-        let tops = Family::Pocl.private_folders();
-        let top = if has_own_cache() { tops.first() } else { tops.last() }?;
-        Self(top.clone()).inside(&binary[name_in(binary)?]).map(Self)
+        let top = Family::Pocl.private_folders().into_iter().next()?;
+        Self(top).inside(&binary[name_in(binary)?]).map(Self)
     }
 
     fn inside(&self, name: &[u8]) -> Option<PathBuf> {

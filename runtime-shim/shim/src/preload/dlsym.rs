@@ -3,12 +3,12 @@
 
 use std::ffi::c_void;
 
+use jitcache_arch::{Call, finish};
 use jitcache_flow::identity::{is_named, library_at};
 
 use super::{
     Address, Hook, export,
     library::{self, next_dlsym},
-    trampoline::{Call, finish},
 };
 use crate::guard::protect;
 

@@ -13,12 +13,10 @@ use std::{
     },
 };
 
+use jitcache_arch::{Call, finish, thunks};
 use jitcache_flow::Cache;
 
-use super::{
-    Address, library,
-    trampoline::{self, Call, THUNKS},
-};
+use super::{Address, library};
 use crate::{APIS, guard::protect};
 
 /// The hooks of one vendor library.
@@ -74,6 +72,10 @@ pub(crate) use hooks;
 thread_local! {
     static REAL: Cell<Address> = const { Cell::new(ptr::null()) };
 }
+
+/// How many functions can be bound at once.
+const THUNKS: usize = 1024;
+thunks!(thunk, THUNKS, route_bound);
 
 /// What each thunk stands for.
 static BOUND: [OnceLock<(&Hook, usize)>; THUNKS] = [const { OnceLock::new() }; THUNKS];
@@ -153,7 +155,7 @@ impl Hook {
             let index = BOUND_COUNT.fetch_add(1, Relaxed);
             BOUND.get(index)?.set((self, real as usize)).ok().map(|()| index)
         });
-        index.map_or(real, trampoline::thunk)
+        index.map_or(real, thunk)
     }
 
     fn real_for(&self, caller: Address) -> Option<Address> {
@@ -185,7 +187,7 @@ impl Hook {
 pub extern "C" fn route_linked(hook: &Hook, call: &mut Call) -> Address {
     match protect(|| hook.real_for(call.caller), || None) {
         Some(real) => hook.route(real),
-        None => trampoline::finish(call, hook.api.missing.cast_unsigned()),
+        None => finish(call, hook.api.missing.cast_unsigned()),
     }
 }
 

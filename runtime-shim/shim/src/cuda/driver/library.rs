@@ -1,54 +1,32 @@
 //! The driver's library, and the GPUs that it sees.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::{env, path::Path};
 
 use jitcache_drivers::{
+    compilers::CUDA_DRIVER,
     cuda::{Api, Gpu},
     ptx_compiler,
 };
 use jitcache_flow::{
-    Bypass, Description, Environment, Facts,
-    drivers::Family,
+    Bypass, Compiler, Description, Facts,
     identity::library_at,
     process::First,
     recipe::{Recipe, Step},
 };
 
 use crate::{
-    cuda::settings::{environment, starts_with_any},
+    cuda::settings::starting,
     kit::Memo,
     preload::{Address, Library},
 };
 
-/// The variables that bear on which code the driver picks or makes.
-const VARIABLES: [&str; 9] = [
-    "CUDA_FORCE_ALLOW_",
-    "CUDA_FORCE_BT",
-    "CUDA_FORCE_INTERTASK_",
-    "CUDA_JIT_",
-    "CUDA_PTX",
-    "CUDA_PREFER_",
-    "CUDA_DEVCODE_",
-    "CUDA_TEST_",
-    "CUDA_ENABLE_TMEM_",
-];
 /// With these the user tests the JIT, or forbids it.
 const OVERRIDES: [&str; 4] =
     ["CUDA_FORCE_PTX_JIT", "CUDA_FORCE_JIT", "CUDA_DISABLE_PTX_JIT", "CUDA_DISABLE_JIT"];
 
-/// The driver also has switches with names like `CUDA_03b69110`.
-fn changes_code(name: &str) -> bool {
-    let is_number = |rest: &str| rest.len() >= 8 && rest.bytes().all(|it| it.is_ascii_hexdigit());
-    starts_with_any(name, &VARIABLES) || name.strip_prefix("CUDA_").is_some_and(is_number)
-}
-
 pub struct Driver {
     pub api: Api,
-    path: PathBuf,
-    environment: Environment,
+    compiler: Compiler,
     /// The one of [`OVERRIDES`] that is set.
     pub overridden_by: Option<&'static str>,
     identity: Memo<Facts>,
@@ -60,8 +38,7 @@ impl Driver {
         let is_set = |name: &&str| env::var_os(name).is_some_and(|it| it != "0" && !it.is_empty());
         Some(Self {
             api: Api::of(library).ok()?,
-            path: library_at(library.symbol(c"cuLinkComplete")?)?,
-            environment: environment(changes_code),
+            compiler: starting(&CUDA_DRIVER, &library_at(library.symbol(c"cuLinkComplete")?)?),
             overridden_by: OVERRIDES.into_iter().find(is_set),
             identity: Memo::default(),
             gpus: First::new(),
@@ -97,18 +74,19 @@ impl Driver {
         let identify = || {
             let mut facts = Facts::default();
             facts.text("CUDA", self.api.cuda_version().to_string());
-            Family::Nvidia.identify(&self.path, &mut facts).map(|()| facts)
+            self.compiler.identify(&mut facts, "libraries", None).map(|()| facts)
         };
         let mut key = Description::default();
         key.device.text("architecture", format!("sm_{}", gpu.capability));
         key.compiler = self.identity.get_or_make(identify)?;
-        key.environment = self.environment.facts()?;
+        key.watch(&self.compiler)?;
         Ok(key)
     }
 
     /// Refuses the driver's own switches, under which it may give its compiler options that we do not.
     pub fn refuse_switches(&self) -> Result<(), Bypass> {
-        let mut set = self.environment.for_recipe().into_iter().map(|variable| variable.name);
+        let mut set =
+            self.compiler.environment().for_recipe().into_iter().map(|variable| variable.name);
         set.find(|name| name.starts_with("CUDA_"))
             .map_or(Ok(()), |it| Err(Bypass::new("jit-override", it)))
     }
@@ -122,15 +100,18 @@ impl Driver {
         let api = ptx_compiler::Api::of(&library).map_err(|error| refusal(error.to_string()))?;
         let folder = |path: &Path| Some(path.canonicalize().ok()?.parent()?.to_owned());
         let found = library_at(api.steps.compile as _).and_then(|path| folder(&path));
-        if found.is_none() || found != folder(&self.path) {
-            return Err(refusal(format!("it is not the one beside {}", self.path.display())));
+        if found.is_none() || found != folder(self.compiler.library()) {
+            return Err(refusal(format!(
+                "it is not the one beside {}",
+                self.compiler.library().display()
+            )));
         }
         Ok(api)
     }
 
     pub fn recipe(&self, backend: &str, step: Step) -> Recipe {
         let mut recipe = Recipe::new(backend, step);
-        recipe.environment = self.environment.for_recipe();
+        recipe.environment = self.compiler.environment().for_recipe();
         recipe
     }
 }

@@ -1,21 +1,22 @@
 //! One copy of nvJitLink, and one of its linkers.
 
-use std::{ffi::CString, os::unix::ffi::OsStrExt, path::PathBuf, ptr};
+use std::{ffi::CString, os::unix::ffi::OsStrExt, ptr};
 
 use jitcache_drivers::{
+    compilers::NVJITLINK,
     ffi::{Handle, Status},
     nvjitlink::{Api, CUBIN, LTO_IR, Output},
 };
 use jitcache_flow::{
-    Artifact, Bypass, Description, Environment, Facts,
-    identity::{add_libraries, library_at},
+    Artifact, Bypass, Compiler, Description, Facts,
+    identity::library_at,
     recipe::{Recipe, Step},
 };
 
 use crate::{
     cuda::{
         link::{Input, Linker},
-        settings::{environment, flags, refuse_option},
+        settings::{flags, refuse_option, starting},
     },
     kit::{Memo, PerLibrary, refuse_unknown},
     preload::{Hook, Library},
@@ -23,8 +24,7 @@ use crate::{
 
 pub struct NvJitLink {
     pub api: Api,
-    environment: Environment,
-    path: PathBuf,
+    compiler: Compiler,
     library: Library,
     hooks: &'static [&'static Hook],
     identity: Memo<Facts>,
@@ -36,8 +36,10 @@ impl NvJitLink {
         ALL.get(library, |library| {
             let api = Api::of(&library).ok()?;
             Some(Self {
-                environment: environment(|name| name.starts_with("NVJITLINK_TRACE")),
-                path: std::path::absolute(library_at(api.steps.complete as _)?).ok()?,
+                compiler: starting(
+                    &NVJITLINK,
+                    &std::path::absolute(library_at(api.steps.complete as _)?).ok()?,
+                ),
                 identity: Memo::default(),
                 api,
                 library,
@@ -53,7 +55,7 @@ impl NvJitLink {
                     && !["nvJitLinkVersion", "__nvJitLinkAPI"].contains(&name)
             })?;
             let mut facts = Facts::default();
-            add_libraries(&mut facts, "nvJitLink", [self.path.clone()])?;
+            self.compiler.identify(&mut facts, "nvJitLink", None)?;
             Ok(facts)
         };
         self.identity.get_or_make(identify)
@@ -95,7 +97,7 @@ impl Linker for JitLink {
             key.link_options.options(option.to_bytes());
         }
         key.compiler = self.library.identity()?;
-        key.environment = self.library.environment.facts()?;
+        key.watch(&self.library.compiler)?;
         Ok(key)
     }
 
@@ -136,8 +138,8 @@ impl Linker for JitLink {
         let options = self.options.iter().map(|option| option.to_bytes().into()).collect();
         let step = Step { action: "link".to_owned(), options, ..Step::default() };
         let mut recipe = Recipe::new(Self::LINK, step);
-        recipe.library = self.library.path.as_os_str().as_bytes().into();
-        recipe.environment = self.library.environment.for_recipe();
+        recipe.library = self.library.compiler.library().as_os_str().as_bytes().into();
+        recipe.environment = self.library.compiler.environment().for_recipe();
         recipe
     }
 }

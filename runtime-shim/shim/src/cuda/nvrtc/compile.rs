@@ -14,8 +14,7 @@ use jitcache_drivers::{
 };
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Description, Verdict,
-    drivers::Family,
-    files::{MayBeIn, Root, Sources, without_base},
+    files::{MayBeIn, Root, Sources, is_observed, without_base},
     recipe::{Input, Recipe, Step},
 };
 
@@ -56,7 +55,7 @@ impl Compile<'_> {
     /// Gives the answers of a hit, or `None` after a real compile.
     pub fn run(program: &Unit, options: &[CString]) -> Result<Option<Answers>, Status> {
         let base = Cache::global().base_directory();
-        let further = program.nvrtc.environment.for_recipe().into_iter();
+        let further = program.nvrtc.compiler.environment().for_recipe().into_iter();
         let further = further.filter(|it| it.name.ends_with("_FLAGS")).map(|it| it.value.into());
         let all_options: Vec<_> =
             options.iter().map(|it| without_base(it.to_bytes(), base)).chain(further).collect();
@@ -123,7 +122,7 @@ impl Build for Compile<'_> {
         }
         self.all_options.iter().try_for_each(|option| refuse_option(option))?;
         let mut key = Description::default();
-        (key.compiler, key.environment) = (nvrtc.identity()?, nvrtc.environment.facts()?);
+        key.watch(&nvrtc.compiler)?.compiler = nvrtc.identity()?;
         key.inputs.content("source", text.source.to_bytes());
         if text.name.is_some() {
             key.inputs.text("name", self.folders.keyed_name());
@@ -138,8 +137,7 @@ impl Build for Compile<'_> {
             key.compile_options.options(option);
         }
         if keeps_paths(self.all_options) {
-            let folder = env::current_dir().map_err(|it| Bypass::new("files-unknown", it))?;
-            key.environment.text("working folder", folder.as_os_str().as_bytes());
+            key.name_working_folder()?;
         }
         Ok(key)
     }
@@ -155,14 +153,15 @@ impl Build for Compile<'_> {
             texts: texts.chain(&self.program.expressions).map(|it| it.to_bytes()).collect(),
             options: self.all_options.to_vec(),
             header_names: text.header_names.iter().map(|name| name.to_bytes()).collect(),
-            // NVRTC starts the driver, for the sake of its cache.
-            ignored: Family::Nvidia.private_folders(),
+            ignored: Vec::new(),
             roots: source.map(|root| root.holding(name)).into_iter().chain(base).collect(),
         })
     }
 
     fn build(&mut self) -> Result<Option<Answers>, Status> {
-        check(self.program.compile(self.options)).map(|()| None)
+        let is_stored = is_observed() && self.program.nvrtc.has_cache();
+        let options = self.options.iter().cloned().chain(is_stored.then(|| c"--no-cache".into()));
+        check(self.program.compile(&options.collect::<Vec<_>>())).map(|()| None)
     }
 
     fn capture(&mut self, _: &Option<Answers>) -> Result<Artifact, Bypass> {
@@ -206,7 +205,7 @@ impl Build for Compile<'_> {
     fn judge(&mut self, cached: &Artifact, fresh: &Artifact) -> Verdict {
         let code = |artifact, output| part(artifact, output).map_or(&[][..], |code| &code[..]);
         let outputs = Output::ALL.into_iter().filter(|&output| output != Output::Log);
-        Family::Nvidia.judge(outputs.map(|it| [code(cached, it), code(fresh, it)]))
+        Verdict::of_code(outputs.map(|it| [code(cached, it), code(fresh, it)]))
     }
 
     fn recipe(&self) -> Option<Recipe> {
@@ -221,8 +220,8 @@ impl Build for Compile<'_> {
         let options = self.options.iter().map(|option| option.to_bytes().into()).collect();
         let step = Step { action: "compile".to_owned(), inputs, options, ..Step::default() };
         let mut recipe = Recipe::new(BACKEND, step);
-        recipe.library = nvrtc.path.as_os_str().as_bytes().into();
-        recipe.environment = nvrtc.environment.for_recipe();
+        recipe.library = nvrtc.compiler.library().as_os_str().as_bytes().into();
+        recipe.environment = nvrtc.compiler.environment().for_recipe();
         if keeps_paths(self.all_options) {
             recipe.directory = env::current_dir().ok()?.as_os_str().as_bytes().into();
         }

@@ -3,6 +3,7 @@
 
 use std::{env, os::unix::ffi::OsStrExt, path::Path};
 
+use jitcache_flow::files::replace;
 use memchr::memmem;
 
 use crate::kit::path_of;
@@ -78,16 +79,6 @@ impl<'a> Folders<'a> {
     pub fn show(&self, log: &[u8]) -> Vec<u8> {
         self.marks().iter().fold(log.to_vec(), |log, (folder, mark)| replace(&log, mark, folder))
     }
-}
-
-fn replace(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
-    let (mut replaced, mut done) = (Vec::new(), 0);
-    for at in memmem::find_iter(text, old) {
-        replaced.extend(text[done..at].iter().chain(new));
-        done = at + old.len();
-    }
-    replaced.extend(&text[done..]);
-    replaced
 }
 
 /// Whether a cubin or PTX holds `folder`. PTX spells a string as a list of numbers.

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use jitcache_drivers::nvrtc::Api;
+use jitcache_drivers::{compilers::NVRTC, nvrtc::Api};
 use jitcache_flow::{
-    Bypass, Environment, Facts,
-    identity::{add_libraries, files_in, is_named, libraries_near, library_at, loaded_libraries},
+    Bypass, Compiler, Facts,
+    identity::{files_in, is_named, libraries_near, library_at, loaded_libraries},
 };
 
 use crate::{
-    cuda::settings::{environment, starts_with_any},
+    cuda::settings::{starting, starts_with_any},
     kit::{Memo, PerLibrary, refuse_unknown},
     preload::{Hook, Library},
 };
@@ -26,8 +26,7 @@ const UNAFFECTED: [&str; 6] = [
 
 pub struct Nvrtc {
     pub api: Api,
-    pub environment: Environment,
-    pub path: PathBuf,
+    pub compiler: Compiler,
     library: Library,
     hooks: &'static [&'static Hook],
     version: String,
@@ -40,10 +39,10 @@ impl Nvrtc {
         ALL.get(library, |library| {
             let api = Api::of(&library).ok()?;
             Some(Self {
-                environment: environment(|name| {
-                    starts_with_any(name, &["NVRTC_APPEND", "NVRTC_PREPEND", "NVRTCWIZ", "EDG_"])
-                }),
-                path: std::path::absolute(library_at(api.version as _)?).ok()?,
+                compiler: starting(
+                    &NVRTC,
+                    &std::path::absolute(library_at(api.version as _)?).ok()?,
+                ),
                 version: api.release(),
                 identity: Memo::default(),
                 api,
@@ -62,20 +61,25 @@ impl Nvrtc {
             })?;
             let mut facts = Facts::default();
             facts.text("NVRTC", &self.version);
-            let libraries = self.builtins().into_iter().chain([self.path.clone()]);
-            add_libraries(&mut facts, "libraries", libraries)?;
+            self.compiler.identify(&mut facts, "libraries", self.builtins())?;
             Ok(facts)
         };
         self.identity.get_or_make(identify)
     }
 
+    /// Whether it can ask the driver's cache, and be told not to.
+    pub fn has_cache(&self) -> bool {
+        self.version.split('.').map(|it| it.parse().unwrap_or(0)).ge([12, 9])
+    }
+
     /// The library with the built-in headers, which NVRTC loads by name when it first compiles.
     fn builtins(&self) -> Vec<PathBuf> {
-        let kind = if is_named(&self.path, &["libnvrtc.alt"]) { ".alt" } else { "" };
+        let path = self.compiler.library();
+        let kind = if is_named(path, &["libnvrtc.alt"]) { ".alt" } else { "" };
         let name = format!("libnvrtc-builtins{kind}.so.{}", self.version);
-        let mut found = files_in(self.path.parent().unwrap_or(&self.path), &[&name]);
+        let mut found = files_in(path.parent().unwrap_or(path), &[&name]);
         found.extend(loaded_libraries().into_iter().filter(|path| is_named(path, &[&name])));
-        if found.is_empty() { libraries_near(&self.path, &[&name]) } else { found }
+        if found.is_empty() { libraries_near(path, &[&name]) } else { found }
     }
 
     /// Some releases do not look for it beside themselves, and leave that to the application.

@@ -1,0 +1,185 @@
+//! One table for each compiler: what it is made of, what it reads unseen, and what it is seen to
+//! read that does not matter.
+//!
+//! A build is observed, and whatever it reads is an input. So a table needs only what a compiler
+//! reads once, when it loads or in its first build, and the exact names of harmless things. A name
+//! that is missing from the latter costs a miss.
+
+mod amd;
+mod intel;
+mod nvidia;
+mod pocl;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+pub use self::{
+    amd::AMD_OPENCL,
+    intel::{INTEL_CPU, INTEL_GPU},
+    nvidia::{CUDA_DRIVER, NVIDIA_OPENCL, NVJITLINK, NVRTC},
+    pocl::POCL,
+};
+
+#[derive(Clone, Copy)]
+pub struct Table {
+    pub name: &'static str,
+    /// The starts of the names of the library that implements the API.
+    pub libraries: &'static [&'static str],
+    /// The further files that make its identity.
+    pub parts: &'static [Parts],
+    /// Picks the variables that go into the key. `None` takes those that the library names.
+    pub variables: Option<fn(&str) -> bool>,
+    /// A variable that makes it read every variable that the library names, and these files.
+    pub debug_keys: Option<DebugKeys>,
+    /// Configuration files, each with its label in the key.
+    pub files: &'static [(&'static str, Place)],
+    /// The setting, if any, under which it loads no binary.
+    pub always_rebuilds: fn() -> Option<&'static str>,
+
+    /// Variables that it reads, and that reach no code.
+    pub harmless_variables: &'static [&'static str],
+    /// Paths that it looks at, and that reach no code. A final `#` stands for a number.
+    pub harmless_paths: &'static [&'static str],
+    /// The starts of the names of libraries that it starts, and that compile nothing.
+    pub bystanders: &'static [&'static str],
+    /// The programs that it runs on files of its own making.
+    pub programs: &'static [Parts],
+    pub own_cache: Option<OwnCache>,
+    /// Any of these proves that its preprocessor ran within our sight.
+    pub preprocessor: &'static [Sign],
+    pub clock: Clock,
+    /// Whether a relative path stays relative on its way to the system.
+    pub keeps_relative_paths: bool,
+    /// Whether it has threads that read files for other ends than a build.
+    pub has_busy_threads: bool,
+}
+
+/// Files, by the starts of their names.
+#[derive(Clone, Copy)]
+pub enum Parts {
+    /// In a folder that is relative to the library's.
+    In(&'static str, &'static [&'static str]),
+    /// Wherever the dynamic loader might find them.
+    Near(&'static [&'static str]),
+    /// Loaded, and named by the library as its own.
+    Needed(&'static [&'static str]),
+}
+
+#[derive(Clone, Copy)]
+pub enum Place {
+    BesideLibrary(&'static str),
+    Path(&'static str),
+}
+
+#[derive(Clone, Copy)]
+pub struct DebugKeys {
+    pub switch: &'static str,
+    pub files: &'static [&'static str],
+    /// The starts of the names that are no debug keys.
+    pub except: &'static [&'static str],
+}
+
+#[derive(Clone, Copy)]
+pub struct OwnCache {
+    /// Where it may be. The first is the one in use.
+    pub folders: fn() -> Vec<PathBuf>,
+    /// What a name in that folder is, if it is the cache's at all.
+    pub classify: fn(&str) -> Option<Cached>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cached {
+    /// An index or a folder, which holds no code.
+    Bookkeeping,
+    /// A result. A build that reads one was answered by the cache.
+    Result,
+    /// A result that the compiler makes again if it is told that there is none.
+    Dispensable,
+}
+
+#[derive(Clone, Copy)]
+pub enum Sign {
+    /// It looks for a path whose last step is this.
+    Path(&'static str),
+    Variable(&'static str),
+}
+
+/// How to tell that a build used `__DATE__` or its like.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Clock {
+    /// It formats a time only then.
+    Observed,
+    /// It always formats one, so only the text can tell.
+    Scanned,
+    /// Either counts.
+    Unknown,
+}
+
+/// A driver that has no table. It most likely has Clang inside.
+pub static UNKNOWN: Table = BASE;
+
+const BASE: Table = Table {
+    name: "the driver",
+    libraries: &[],
+    parts: &[Parts::Needed(&["libLLVM", "libclang", "libSPIRV"])],
+    variables: None,
+    debug_keys: None,
+    files: &[],
+    always_rebuilds: || None,
+    harmless_variables: &[],
+    harmless_paths: CLANG_PATHS,
+    bystanders: &[],
+    programs: &[],
+    own_cache: None,
+    // Clang starts its search for headers there, whether or not it goes on to need one.
+    preprocessor: &[Sign::Path(".")],
+    clock: Clock::Unknown,
+    keeps_relative_paths: false,
+    has_busy_threads: false,
+};
+
+/// Clang asks for the name of each file that it has opened, and makes up names for its own.
+const CLANG_PATHS: &[&str] = &["/proc/self/fd", "/proc/self/fd/#", "/dev/urandom"];
+
+/// What is harmless in any library: LLVM's way to keep code linked, the C++ library's memory pool,
+/// and the folder for files that the build makes itself.
+pub const HARMLESS_VARIABLES: [&str; 6] =
+    ["bar", "GLIBCXX_TUNABLES", "TMPDIR", "TMP", "TEMP", "TEMPDIR"];
+
+fn starts(name: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// A variable that is set and not empty.
+fn set(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn in_user_cache(name: impl AsRef<Path>) -> PathBuf {
+    let cache = set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")));
+    cache.unwrap_or_else(|| "/tmp".into()).join(name)
+}
+
+fn is_hexadecimal(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Whether a setting's value turns it on.
+pub fn means_on(value: &[u8]) -> bool {
+    let off = ["", "0", "false", "no", "off"];
+    !off.iter().any(|off| value.trim_ascii().eq_ignore_ascii_case(off.as_bytes()))
+}
+
+/// What turns off the caches of compilers, and of the runtimes above them, so that an audit sees
+/// real builds. None of these is an input.
+pub const CACHES_OFF: [(&str, &str); 7] = [
+    ("CUDA_CACHE_DISABLE", "1"),
+    ("POCL_KERNEL_CACHE", "0"),
+    ("NEO_CACHE_PERSISTENT", "0"),
+    ("SYCL_CACHE_PERSISTENT", "0"),
+    ("PYOPENCL_NO_CACHE", "1"),
+    ("CUPY_CACHE_IN_MEMORY", "1"),
+    ("USE_PYTORCH_KERNEL_CACHE", "0"),
+];

@@ -1,0 +1,130 @@
+//! libc's ways to learn about the world, and what each call of one means.
+
+use std::{
+    ffi::{CStr, OsStr, c_int},
+    os::unix::ffi::OsStrExt,
+};
+
+use super::{Sight, Use};
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// The argument with this index is a path.
+    Path(usize, Then),
+    /// The argument with this index is a folder's descriptor, and the next is a path.
+    At(usize, Then),
+    /// It makes something, and leaves its name in the first argument.
+    Temporary,
+    Variable,
+    Clock,
+    WorkingFolder,
+    Program,
+    Thread,
+    /// A library may have been loaded just before.
+    Loader,
+    Opaque,
+}
+
+/// What says how a path is used.
+#[derive(Clone, Copy)]
+pub(super) enum Then {
+    Always(Use),
+    OpenFlags,
+    FopenMode,
+    /// The argument with this index may hold `AT_SYMLINK_NOFOLLOW`.
+    StatFlags(usize),
+}
+
+const FUNCTIONS: &[(&[&str], Kind)] = {
+    use self::{Kind::*, Then::*, Use::*};
+    &[
+        (&["open", "open64", "__open_2", "__open64_2"], Path(0, OpenFlags)),
+        (&["openat", "openat64", "__openat_2", "__openat64_2"], At(0, OpenFlags)),
+        (&["fopen", "fopen64", "freopen", "freopen64"], Path(0, FopenMode)),
+        (&["stat", "stat64", "access", "euidaccess", "eaccess"], Path(0, Always(Probe))),
+        (&["__xstat", "__xstat64"], Path(1, Always(Probe))),
+        (&["lstat", "lstat64", "readlink", "__readlink_chk"], Path(0, Always(Link))),
+        (&["__lxstat", "__lxstat64"], Path(1, Always(Link))),
+        (&["readlinkat", "__readlinkat_chk"], At(0, Always(Link))),
+        (&["fstatat", "fstatat64", "faccessat"], At(0, StatFlags(3))),
+        (&["__fxstatat", "__fxstatat64"], At(1, StatFlags(4))),
+        (&["statx"], At(0, StatFlags(2))),
+        (&["realpath", "__realpath_chk", "canonicalize_file_name"], Path(0, Always(Resolve))),
+        (&["opendir", "scandir", "scandir64"], Path(0, Always(List))),
+        (&["creat", "creat64"], Path(0, Always(Make))),
+        (&["rename"], Path(1, Always(Make))),
+        (&["mkstemp", "mkstemps", "mkostemp", "mkostemps", "mkdtemp"], Temporary),
+        (&["mkstemp64", "mkstemps64", "mkostemp64", "mkostemps64"], Temporary),
+        (&["getenv", "secure_getenv", "__secure_getenv"], Variable),
+        (&["localtime", "localtime_r", "gmtime", "gmtime_r", "ctime", "ctime_r"], Clock),
+        (&["getcwd", "__getcwd_chk", "get_current_dir_name"], WorkingFolder),
+        (&["fork", "vfork", "posix_spawn", "posix_spawnp", "system", "popen"], Program),
+        (&["pthread_create"], Thread),
+        (&["dlsym", "dlvsym", "dlopen"], Loader),
+        (&["glob", "glob64", "nftw", "nftw64", "ftw", "ftw64", "fts_open", "wordexp"], Opaque),
+        (&["chdir", "fchdir"], Opaque),
+    ]
+};
+
+#[derive(Clone, Copy)]
+pub(super) struct Function {
+    pub name: &'static str,
+    pub kind: Kind,
+}
+
+impl Function {
+    pub fn all() -> impl Iterator<Item = Self> {
+        FUNCTIONS
+            .iter()
+            .flat_map(|&(names, kind)| names.iter().map(move |name| Self { name, kind }))
+    }
+
+    /// What it returns when it fails.
+    pub fn failure(self) -> usize {
+        match self.kind {
+            Kind::Path(_, Then::FopenMode) => 0,
+            _ => usize::MAX,
+        }
+    }
+
+    /// What a call means. For [`Kind::Temporary`], ask after it has returned.
+    ///
+    /// # Safety
+    /// `arguments` are those of a call of this function, and outlive `'a`.
+    pub unsafe fn sight<'a>(self, arguments: &[usize; 6]) -> Option<Sight<'a>> {
+        let text = |at: usize| {
+            // SAFETY: used on a path, a mode or a name, which the caller passes as C strings.
+            (arguments[at] != 0).then(|| unsafe { CStr::from_ptr(arguments[at] as _) }.to_bytes())
+        };
+        let (folder, at, then) = match self.kind {
+            Kind::Path(at, then) => (libc::AT_FDCWD, at, then),
+            Kind::At(at, then) => (arguments[at] as c_int, at + 1, then),
+            Kind::Temporary => (libc::AT_FDCWD, 0, Then::Always(Use::Make)),
+            Kind::Variable => return text(0).map(Sight::Variable),
+            Kind::Clock => return Some(Sight::Clock),
+            Kind::WorkingFolder => return Some(Sight::WorkingFolder),
+            Kind::Program => return Some(Sight::Program),
+            Kind::Opaque => return Some(Sight::Opaque(self.name)),
+            Kind::Thread | Kind::Loader => return None,
+        };
+        let has = |at: usize, flags| arguments[at] as c_int & flags == flags;
+        let used = match then {
+            Then::Always(used) => used,
+            Then::StatFlags(at) if has(at, libc::AT_SYMLINK_NOFOLLOW) => Use::Link,
+            Then::StatFlags(_) => Use::Probe,
+            Then::OpenFlags if has(at + 1, libc::O_TMPFILE) => return None,
+            Then::OpenFlags if has(at + 1, libc::O_TRUNC) => Use::Make,
+            Then::OpenFlags if has(at + 1, libc::O_CREAT) => Use::Update,
+            Then::OpenFlags if has(at + 1, libc::O_PATH) => Use::Probe,
+            Then::OpenFlags if has(at + 1, libc::O_DIRECTORY) => Use::List,
+            Then::OpenFlags => Use::Read,
+            Then::FopenMode => match text(at + 1)? {
+                [b'w', ..] => Use::Make,
+                [b'a', ..] => Use::Update,
+                _ => Use::Read,
+            },
+        };
+        let path = text(at).filter(|path| !path.is_empty())?;
+        Some(Sight::Path(folder, OsStr::from_bytes(path).as_ref(), used))
+    }
+}
