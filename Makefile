@@ -8,6 +8,7 @@ TEST_PARTS := nextest opencl sycl debugger compilers dpnp service level-zero emb
 ## Leaves jitcache, jitcached and libjitcache.so in target/release/.
 build: setup-build
 	$(CARGO) build --release --locked
+	target/release/jitcache write-stub target/release
 
 setup-build:
 	$(SETUP) build
@@ -17,6 +18,7 @@ setup-build:
 # are collected in a file.
 define nextest
 	$(CARGO) build --workspace --locked
+	target/debug/jitcache write-stub target/debug
 	: >target/skipped
 	PATH="$(TOOLCHAIN)/nextest/bin:$$PATH" JITCACHE_TEST_BIN="$(CURDIR)/target/debug" \
 		JITCACHE_TEST_SKIPS="$(CURDIR)/target/skipped" \

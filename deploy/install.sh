@@ -36,6 +36,7 @@ fill() {
 shim=$checkout/runtime-shim/shim
 copy 755 bin "$binaries/jitcache" "$binaries/jitcached"
 copy 644 lib "$binaries/libjitcache.so"
+"$binaries/jitcache" write-stub "$folder/lib"
 python=$checkout/runtime-shim/python
 for package in . jitcache jitcache/_torch; do
   copy 644 "lib/jitcache-python/$package" "$python/$package"/*.py

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use jitcache_flow::parts;
 use jitcache_proto::Digest;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
@@ -53,6 +54,33 @@ pub fn shim() -> anyhow::Result<PathBuf> {
     let name = Digest::of(path.as_os_str().as_bytes()).short();
     provide(&name, |link| symlink(&path, link))
         .with_context(|| format!("LD_PRELOAD cannot name {}", path.display()))
+}
+
+/// What LD_PRELOAD names in order to load `shim` on first need: the installation's stub, or else one
+/// in the user's own folder.
+pub fn stub(shim: &Path) -> anyhow::Result<PathBuf> {
+    let is_current = |shim: &Path| {
+        jitcache_preload::files().all(|(name, content)| {
+            fs::metadata(shim.with_file_name(name)).is_ok_and(|it| it.len() == content.len() as u64)
+        })
+    };
+    let mut shim = shim.to_owned();
+    if !is_current(&shim) {
+        let files = jitcache_preload::files().map(|file| file.1);
+        let name = Digest::of_chunks(files.chain([shim.as_os_str().as_bytes()])).short();
+        shim = provide(&name, |link| symlink(&shim, link))?;
+        if let Some(folder) = shim.parent().filter(|_| !is_current(&shim)) {
+            write_stub(folder)?;
+        }
+    }
+    Ok(shim.with_file_name(jitcache_preload::name_to_preload()))
+}
+
+/// Writes the stub's folder into the one that has the shim.
+pub fn write_stub(folder: &Path) -> anyhow::Result<()> {
+    jitcache_preload::files()
+        .try_for_each(|(name, content)| parts::write(folder, &name, 0o644, content))
+        .with_context(|| format!("cannot write into {}", folder.display()))
 }
 
 /// The dynamic loader splits at spaces and colons, expands `$LIB` and the like, and has no quoting.

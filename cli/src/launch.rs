@@ -7,7 +7,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     os::unix::ffi::{OsStrExt, OsStringExt},
-    path::{self, Path},
+    path::{self, Path, PathBuf},
 };
 
 use jitcache_client::Endpoint;
@@ -40,8 +40,23 @@ pub struct Modes {
 /// What to add to this process's environment, for a program that is to use `endpoint`.
 pub fn environment(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variables> {
     let shim = install::shim()?;
+    preloading(&install::stub(&shim)?, shim, modes, endpoint)
+}
+
+/// The same for a container, into which one file is mounted.
+pub fn environment_of_container(modes: &Modes, endpoint: &Endpoint) -> anyhow::Result<Variables> {
+    let shim = install::shim()?;
+    preloading(&shim.clone(), shim, modes, endpoint)
+}
+
+fn preloading(
+    first: &Path,
+    shim: PathBuf,
+    modes: &Modes,
+    endpoint: &Endpoint,
+) -> anyhow::Result<Variables> {
     // The first preloaded library, and the last layer, are the ones nearest the application.
-    let preload = [vec![shim.clone().into()], others("LD_PRELOAD", b" :")].concat();
+    let preload = [vec![first.into()], others("LD_PRELOAD", b" :")].concat();
     let layers = [others("OPENCL_LAYERS", b":"), vec![shim.clone().into()]].concat();
     let mut variables = vec![
         ("JITCACHE_ENDPOINT", endpoint.to_string().into()),
@@ -100,10 +115,11 @@ pub fn environment_for(modes: &Modes, found: &Found) -> anyhow::Result<Variables
 fn others(variable: &str, separators: &[u8]) -> Vec<OsString> {
     let list = env::var_os(variable).unwrap_or_default().into_vec();
     let entries = list.split(|byte| separators.contains(byte)).map(OsStr::from_bytes);
-    entries
-        .filter(|entry| !entry.is_empty() && !Path::new(entry).ends_with(install::SHIM))
-        .map(Into::into)
-        .collect()
+    entries.filter(|entry| !entry.is_empty() && !is_ours(entry.as_ref())).map(Into::into).collect()
+}
+
+pub fn is_ours(library: &Path) -> bool {
+    [install::SHIM, jitcache_preload::LIBRARY].iter().any(|name| library.ends_with(name))
 }
 
 fn with_option(variable: &str, option: &str, value: &str) -> OsString {

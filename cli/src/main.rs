@@ -68,6 +68,9 @@ enum Command {
     Start,
     #[command(name = probe::NAME, hide = true)]
     Probe(probe::Args),
+    /// Write the preloaded stub into the folder that has libjitcache.so
+    #[command(hide = true)]
+    WriteStub { folder: std::path::PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -91,6 +94,7 @@ fn main() -> ExitCode {
         Command::Completions(args) => commands::manual::completions(args),
         Command::Man(args) => commands::manual::man(args),
         Command::Start => commands::start::run(),
+        Command::WriteStub { folder } => install::write_stub(&folder).map(|()| ExitCode::SUCCESS),
         Command::Probe(args) => probe::run(args),
     };
     result.unwrap_or_else(|error| {

@@ -189,7 +189,9 @@ fn the_users_libraries_and_settings_are_kept_however_deep_the_nesting() {
     let twice = sandbox.cached(product::jitcache()).args(["run", "env"]).succeed().stdout;
     assert_eq!(once, twice);
     let (set, shim) = (variables(&once), product::shim());
-    assert_eq!(set["LD_PRELOAD"], format!("{}:libm.so.6:libdl.so.2", shim.display()));
+    let (ours, theirs) = set["LD_PRELOAD"].split_once(':').unwrap();
+    assert!(ours.ends_with("/jitcache-preload/${PLATFORM}/libjitcache-preload.so"), "{ours}");
+    assert_eq!(theirs, "libm.so.6:libdl.so.2");
     assert_eq!(set["OPENCL_LAYERS"], format!("/my layer.so:/b.so:{}", shim.display()));
     assert_eq!(set["ASAN_OPTIONS"], "detect_leaks=0:verify_asan_link_order=0");
     assert_eq!(set["PYOPENCL_NO_CACHE"], "0");

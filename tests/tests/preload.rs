@@ -44,18 +44,17 @@ fn queries_without_the_layer(runtime: &Runtime) {
     }
 }
 
-/// A layer alone cannot see which files a compiler reads.
 #[test]
-fn includes_are_not_cached_without_the_preload() {
+fn a_layer_alone_sees_includes() {
     let runtime = need!(Runtime::intel());
     let rig = runtime.rig();
     let source = "#include \"value.h\"\n".to_owned() + &kernel("VALUE");
     for value in ["5", "6"] {
         rig.write("work/value.h", format!("#define VALUE {value}\n"));
-        let mut command = without("LD_PRELOAD", &rig, runtime.program("compute"));
-        assert_eq!(rig.miss(command.arg(&source)), value);
+        let command = || without("LD_PRELOAD", &rig, runtime.program("compute"));
+        assert_eq!(rig.miss(command().arg(&source)), value);
+        assert_eq!(rig.hit(command().arg(&source)), value);
     }
-    assert_eq!(rig.daemon.stats().counters.unwrap().bypasses.values().sum::<u64>(), 2);
 }
 
 /// Runs a program with and without the shim. Status and streams must agree. Returns the output.
@@ -203,4 +202,22 @@ fn gdb() {
         let expected = ["Breakpoint 1, ", "\n5\n", "exited normally"];
         assert!(expected.iter().all(|text| output.contains(text)), "{output}");
     }
+}
+
+/// `make hooks` mends a difference.
+#[test]
+fn the_stub_exports_what_the_shim_hooks() {
+    let sandbox = Sandbox::new();
+    sandbox.jitcache(&["write-stub", "."]).succeed();
+    let hooks = |library: PathBuf| {
+        let mut nm = sandbox.command("nm");
+        let names = nm.args(["--dynamic", "--defined-only"]).arg(library).succeed().stdout;
+        let is_hook =
+            |name: &&str| !["jitcache_", "dlsym", "Layer"].iter().any(|part| name.contains(part));
+        let names = names.lines().filter_map(|line| Some(line.split_once(" T ")?.1));
+        names.filter(is_hook).collect::<Vec<_>>().join("\n")
+    };
+    let stub = hooks(sandbox.path("work/jitcache-preload/libjitcache-preload.so"));
+    assert!(stub.contains("clBuildProgram"));
+    assert_same_lines("the stub", &hooks(jitcache_tests::product::shim()), &stub);
 }

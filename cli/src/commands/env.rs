@@ -26,7 +26,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let found = daemon::find_or_start()?;
     let variables = if args.env_file {
         // A container cannot find this machine's daemon by itself.
-        launch::environment(&args.modes, &found.endpoint)?
+        launch::environment_of_container(&args.modes, &found.endpoint)?
     } else {
         launch::environment_for(&args.modes, &found)?
     };

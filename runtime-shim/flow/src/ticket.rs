@@ -79,7 +79,12 @@ impl<'c> Ticket<'c> {
 
     /// Whether there was a hit, which this build is to be compared with.
     pub fn is_audit(&self) -> bool {
-        self.live().is_some_and(|live| live.audited.is_some())
+        self.audited().is_some()
+    }
+
+    /// That hit.
+    pub fn audited(&self) -> Option<&Artifact> {
+        Some(&self.live()?.audited.as_ref()?.hit.artifact)
     }
 
     /// How long the build took. Otherwise it is the time since the lookup.

@@ -110,7 +110,7 @@ typedef struct jitcache_description {
 
 /**
  * Runs the real build, writes the binary to jitcache_output_allocate's memory, and returns 0. It
- * runs on the caller's thread, and must not throw or `longjmp`.
+ * runs on the caller's thread, which may be cancelled meanwhile. It must not throw or `longjmp`.
  */
 typedef int (*jitcache_build_fn)(void *user_data, struct jitcache_output *output);
 

@@ -1,7 +1,9 @@
 use super::{
-    BASE, Cached, Clock, DebugKeys, OwnCache, Parts, Place, Table, in_user_cache, is_hexadecimal,
-    means_on, set, starts,
+    BASE, Cached, Clock, DebugKeys, OwnCache, Parts, Place, RelativePaths, Table, in_user_cache,
+    is_hexadecimal, means_on, set, starts,
 };
+
+const SEARCH_FOLDERS: &[&str] = &["/usr/local/include", "include", "/usr/include"];
 
 pub static INTEL_CPU: Table = Table {
     name: "Intel's CPU runtime",
@@ -21,7 +23,8 @@ pub static INTEL_CPU: Table = Table {
     // It finds its own folder in the first.
     harmless_paths: &["/proc/self/maps", "/proc/self/fd", "/proc/self/fd/#"],
     clock: Clock::Observed,
-    keeps_relative_paths: true,
+    relative_paths: RelativePaths::MayBecomeAbsolute,
+    search_folders: SEARCH_FOLDERS,
     ..BASE
 };
 
@@ -70,5 +73,7 @@ pub static INTEL_GPU: Table = Table {
         },
     }),
     clock: Clock::Observed,
+    relative_paths: RelativePaths::MayBecomeAbsolute,
+    search_folders: SEARCH_FOLDERS,
     ..BASE
 };

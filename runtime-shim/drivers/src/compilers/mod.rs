@@ -50,8 +50,9 @@ pub struct Table {
     /// Any of these proves that its preprocessor ran within our sight.
     pub preprocessor: &'static [Sign],
     pub clock: Clock,
-    /// Whether a relative path stays relative on its way to the system.
-    pub keeps_relative_paths: bool,
+    pub relative_paths: RelativePaths,
+    /// Where it searches for headers unasked, after the working folder, which every search reaches.
+    pub search_folders: &'static [&'static str],
     /// Whether it has threads that read files for other ends than a build.
     pub has_busy_threads: bool,
 }
@@ -106,6 +107,15 @@ pub enum Sign {
     Variable(&'static str),
 }
 
+/// What becomes of a relative path on its way to the system.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RelativePaths {
+    Kept,
+    /// It may get the working folder in front. The compiler has no other business there.
+    MayBecomeAbsolute,
+    Unknown,
+}
+
 /// How to tell that a build used `__DATE__` or its like.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Clock {
@@ -133,10 +143,11 @@ const BASE: Table = Table {
     bystanders: &[],
     programs: &[],
     own_cache: None,
-    // Clang starts its search for headers there, whether or not it goes on to need one.
-    preprocessor: &[Sign::Path(".")],
+    // Clang sets up its search for headers there, whether or not it goes on to need one.
+    preprocessor: &[Sign::Path("."), Sign::Path("include")],
     clock: Clock::Unknown,
-    keeps_relative_paths: false,
+    relative_paths: RelativePaths::Unknown,
+    search_folders: &[],
     has_busy_threads: false,
 };
 

@@ -1,4 +1,6 @@
-use super::{BASE, Cached, Clock, OwnCache, Parts, Sign, Table, is_hexadecimal, set, starts};
+use super::{
+    BASE, Cached, Clock, OwnCache, Parts, RelativePaths, Sign, Table, is_hexadecimal, set, starts,
+};
 
 /// What NVVM and ptxas read, in whichever library they are.
 fn is_compilers(name: &str) -> bool {
@@ -55,6 +57,7 @@ pub static NVRTC: Table = Table {
     }),
     preprocessor: &[Sign::Path("__nv_nvrtc_builtin_header.h"), Sign::Variable("EDG_BASE")],
     clock: Clock::Scanned,
+    relative_paths: RelativePaths::MayBecomeAbsolute,
     ..NVIDIA
 };
 

@@ -1,6 +1,8 @@
 use std::env;
 
-use super::{BASE, Cached, Clock, OwnCache, Parts, Table, in_user_cache, set, starts};
+use super::{
+    BASE, Cached, Clock, OwnCache, Parts, RelativePaths, Table, in_user_cache, set, starts,
+};
 
 /// The starts of its settings that concern its cache, its messages or its threads.
 const OTHERS: &[&str] = &[
@@ -42,7 +44,8 @@ pub static POCL: Table = Table {
         classify,
     }),
     clock: Clock::Observed,
-    keeps_relative_paths: true,
+    relative_paths: RelativePaths::Kept,
+    search_folders: &["include"],
     // They compile each kernel again at its first launch.
     has_busy_threads: true,
     ..BASE

@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use jitcache_client::Artifact;
-use jitcache_drivers::compilers::Clock;
+use jitcache_drivers::compilers::{Clock, RelativePaths, Table, UNKNOWN};
 use jitcache_proto::{
     Digest,
     limits::MAX_ENTRY,
@@ -19,18 +19,19 @@ use prost::Message;
 
 use super::{
     Checker, Observations, Root, Sources, bytes_of, clock,
-    look::{Header, Identity, same_files},
+    look::{Found, Header, Identity, same_files},
     macros::{self, Macros},
     origin::{Origin, Origins},
     roots::{BASE, BASE_MARK, OWN_CACHE, WORKING, rest_of, working_folder},
     scan,
     variables::salted,
 };
-use crate::{Bypass, Reason};
+use crate::{Bypass, Compiler, Reason};
 
 /// One build that has ended.
 struct Ended<'a> {
     checker: &'a Checker,
+    table: &'static Table,
     sources: &'a Sources<'a>,
     seen: &'a Observations,
     artifact: Option<&'a Artifact>,
@@ -59,6 +60,7 @@ impl Checker {
             texts: given.chain(headers.iter().map(|it| &it.1.text[..])).collect(),
             options: sources.options.iter().map(|options| spelled(options)).collect(),
             checker: self,
+            table: self.compiler.as_ref().map_or(&UNKNOWN, Compiler::table),
             sources,
             seen,
             artifact,
@@ -75,10 +77,12 @@ impl Checker {
 
 impl Ended<'_> {
     fn refuse_clock(&self) -> Result<(), Bypass> {
-        let compiler = self.checker.compiler.as_ref();
-        if self.sources.texts.is_empty()
-            || compiler.is_some_and(|it| it.table().clock == Clock::Observed)
-        {
+        if self.texts.iter().copied().chain(self.sources.all_text()).any(scan::compares_times) {
+            return Err(
+                Reason::TimeMacro.because("#pragma GCC dependency compares the times of files")
+            );
+        }
+        if self.sources.texts.is_empty() || self.table.clock == Clock::Observed {
             return Ok(());
         }
         let given: Vec<_> = self.sources.all_text().map(clock::Mentions::of).collect();
@@ -86,9 +90,31 @@ impl Ended<'_> {
         found.map_or(Ok(()), |name| Err(Reason::TimeMacro.because(name)))
     }
 
+    /// The folders that the compiler looked at in order to search them, if it never did.
+    fn unsearched(&self) -> impl Fn(&[u8], &Found) -> bool {
+        let folder = self.seen.folder.as_ref().map(|folder| folder.join(""));
+        let starts = [&b"./"[..], folder.as_deref().map_or(&[][..], bytes_of)];
+        let is_search =
+            |path: &[u8]| starts.iter().any(|it| path.len() > it.len() && path.starts_with(it));
+        let is_idle = !self.table.search_folders.is_empty()
+            && !self.seen.paths.keys().any(|it| is_search(it.as_bytes()));
+        move |path, found| {
+            let is_in =
+                |text: &[u8], end: &[u8]| memmem::find(text, &[path, end].concat()).is_some();
+            is_idle
+                && matches!(found, Found::Absent | Found::Directory(_))
+                && (self.table.search_folders.iter().any(|it| it.as_bytes() == path)
+                    || self.options.iter().any(|options| is_in(options, b"") && !has_forced_header(options)))
+                // An absolute name is looked up with no search.
+                && !(path[0] == b'/' && self.texts.iter().any(|text| is_in(text, b"/")))
+                && !self.options.iter().any(|options| is_in(options, b"/"))
+        }
+    }
+
     fn list(&self) -> Vec<Dependency> {
-        let found =
-            self.seen.paths.iter().map(|(path, it)| (path, it.state(), it.digest(), it.identity()));
+        let is_unsearched = self.unsearched();
+        let found = self.seen.paths.iter().filter(|it| !is_unsearched(it.0.as_bytes(), it.1));
+        let found = found.map(|(path, it)| (path, it.state(), it.digest(), it.identity()));
         let answers = self.seen.answers.iter();
         let answers =
             answers.map(|((path, question), it)| (path, question.state(), Some(*it), None));
@@ -140,22 +166,20 @@ impl Ended<'_> {
     /// For each path, the roots and rests under which a reader must look.
     fn places<'p>(&self, paths: &[&'p [u8]]) -> Vec<Vec<(&'static str, &'p [u8])>> {
         let has_relative = paths.iter().any(|path| path[0] != b'/' && *path != b".");
-        let table = self.checker.compiler.as_ref().map(|it| it.table());
-        let is_literal = has_relative && table.is_some_and(|table| table.keeps_relative_paths);
+        let is_literal = has_relative && self.table.relative_paths == RelativePaths::Kept;
+        let is_unknown = self.table.relative_paths == RelativePaths::Unknown;
         let folder = self.seen.folder.as_ref().filter(|_| self.seen.knows_folder && !is_literal);
-        let named = self.sources.roots.iter().filter(|root| root.source.is_some());
-        let named = named.map(|root| bytes_of(root.path).to_vec());
-        let options: Vec<_> = self.options.iter().cloned().chain(named).collect();
+        let named =
+            self.sources.roots.iter().filter(|root| root.source.is_some()).map(|it| it.path);
+        let unasked = self.table.search_folders.iter().map(Path::new).filter(|it| it.is_absolute());
+        let given = named.chain(unasked).chain(self.checker.inferred.iter().map(|it| &*it.1));
+        let options: Vec<_> =
+            self.options.iter().cloned().chain(given.map(|it| bytes_of(it).to_vec())).collect();
         let spellings =
             folder.cloned().into_iter().chain(folder.and_then(|_| working_folder().ok()));
         let mut origins: Vec<_> = spellings
             .map(|folder| bytes_of(&folder.join("")).to_vec())
-            .map(|folder| Origins {
-                folder,
-                options: &options,
-                texts: &self.texts,
-                is_mixed: has_relative,
-            })
+            .map(|folder| Origins { folder, options: &options, texts: &self.texts, is_unknown })
             .collect();
         origins.dedup_by(|a, b| a.folder == b.folder);
         let each: Vec<_> = origins.iter().map(|origins| origins.of(paths)).collect();
@@ -222,6 +246,12 @@ impl Ended<'_> {
         };
         self.artifact.is_none_or(|artifact| (root.may_be_in)(artifact, asks))
     }
+}
+
+fn has_forced_header(options: &[u8]) -> bool {
+    ["-include", "-imacros", "__has_"]
+        .iter()
+        .any(|it| memmem::find(options, it.as_bytes()).is_some())
 }
 
 fn dependency(root: &str, path: &[u8], state: State, digest: Bytes) -> Dependency {

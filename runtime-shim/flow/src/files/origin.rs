@@ -12,8 +12,8 @@ pub(super) struct Origins<'a> {
     /// The options, with absolute paths spelled out, and the name of the source.
     pub options: &'a [Vec<u8>],
     pub texts: &'a [&'a [u8]],
-    /// Whether the compiler was seen to pass relative paths on as they are, too.
-    pub is_mixed: bool,
+    /// Whether the compiler may have paths of its own there.
+    pub is_unknown: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl Origins<'_> {
         let relative_tops: Vec<_> =
             paths.iter().filter(|it| given_for(it).is_none()).filter_map(|it| top(it)).collect();
         let is_spelled = std::cell::LazyCell::new(|| {
-            self.is_mixed || self.texts.iter().any(|it| memmem::find(it, &self.folder).is_some())
+            self.is_unknown || self.texts.iter().any(|it| memmem::find(it, &self.folder).is_some())
         });
         let mut known = Vec::<(&[u8], Origin)>::new();
         let origin = |&path: &&'_ [u8]| match (self.relative(path), given_for(path)) {
@@ -116,8 +116,12 @@ mod tests {
             ("", "#include \"/w/v.h\"", "/w/v.h", Either),
         ] {
             let (options, texts) = ([options.into()], [text.as_bytes()]);
-            let origins =
-                Origins { folder: "/w/".into(), options: &options, texts: &texts, is_mixed: false };
+            let origins = Origins {
+                folder: "/w/".into(),
+                options: &options,
+                texts: &texts,
+                is_unknown: false,
+            };
             assert_eq!(origins.of(&[path.as_bytes()]), [expected], "{options:?} {text} {path}");
         }
     }

@@ -32,6 +32,13 @@ pub(super) fn names_files(text: &[u8]) -> bool {
     askers.iter().any(|asker| memmem::find(&text, asker.as_bytes()).is_some())
 }
 
+/// Whether `text` has the pragma that warns of a file which is newer than itself.
+pub(super) fn compares_times(text: &[u8]) -> bool {
+    memmem::find_iter(text, "dependency").any(|at| {
+        ["GCC", "clang"].iter().any(|it| text[..at].trim_ascii_end().ends_with(it.as_bytes()))
+    })
+}
+
 /// `text` with `new` in place of each `old`.
 pub fn replace(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
     let (mut replaced, mut done) = (Vec::new(), 0);

@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 
 use jitcache_drivers::ffi::{Address, Status};
+use jitcache_flow::identity::{is_named, library_at};
 
 use crate::guard::protect;
 
@@ -14,6 +15,12 @@ pub struct Real<'a> {
 }
 
 impl Real<'_> {
+    /// Whether the call leads to another tool's wrapper, and not to `own` or its twin in another of
+    /// `libraries`.
+    pub fn is_wrapper(&self, own: Address, libraries: &[&str]) -> bool {
+        self.address != own && library_at(self.address).is_some_and(|it| !is_named(&it, libraries))
+    }
+
     /// Makes the call, unless it has been made.
     pub fn call(&self) -> Status {
         *self.status.get_or_init(self.invoke)

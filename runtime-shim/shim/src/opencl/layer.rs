@@ -2,7 +2,7 @@
 
 use std::{ffi::c_void, mem::offset_of, slice};
 
-use jitcache_drivers::opencl::Api;
+use jitcache_drivers::{ffi::function, opencl::Api};
 use jitcache_flow::{
     Cache, Environment,
     identity::{is_named, loaded_libraries},
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     guard::protect,
-    preload::{Address, Library},
+    preload::{Address, Library, copies},
 };
 
 const API_VERSION: cl_uint = 0x4240;
@@ -48,8 +48,19 @@ unsafe extern "C" fn clInitLayer(
     if target.is_null() || our_length.is_null() || our_table.is_null() {
         return CL_INVALID_VALUE;
     }
-    // SAFETY: the loader passes a table of `length` entries, and two places for ours.
+    let leaders = || Library::load(copies::leader().map(AsRef::as_ref))?.export(c"clInitLayer");
+    // SAFETY: the loader passes a table of `length` entries, and two places for ours. Every copy of
+    // the shim has this function.
     unsafe {
+        if let Some(leaders) = protect(leaders, || None) {
+            let init: unsafe extern "C" fn(
+                cl_uint,
+                *const Address,
+                *mut cl_uint,
+                *mut *const Address,
+            ) -> cl_int = function(leaders);
+            return init(length, target, our_length, our_table);
+        }
         let entries = slice::from_raw_parts(target, length as usize);
         *our_table = protect(|| install(entries), || target);
         *our_length = length;
@@ -80,7 +91,9 @@ extern "C" fn clDeinitLayer() -> cl_int {
 /// dispatches on the object.
 fn install(target: &[Address]) -> *const Address {
     let mut table = target.to_vec();
-    if Cache::global().is_enabled() {
+    // Two copies that are both layers lead here twice.
+    let is_ours = |(_, index, handler)| target.get(index) == Some(&handler);
+    if Cache::global().is_enabled() && !entry::all().any(is_ours) {
         BELOW.get_or_init(|| below(target));
         let legacy =
             offset_of!(cl_icd_dispatch, clGetExtensionFunctionAddress) / size_of::<Address>();

@@ -7,7 +7,7 @@ use jitcache_arch::{Call, finish};
 use jitcache_flow::identity::{is_named, library_at};
 
 use super::{
-    Address, Hook, export,
+    Address, Hook, copies, export,
     library::{self, next_dlsym},
 };
 use crate::guard::protect;
@@ -15,25 +15,25 @@ use crate::guard::protect;
 static NO_CONTEXT: u8 = 0;
 export!(dlsym, route, NO_CONTEXT);
 
-extern "C" fn route(_: &u8, call: &mut Call) -> Address {
+extern "C" fn route(context: &u8, call: &mut Call) -> Address {
+    Some(route_hooked(context, call)).filter(|it| !it.is_null()).unwrap_or(next_dlsym() as Address)
+}
+
+/// Null lets the next `dlsym` answer.
+pub(super) extern "C" fn route_hooked(_: &u8, call: &mut Call) -> Address {
     let name = call.arguments[1];
     // SAFETY: the name given to `dlsym` is a C string.
     let hook = if name == 0 { None } else { unsafe { Hook::named(name as _) } };
-    hook.and_then(|hook| protect(|| answer(hook, call), || None)).unwrap_or(next_dlsym() as Address)
+    hook.and_then(|hook| protect(|| answer(hook, call), || None)).unwrap_or_default()
 }
 
 /// `None` lets the next `dlsym` answer.
 fn answer(hook: &'static Hook, call: &mut Call) -> Option<Address> {
     let handle = call.arguments[0] as *mut c_void;
     let is_next = handle == libc::RTLD_NEXT;
-    let found = match handle {
-        _ if is_next || handle == libc::RTLD_DEFAULT => {
-            library::find(libc::RTLD_DEFAULT, hook.name())?
-        }
-        // SAFETY: these are the caller's own arguments.
-        _ => library::quietly(unsafe { next_dlsym()(handle, hook.name().as_ptr()) })?.cast_const(),
-    };
-    let real = if is_next || library::is_ours(found) {
+    let scope = if is_next { libc::RTLD_DEFAULT } else { handle };
+    let found = library::find(scope, hook.name())?;
+    let real = if is_next || copies::is_ours(found) {
         let Some(real) = library::resolve(hook.name(), call.caller) else {
             // A probe must not find our export. Asking libc fails, and leaves the usual error.
             // SAFETY: the name is a C string.
@@ -44,9 +44,10 @@ fn answer(hook: &'static Hook, call: &mut Call) -> Option<Address> {
         (!is_next).then_some(real)?
     } else {
         // A loader that looks into its drivers gets their own functions.
-        library_at(found)
-            .is_some_and(|path| is_named(&path, hook.api().libraries))
-            .then_some(found)?
+        library_at(found).filter(|path| is_named(path, hook.api().libraries))?;
+        // Another tool's `dlsym` may answer with a wrapper, which then lies below ours.
+        // SAFETY: these are the caller's own arguments.
+        library::quietly(unsafe { next_dlsym()(handle, hook.name().as_ptr()) })?.cast_const()
     };
     // SAFETY: no preconditions. A lookup that succeeds leaves no error.
     unsafe { libc::dlerror() };

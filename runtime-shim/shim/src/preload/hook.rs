@@ -5,18 +5,18 @@ use std::{
     ffi::{CStr, c_char},
     ptr,
     sync::{
-        Mutex, OnceLock,
+        Mutex,
         atomic::{
-            AtomicBool, AtomicUsize,
+            AtomicBool,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
 };
 
 use jitcache_arch::{Call, finish, thunks};
-use jitcache_flow::Cache;
+use jitcache_flow::{Cache, process::First};
 
-use super::{Address, library};
+use super::{Address, copies, library};
 use crate::{APIS, guard::protect};
 
 /// The hooks of one vendor library.
@@ -78,8 +78,12 @@ const THUNKS: usize = 1024;
 thunks!(thunk, THUNKS, route_bound);
 
 /// What each thunk stands for.
-static BOUND: [OnceLock<(&Hook, usize)>; THUNKS] = [const { OnceLock::new() }; THUNKS];
-static BOUND_COUNT: AtomicUsize = AtomicUsize::new(0);
+static BOUND: [First<(&Hook, usize)>; THUNKS] = [const { First::new() }; THUNKS];
+
+/// Whether this copy of the shim handles calls.
+pub fn is_active() -> bool {
+    Cache::global().is_enabled() && copies::leader().is_none()
+}
 
 fn all_hooks() -> impl Iterator<Item = &'static Hook> {
     APIS.iter().copied().flatten().flat_map(|api| api.hooks).copied()
@@ -144,16 +148,12 @@ impl Hook {
     /// A function to hand out in place of `real`. Each `real` gets its own, so that two versions of
     /// a library can live in one process.
     pub fn bind(&'static self, real: Address) -> Address {
-        if library::is_ours(real) || !Cache::global().is_enabled() {
+        if copies::is_ours(real) || !is_active() {
             return real;
         }
-        let is_it = |slot: &OnceLock<(&Hook, usize)>| {
-            slot.get().is_some_and(|bound| ptr::eq(bound.0, self) && bound.1 == real as usize)
-        };
-        let known = BOUND.iter().take(BOUND_COUNT.load(Relaxed)).position(is_it);
-        let index = known.or_else(|| {
-            let index = BOUND_COUNT.fetch_add(1, Relaxed);
-            BOUND.get(index)?.set((self, real as usize)).ok().map(|()| index)
+        let index = BOUND.iter().position(|slot| {
+            let bound = slot.get_or_init(|| (self, real as usize));
+            ptr::eq(bound.0, self) && bound.1 == real as usize
         });
         index.map_or(real, thunk)
     }
@@ -175,7 +175,7 @@ impl Hook {
     }
 
     fn route(&self, real: Address) -> Address {
-        if !protect(|| Cache::global().is_enabled() && (self.api.admits)(real), || false) {
+        if !protect(|| is_active() && (self.api.admits)(real), || false) {
             return real;
         }
         REAL.set(real);
@@ -192,7 +192,7 @@ pub extern "C" fn route_linked(hook: &Hook, call: &mut Call) -> Address {
 }
 
 /// Routes a call of a thunk that [`Hook::bind`] handed out.
-pub(super) extern "C" fn route_bound(index: usize, _: &mut Call) -> Address {
-    let &(hook, real) = BOUND[index].wait();
+extern "C" fn route_bound(index: usize, _: &mut Call) -> Address {
+    let &(hook, real) = BOUND[index].get().expect("a thunk that was handed out");
     hook.route(real as Address)
 }

@@ -9,11 +9,34 @@ use std::{
     sync::atomic::{AtomicPtr, Ordering::Relaxed},
 };
 
-use jitcache_flow::identity::{library_at, loaded_libraries};
+use jitcache_arch::OLDEST_GLIBC;
+use jitcache_flow::{
+    identity::{library_at, loaded_libraries},
+    process::First,
+};
 
-use super::Address;
+use super::{Address, copies::is_ours};
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+pub(super) type FindNext = unsafe extern "C" fn(*const c_char) -> Address;
+
+/// Set when the stub has our place in the global scope.
+static BEHIND_STUB: First<FindNext> = First::new();
+
+pub(super) fn stand_behind(find_next: FindNext) {
+    BEHIND_STUB.get_or_init(|| find_next);
+}
+
+/// What comes after our exports in the global scope.
+fn find_next(name: &CStr) -> Option<Address> {
+    // SAFETY: the name is a C string.
+    let found = BEHIND_STUB.get().map(|find_next| unsafe { find_next(name.as_ptr()) });
+    match found {
+        Some(found) if !is_ours(found) => Some(found).filter(|found| !found.is_null()),
+        _ => find(libc::RTLD_NEXT, name).filter(|&found| !is_ours(found)),
+    }
+}
 
 /// The `dlsym` that the program would have had without us: libc's, or another interposer's.
 ///
@@ -21,9 +44,11 @@ type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 pub(super) fn next_dlsym() -> Dlsym {
     static NEXT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
     if NEXT.load(Relaxed).is_null() {
-        // SAFETY: the name is a C string.
-        let next = unsafe { system_dlsym()(libc::RTLD_NEXT, c"dlsym".as_ptr()) };
-        NEXT.store(if next.is_null() { system_dlsym() as *mut c_void } else { next }, Relaxed);
+        let next = match BEHIND_STUB.get() {
+            Some(_) => find_next(c"dlsym"),
+            None => find(libc::RTLD_NEXT, c"dlsym"),
+        };
+        NEXT.store(next.unwrap_or(system_dlsym() as Address).cast_mut(), Relaxed);
     }
     // SAFETY: it is a `dlsym`.
     unsafe { mem::transmute::<*mut c_void, Dlsym>(NEXT.load(Relaxed)) }
@@ -33,10 +58,18 @@ pub(super) fn next_dlsym() -> Dlsym {
 fn system_dlsym() -> Dlsym {
     static SYSTEM: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
     if SYSTEM.load(Relaxed).is_null() {
-        // SAFETY: the names are C strings. Every glibc for x86-64 has this version.
-        let found =
-            unsafe { libc::dlvsym(libc::RTLD_DEFAULT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) };
-        SYSTEM.store(found, Relaxed);
+        // SAFETY: the names are C strings, and `dlvsym` lies in the library that has `dlsym`.
+        unsafe {
+            let find = |scope| libc::dlvsym(scope, c"dlsym".as_ptr(), OLDEST_GLIBC.as_ptr());
+            let (mut found, libc) = (find(libc::RTLD_DEFAULT), owner(libc::dlvsym as Address));
+            // The stub's has that version too.
+            if let Some(libc) =
+                libc.filter(|it| owner(found).is_none_or(|owner| owner.dli_fbase != it.dli_fbase))
+            {
+                found = find(libc::dlopen(libc.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD));
+            }
+            SYSTEM.store(found, Relaxed);
+        }
     }
     // SAFETY: it is a `dlsym`.
     unsafe { mem::transmute::<*mut c_void, Dlsym>(SYSTEM.load(Relaxed)) }
@@ -56,16 +89,10 @@ pub(super) fn quietly(result: *mut c_void) -> Option<*mut c_void> {
     (!result.is_null()).then_some(result)
 }
 
-fn base_of(address: Address) -> Option<*mut c_void> {
-    let mut found = MaybeUninit::<libc::Dl_info>::uninit();
+fn owner(address: Address) -> Option<libc::Dl_info> {
+    let mut found = MaybeUninit::uninit();
     // SAFETY: when `dladdr` succeeds it fills `found`.
-    unsafe {
-        (libc::dladdr(address, found.as_mut_ptr()) != 0).then(|| found.assume_init().dli_fbase)
-    }
-}
-
-pub(super) fn is_ours(address: Address) -> bool {
-    base_of(address) == base_of(is_ours as Address)
+    unsafe { (libc::dladdr(address, found.as_mut_ptr()) != 0).then(|| found.assume_init()) }
 }
 
 fn open(path: &Path, flags: i32) -> Option<*mut c_void> {
@@ -85,7 +112,7 @@ fn find_from(path: &Path, name: &CStr) -> Option<Address> {
 
 /// The function that a call of `name` from `caller` would have reached without us.
 pub(super) fn resolve(name: &CStr, caller: Address) -> Option<Address> {
-    let global = find(libc::RTLD_NEXT, name);
+    let global = find_next(name);
     let own = library_at(caller).and_then(|path| find_from(&path, name));
     match (global, own) {
         // Symbol versions keep two releases of one library apart, and our export has none.
@@ -128,7 +155,12 @@ impl Library {
     /// the others are found behind it.
     pub fn symbol(&self, name: &CStr) -> Option<Address> {
         let own = find(self.handle as *mut c_void, name).filter(|&found| !is_ours(found));
-        own.or_else(|| find(libc::RTLD_NEXT, name))
+        own.or_else(|| find_next(name))
+    }
+
+    /// Any function of its own, also where it is a copy of the shim.
+    pub fn export(&self, name: &CStr) -> Option<Address> {
+        find(self.handle as *mut c_void, name)
     }
 
     /// The names in its dynamic string table, among them all that it exports.

@@ -172,7 +172,7 @@ unsafe fn lowered_name(
 }
 
 unsafe fn size_of_output(
-    _: &Real<'_>,
+    real: &Real<'_>,
     output: Output,
     program: Handle,
     size: *mut usize,
@@ -183,7 +183,8 @@ unsafe fn size_of_output(
             return Some((known.unit.nvrtc.api.getter(output)?.size)(program, size));
         }
         let Some(bytes) = known.output(output) else {
-            return Some((known.unit.nvrtc.api.getter(output)?.size)(known.caught_up(), size));
+            let (get, program) = (known.unit.nvrtc.api.getter(output)?.size, known.caught_up());
+            return (!real.is_wrapper(get as _, API.libraries)).then(|| get(program, size));
         };
         *size = bytes.len();
         Some(SUCCESS)
@@ -191,7 +192,7 @@ unsafe fn size_of_output(
 }
 
 unsafe fn copy_output(
-    _: &Real<'_>,
+    real: &Real<'_>,
     output: Output,
     program: Handle,
     to: *mut u8,
@@ -202,7 +203,8 @@ unsafe fn copy_output(
             return Some((known.unit.nvrtc.api.getter(output)?.bytes)(program, to));
         }
         let Some(bytes) = known.output(output) else {
-            return Some((known.unit.nvrtc.api.getter(output)?.bytes)(known.caught_up(), to));
+            let (get, program) = (known.unit.nvrtc.api.getter(output)?.bytes, known.caught_up());
+            return (!real.is_wrapper(get as _, API.libraries)).then(|| get(program, to));
         };
         to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         Some(SUCCESS)

@@ -1,0 +1,27 @@
+// What the stub's C and assembly share.
+#pragma once
+
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(hidden)
+
+// A call that has not been made yet, as `jitcache_arch::Call`.
+struct call {
+  uintptr_t arguments[6], vectors;
+  void *caller;
+};
+
+// The index of the hook called `name`, or -1. It calls nothing, since a sanitizer may not be ready.
+int hook_named(const char *name);
+
+// The function called `name` that comes after the stub in the global scope, or NULL.
+void *find_next(const char *name);
+
+// The routers, which return where the call goes.
+void *route_hook(size_t index, struct call *call);
+void *route_dlsym(size_t unused, struct call *call);
+
+#pragma GCC visibility pop

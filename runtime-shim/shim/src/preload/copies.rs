@@ -1,0 +1,47 @@
+//! Several copies of the shim in one process act as one: the first that was loaded.
+
+use std::{ffi::CStr, path::PathBuf};
+
+use jitcache_flow::{
+    loaded::{self, Object},
+    process::First,
+};
+
+use super::Address;
+
+fn is_shim(object: &Object<'_>) -> bool {
+    object.soname() == Some(c"libjitcache.so")
+}
+
+/// Whether `address` lies in any copy of the shim or of its stub.
+pub fn is_ours(address: Address) -> bool {
+    let is_named = |name: &CStr| name.to_bytes().starts_with(b"libjitcache");
+    let mut is_ours = false;
+    loaded::each(|it| {
+        is_ours |= it.range().contains(&(address as usize)) && it.soname().is_some_and(is_named)
+    });
+    is_ours
+}
+
+/// The copy that does the work, unless it is this one.
+pub fn leader() -> Option<&'static PathBuf> {
+    static LEADER: First<Option<PathBuf>> = First::new();
+    let find = || {
+        let mut first = None;
+        loaded::each(|it| {
+            if first.is_none() && is_shim(it) {
+                let is_this = it.range().contains(&(leader as Address as usize));
+                first = Some((!is_this).then(|| it.path().to_owned()));
+            }
+        });
+        first.flatten()
+    };
+    LEADER.get_or_init(find).as_ref()
+}
+
+/// Whether there is a copy of a release that knows nothing of this rule, and caches builds anyway.
+pub fn has_rival() -> bool {
+    let mut has_rival = false;
+    loaded::each(|it| has_rival |= is_shim(it) && !it.defines(c"jitcache_private_attach"));
+    has_rival
+}
