@@ -108,7 +108,6 @@ impl Cache {
         let must_look = query.variant.is_some() || query.rejected.is_some();
         let plan = remote.plan(caller, query.key, must_look);
         let (start, look) = (Instant::now(), self.cluster.looks.of(caller, query.key));
-        let lease = lease.zip(caller.target());
         let mut found = Found::Nothing;
         if plan.looks {
             remote.await_ahead(caller, query.key).await;
@@ -118,10 +117,10 @@ impl Cache {
             obstacles.remote = Some(Trouble { text, is_refusal: false });
         }
         let failed = obstacles.remote.as_ref().is_some_and(|it| !it.is_refusal);
-        if let (Found::Nothing, Some((held, target))) = (&found, lease) {
+        if let (Found::Nothing, Some(held)) = (&found, lease) {
             if plan.looks && !failed && remote.leases(caller, &plan) {
                 found = self.contend(remote, &look, caller, query, held, obstacles).await?;
-            } else if let Some(claim) = remote.claim_later(&target, query.key) {
+            } else if let Some(claim) = remote.claim_later(caller, query.key) {
                 held.attach(claim);
             }
         }

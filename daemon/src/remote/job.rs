@@ -91,7 +91,7 @@ impl Remote {
         if is_usable {
             let sources = caller.sources();
             // A node that has caught up with another must learn of its leases soon.
-            let follows = self.jobs.of(caller, |job| job.downloads > 0 && job.builds > 0);
+            let follows = self.jobs.of(caller, |job| job.downloads > 0);
             for source in &sources {
                 let is_busy = follows && self.censuses.recent(source).is_some_and(|it| it.is_busy);
                 self.renew_census(source, if is_busy { FOLLOWING } else { Duration::MAX });
@@ -106,6 +106,7 @@ impl Remote {
         self.jobs.of(caller, |job| {
             // An unusable store says why at once.
             let looks = must_look || !is_usable || job.pace.looks(outlook, latency);
+            tracing::debug!(%key, ?outlook, ?latency, looks, "a key that this node lacks");
             if job.asked.insert(key, looks).is_none() {
                 job.trail.push(key);
             }

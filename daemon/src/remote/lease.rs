@@ -26,8 +26,6 @@ use crate::sync::lock;
 /// In renewals. With a poll's delay on top, a dead holder is replaced within the documented 10 s.
 const MAX_SILENCE: f64 = 2.5;
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
-/// A build that took no lease does so after this long, or after three round trips.
-const LONG_BUILD: Duration = Duration::from_millis(250);
 /// In renewals. A node that only seemed dead is believed again after this.
 const MOURNING: u32 = 150;
 /// Google's store takes one write a second to an object.
@@ -189,8 +187,8 @@ impl Remote {
         lock(&self.dead).retain(|_, found| found.elapsed() < self.renewal * MOURNING);
     }
 
-    pub(super) fn bid_later(self: &Arc<Self>, stem: Stem) -> Claim {
-        let begins = Instant::now() + LONG_BUILD.max(3 * self.health.latency());
+    pub(super) fn bid_later(self: &Arc<Self>, stem: Stem, delay: Duration) -> Claim {
+        let begins = Instant::now() + delay;
         let bid = Bid { stem, holder: self.new_holder(), takeover: None, after: None };
         let (remote, (verdict, mut ended)) = (self.clone(), oneshot::channel());
         let keeper = self.keepers.spawn(async move {

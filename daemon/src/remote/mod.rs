@@ -39,7 +39,7 @@ pub use pace::Outlook;
 use tokio::{sync::Semaphore, time::Instant};
 use tokio_util::task::TaskTracker;
 
-use crate::namespace::{EntryId, Namespace};
+use crate::namespace::{Caller, EntryId, Namespace};
 
 /// Leaves room for the rest within the promised 2 seconds.
 pub const DEFAULT_PATIENCE: Duration = Duration::from_millis(1200);
@@ -183,8 +183,10 @@ impl Remote {
     }
 
     /// A claim that takes the cluster's lease only if the build turns out to be long.
-    pub fn claim_later(self: &Arc<Self>, namespace: &Namespace, key: Key) -> Option<Claim> {
-        self.takes_leases().then(|| self.bid_later(layout::Stem::new(namespace, key)))
+    pub fn claim_later(self: &Arc<Self>, caller: &Caller, key: Key) -> Option<Claim> {
+        let stem = layout::Stem::new(&caller.target().filter(|_| self.takes_leases())?, key);
+        let latency = self.health.latency();
+        Some(self.bid_later(stem, self.jobs.of(caller, |job| job.pace.long_build(latency))))
     }
 
     /// Nobody should wait for a node that does not upload, nor a node for what it would refuse.

@@ -11,6 +11,7 @@ const MAX_CREDIT: f64 = 1.0;
 const TITHE: f64 = 0.02;
 /// After this many hits in a row, another node is probably ahead of this one.
 const STREAK: u32 = 8;
+const LONG_BUILD: Duration = Duration::from_millis(250);
 const FIRST_HITS: u32 = 3;
 
 /// What is known of a key without asking.
@@ -90,6 +91,13 @@ impl Pace {
                 Some(build) => build >= 10.0 * trip,
                 None => trip <= ALLOWANCE && self.credit > -2.0 * trip,
             }
+    }
+
+    /// How long a build that took no lease runs before it does.
+    pub fn long_build(&self, latency: Duration) -> Duration {
+        let usual = LONG_BUILD.max(3 * latency).as_secs_f64();
+        let unusual = self.build_time().map_or(usual, |build| (5.0 * build).max(usual / 4.0));
+        Duration::from_secs_f64(usual.min(unusual))
     }
 
     /// A few lookups at a loss may find a hint.
