@@ -41,17 +41,23 @@ pub struct Job {
     active: Instant,
 }
 
-#[derive(Default)]
-pub struct Jobs(Mutex<HashMap<Namespace, Job>>);
+pub struct Jobs {
+    all: Mutex<HashMap<Namespace, Job>>,
+    patience: Duration,
+}
 
 impl Jobs {
+    pub fn new(patience: Duration) -> Self {
+        Self { all: Mutex::default(), patience }
+    }
+
     pub fn of<T>(&self, caller: &Caller, change: impl FnOnce(&mut Job) -> T) -> T {
-        let mut all = lock(&self.0);
+        let mut all = lock(&self.all);
         let job = all.entry(caller.namespace.clone()).or_insert_with(|| Job {
             caller: caller.clone(),
             trail: Vec::new(),
             asked: HashMap::new(),
-            pace: Pace::default(),
+            pace: Pace::new(self.patience),
             ahead: Ahead::default(),
             builds: 0,
             downloads: 0,
@@ -64,7 +70,7 @@ impl Jobs {
 
     /// Changes the jobs that built `id` without asking the store, and says whether there are any.
     pub fn unasked(&self, id: &EntryId, change: impl FnMut(&mut Job)) -> bool {
-        let mut all = lock(&self.0);
+        let mut all = lock(&self.all);
         let builders = all.values_mut().filter(|job| {
             job.asked.get(&id.key) == Some(&false)
                 && job.caller.target().as_ref() == Some(&id.namespace)
@@ -73,7 +79,7 @@ impl Jobs {
     }
 
     fn take(&self, has_ended: impl Fn(&Job) -> bool) -> Vec<Job> {
-        lock(&self.0).extract_if(|_, job| has_ended(job)).map(|(_, job)| job).collect()
+        lock(&self.all).extract_if(|_, job| has_ended(job)).map(|(_, job)| job).collect()
     }
 }
 

@@ -127,7 +127,7 @@ impl Remote {
         let mut trusted = trusted.unwrap_or_default();
         signing.iter().for_each(|own| trusted.add(own));
         let (keepers, failed_bids, downloads, uploads, refused) = Default::default();
-        let (jobs, censuses, pool, marks, dead) = Default::default();
+        let (censuses, pool, marks, dead) = Default::default();
         let scribes = TaskTracker::new();
         scribes.close();
         let remote = Arc::new(Self {
@@ -140,7 +140,7 @@ impl Remote {
             renewal: options.renewal,
             signing,
             trusted,
-            jobs,
+            jobs: job::Jobs::new(options.patience),
             censuses,
             pool,
             marks,

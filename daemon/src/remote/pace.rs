@@ -4,9 +4,8 @@ use std::{collections::VecDeque, time::Duration};
 
 /// The builds that the next one's time is guessed from.
 const HISTORY: usize = 16;
-/// What a job may lose on asking before it knows better, and may save up for that, in seconds.
-const ALLOWANCE: f64 = 0.3;
-const MAX_CREDIT: f64 = 1.0;
+/// The share of the daemon's patience that a job may lose on asking before it knows better.
+const ALLOWANCE: f64 = 0.25;
 /// The share of a job's own build time that it may spend on questions that are unlikely to pay.
 const TITHE: f64 = 0.02;
 /// After this many hits in a row, another node is probably ahead of this one.
@@ -29,20 +28,21 @@ pub enum Outlook {
 /// One job's builds and lookups so far.
 pub struct Pace {
     builds: VecDeque<f64>,
-    /// Time saved, less time spent asking, in seconds.
+    patience: f64,
+    /// Time saved, less time spent asking, up to the patience. Both are in seconds.
     credit: f64,
     /// That the store has a key.
     chance: f64,
     streak: u32,
 }
 
-impl Default for Pace {
-    fn default() -> Self {
-        Self { builds: VecDeque::new(), credit: ALLOWANCE, chance: 0.5, streak: 0 }
-    }
-}
-
 impl Pace {
+    pub fn new(patience: Duration) -> Self {
+        let patience = patience.as_secs_f64();
+        let credit = ALLOWANCE * patience;
+        Self { builds: VecDeque::new(), patience, credit, chance: 0.5, streak: 0 }
+    }
+
     pub fn built(&mut self, time: Duration) {
         self.remember(time);
         self.earn(TITHE * time.as_secs_f64());
@@ -89,7 +89,7 @@ impl Pace {
             || (self.streak >= STREAK && self.is_solvent(trip))
             || match self.build_time() {
                 Some(build) => build >= 10.0 * trip,
-                None => trip <= ALLOWANCE && self.credit > -2.0 * trip,
+                None => 2.0 * trip <= self.patience && self.credit > -2.0 * trip,
             }
     }
 
@@ -116,7 +116,7 @@ impl Pace {
     }
 
     fn earn(&mut self, seconds: f64) {
-        self.credit = (self.credit + seconds).min(MAX_CREDIT);
+        self.credit = (self.credit + seconds).min(self.patience);
     }
 }
 
@@ -127,7 +127,7 @@ mod tests {
     /// The time of a cold job over its time without a cache, and how many leases it took.
     fn cold(outlook: Outlook, count: u32, build_millis: u64, latency_millis: u64) -> (f64, u32) {
         let [build, latency] = [build_millis, latency_millis].map(Duration::from_millis);
-        let (mut pace, mut trips, mut leases) = (Pace::default(), 0, 0);
+        let (mut pace, mut trips, mut leases) = (Pace::new(crate::remote::DEFAULT_PATIENCE), 0, 0);
         for _ in 0..count {
             let leased = u32::from(pace.leases(outlook, latency));
             let now = u32::from(pace.looks(outlook, latency)) + 2 * leased;

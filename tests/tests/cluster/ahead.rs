@@ -15,7 +15,12 @@ on_each_store!(
 );
 
 fn new_node(site: &Site) -> Sandbox {
-    site.admit(personal::sandbox().expect("no system daemon"))
+    let mut node = site.admit(personal::sandbox().expect("no system daemon"));
+    if site.impatient {
+        // Enough for a busy machine, and too little to pay for a lookup of every key.
+        node.set("JITCACHE_REMOTE_PATIENCE", "5s");
+    }
+    node
 }
 
 /// The real builds of a job on a new node, which is gone the moment that the job ends.
@@ -31,7 +36,8 @@ fn count(requests: &[String], name: &str) -> usize {
 
 fn distant() -> Option<Site> {
     personal::sandbox()?;
-    let site = Site::s3()?;
+    let mut site = Site::s3()?;
+    site.impatient = true;
     site.relay().inject(Fault::Delay(Duration::from_millis(100)));
     Some(site)
 }
