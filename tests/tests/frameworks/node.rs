@@ -132,6 +132,8 @@ impl Node {
         let (ptxas, calls) = (sandbox.path("bin/ptxas"), sandbox.write("calls", ""));
         sandbox.set("PATH", path).set("TRITON_PTXAS_PATH", &ptxas);
         sandbox.set("TRITON_PTXAS_BLACKWELL_PATH", ptxas).set("COUNTER_PTXAS", release.ptxas());
+        // Or Triton 3.9 warns.
+        sandbox.set("TRITON_DEFAULT_FP_FUSION", "1");
         // So that `doctor` tries no OpenCL driver.
         sandbox.set("OCL_ICD_VENDORS", "/nonexistent");
         sandbox.set("COUNTER_LOG", calls).set("JAX_PLATFORMS", "cpu").set("OMP_NUM_THREADS", "1");

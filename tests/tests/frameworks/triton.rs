@@ -23,9 +23,11 @@ fn a_second_node_builds_nothing(release: &Release) {
     let (first, second) = (cluster.node(release), cluster.node(release));
     let (expected, cold) = (first.uncached(work, &[]), first.run(work));
     assert_eq!(cold.compiles, ["ptxas", "gcc", "benchmark"]);
-    assert_eq!([&cold.stdout, &cold.stderr], [&expected, ""]);
+    assert_eq!(cold.stdout, expected);
+    // Triton 3.9's disassembler has a complaint.
+    assert!(cold.stderr.lines().all(|line| line.starts_with("nvdisasm")), "{cold:#?}");
     let warm = second.run(work);
-    assert_eq!([warm.compiled_nothing(), &warm.stderr], [&expected, ""]);
+    assert_eq!([warm.compiled_nothing(), &warm.stderr], [&expected, &cold.stderr]);
     assert_eq!(warm.summary["hits"], 3);
 
     let other = second.observe(second.script("kernels autotuning").env("GPU", "two"));
@@ -86,8 +88,12 @@ fn eight_ranks_compile_once_though_the_first_is_killed(release: &Release) {
 fn an_audit_compares_instructions_and_damage_is_a_miss(release: &Release) {
     let mut node = Node::new(release);
     let original = node.run(KERNEL).stdout;
+    // A cubin names its source's path, in its line table and in the messages of assertions.
+    let copy =
+        node.write("elsewhere/kernels.py", fs::read(source("frameworks/kernels.py")).unwrap());
     let audit = |node: &Node, variables: &[(&str, &str)]| {
-        let mut command = node.script_with(&["--audit"], KERNEL);
+        let mut command = node.run_with(&["--audit"], &[node.python.to_str().unwrap()]);
+        command.arg(&copy).arg("kernel").env("PYTHONPATH", source("frameworks"));
         command.envs(variables.iter().copied()).finish();
         let summary = fs::read(node.path("summary")).unwrap();
         let summary: serde_json::Value = serde_json::from_slice(&summary).unwrap();

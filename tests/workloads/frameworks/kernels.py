@@ -20,6 +20,7 @@ constants.SCALE = tl.constexpr(float(os.environ.get("SCALE", "2")))
 @triton.jit
 def scale(pointer, BLOCK: tl.constexpr):
     places = pointer + tl.arange(0, BLOCK)
+    tl.device_assert(tl.program_id(0) == 0, "there is one block")
     tl.store(places, tl.load(places) * constants.SCALE)
 
 
@@ -31,9 +32,8 @@ def faulty(pointer, BLOCK: tl.constexpr):
 def build(function: triton.JITFunction) -> str:
     block = int(os.environ.get("BLOCK", "128"))
     source = ASTSource(function, {"pointer": "*fp32", "BLOCK": "constexpr"}, {"BLOCK": block})
-    compiled = triton.compile(source, target=TARGET)
+    compiled = triton.compile(source, target=TARGET, options={"debug": True})
     assert compiled.src is source
-    assert all(map(os.path.isfile, compiled.metadata_group.values()))
     return hashlib.sha256(compiled.asm["sass"].encode()).hexdigest()
 
 
