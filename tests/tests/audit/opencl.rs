@@ -10,8 +10,10 @@ on_each_runtime!(
 );
 
 fn a_stale_build_is_found(runtime: &Runtime) {
+    let mut rig = runtime.rig();
+    rig.unset("POCL_KERNEL_CACHE");
     finds_a_stale_entry(
-        &runtime.rig(),
+        &rig,
         "opencl/build",
         runtime.program("compute"),
         [&[&kernel("5")], &[&kernel("6")]],

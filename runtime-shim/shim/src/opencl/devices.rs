@@ -22,6 +22,13 @@ pub struct Class {
     pub devices: Vec<Device>,
 }
 
+impl Class {
+    /// Orders classes alike in all processes that share their keys.
+    pub fn rank(&self) -> Option<[u8; 32]> {
+        Some(self.target.describe().ok()?.into_message("").key().0.0)
+    }
+}
+
 pub fn classes(devices: &[Device]) -> Result<Vec<Class>, Bypass> {
     let mut classes = Vec::<Class>::new();
     for &device in devices {

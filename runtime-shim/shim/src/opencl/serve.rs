@@ -1,13 +1,13 @@
-//! Takes a job through the flow, once for each class of its devices.
+//! Takes a job through the flow. Each class of its devices has a key, and one real call serves all.
 
 use std::cell::OnceCell;
 
-use jitcache_flow::{Cache, process::Lock};
+use jitcache_flow::{Build, Cache, Lookup, Receipt, Request, Ticket, process::Lock};
 use opencl_sys::*;
 
 use super::{
     answers::Answers,
-    devices::classes,
+    devices::{Class, classes},
     driver::{Device, Handle, Owned, cl},
     for_class::ForClass,
     job::Job,
@@ -24,24 +24,19 @@ impl Job {
             Vec::new()
         });
         let (ran, mut results, mut loaded) = (OnceCell::new(), Vec::new(), None);
-        let is_single = classes.len() == 1;
-        for class in classes {
-            let mut build = ForClass::new(&self, &class, subject, &ran);
-            let built = Cache::global().get_or_build(&mut build);
+        let mut builds: Vec<_> =
+            classes.iter().map(|it| ForClass::new(&self, it, subject, &ran)).collect();
+        let all = get_or_build_all(&classes, &mut builds);
+        for ((built, build), class) in all.into_iter().zip(builds).zip(&classes) {
             let Ok(program) = built.result else { break };
+            built.receipt.iter().for_each(|it| Cache::global().record(it, || build.recipe()));
             let ForClass { artifact, folder, .. } = build;
-            loaded = program.filter(|_| is_single);
-            results.push(ClassResult {
-                _harvest: pocl::Harvest::new(folder, built.receipt.as_ref(), artifact.as_ref()),
-                answers: artifact
-                    .as_ref()
-                    .filter(|_| built.hit)
-                    .map(Answers::of)
-                    .unwrap_or_default(),
-                artifact: artifact.filter(|_| built.hit),
-                receipt: built.receipt,
-                class,
-            });
+            loaded = program.filter(|_| classes.len() == 1);
+            let _harvest = pocl::Harvest::new(folder, built.receipt.as_ref(), artifact.as_ref());
+            let artifact = artifact.filter(|_| built.hit);
+            let answers = artifact.as_ref().map(Answers::of).unwrap_or_default();
+            let (class, receipt) = (class.clone(), built.receipt);
+            results.push(ClassResult { class, receipt, artifact, answers, _harvest });
         }
         if ran.get().is_none()
             && let Some(loaded) = loaded.or_else(|| self.load_together(&results))
@@ -68,4 +63,46 @@ impl Job {
         };
         Some(self.load(&self.devices.iter().map(entry).collect::<Option<Vec<_>>>()?)?.0)
     }
+}
+
+/// How a job ended for one class.
+struct Served {
+    result: Result<Option<Owned>, ()>,
+    hit: bool,
+    receipt: Option<Receipt>,
+}
+
+/// Looks every class up before the real call, so that all that miss can store its result.
+fn get_or_build_all(classes: &[Class], builds: &mut [ForClass<'_>]) -> Vec<Served> {
+    let mut builds: Vec<_> = builds.iter_mut().enumerate().collect();
+    // Every process takes its leases in one order, so no two wait for each other.
+    if builds.len() > 1 {
+        builds.sort_by_cached_key(|(at, _)| classes[*at].rank());
+    }
+    let (mut done, mut places, mut tickets) = (Vec::new(), Vec::new(), Vec::new());
+    for (at, build) in builds {
+        let mut lookup = Cache::global().look_up_build(Request::new(build.backend()), build);
+        loop {
+            match lookup {
+                Lookup::Hit(hit) => match build.load(hit.artifact()) {
+                    Some(loaded) => {
+                        break done.push((
+                            at,
+                            Served { result: Ok(loaded), hit: true, receipt: Some(hit.accept()) },
+                        ));
+                    }
+                    None => lookup = hit.refuse(),
+                },
+                Lookup::Ticket(ticket) => {
+                    places.push(at);
+                    break tickets.push((ticket, build));
+                }
+            }
+        }
+    }
+    let built = Ticket::run_together(tickets).into_iter();
+    let built = built.map(|it| Served { result: it.result, hit: false, receipt: it.receipt });
+    done.extend(places.into_iter().zip(built));
+    done.sort_by_key(|(at, _)| *at);
+    done.into_iter().map(|(_, built)| built).collect()
 }
