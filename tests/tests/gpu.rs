@@ -87,6 +87,17 @@ fn pytorchs_run_time_operators_compile_nothing_warm() {
 }
 
 #[test]
+fn a_numba_kernel_hits_in_a_new_home() {
+    let mut rig = rig();
+    rig.set("LD_PRELOAD", Workload::c("counter/nvvm.c").shared("libcounter.so").build());
+    let (output, [real, _, warm]) = compare(&rig, "python3", &[&script("numba_kernel")]);
+    assert_eq!(output, (0..128 * 256_u64).map(|it| it * it).sum::<u64>().to_string());
+    // Numba has each module verified first, which the counter sees too.
+    assert!(warm.compiles() < real.compiles(), "{warm:?}\n{}", rig.daemon.explanations());
+    assert!(!entries::stored(&rig, "nvvm/compile").is_empty());
+}
+
+#[test]
 fn a_training_step_runs_unchanged() {
     assert_eq!(compare(&rig(), "python3", &[&script("torch_training")]).0.lines().count(), 3);
 }

@@ -9,5 +9,6 @@ pub mod ffi;
 pub mod level_zero;
 pub mod nvjitlink;
 pub mod nvrtc;
+pub mod nvvm;
 pub mod opencl;
 pub mod ptx_compiler;

@@ -15,6 +15,7 @@ register! {
     crate::level_zero::BACKEND,
     crate::cuda::driver::BACKEND,
     crate::cuda::nvrtc::BACKEND,
+    crate::cuda::nvvm::BACKEND,
     crate::cuda::nvjitlink::BACKEND,
 }
 

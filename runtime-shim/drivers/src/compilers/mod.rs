@@ -18,7 +18,7 @@ use std::{
 pub use self::{
     amd::AMD_OPENCL,
     intel::{INTEL_CPU, INTEL_GPU},
-    nvidia::{CUDA_DRIVER, NVIDIA_OPENCL, NVJITLINK, NVRTC},
+    nvidia::{CUDA_DRIVER, NVIDIA_OPENCL, NVJITLINK, NVRTC, NVVM},
     pocl::POCL,
 };
 

@@ -61,6 +61,14 @@ pub static NVRTC: Table = Table {
     ..NVIDIA
 };
 
+pub static NVVM: Table = Table {
+    name: "libNVVM",
+    libraries: &["libnvvm."],
+    variables: Some(is_compilers),
+    own_cache: None,
+    ..NVIDIA
+};
+
 pub static NVJITLINK: Table = Table {
     name: "nvJitLink",
     libraries: &["libnvJitLink"],

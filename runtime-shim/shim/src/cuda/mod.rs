@@ -1,8 +1,9 @@
-//! CUDA's four compilers: NVRTC, nvJitLink, the driver's linker and the driver's PTX JIT.
+//! CUDA's compilers: NVRTC, libNVVM, nvJitLink, the driver's linker and the driver's PTX JIT.
 
 pub mod driver;
 mod link;
 pub mod nvjitlink;
 pub mod nvrtc;
+pub mod nvvm;
 mod settings;
 mod targets;
