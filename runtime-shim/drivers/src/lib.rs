@@ -8,7 +8,7 @@ pub mod cuda;
 pub mod ffi;
 pub mod level_zero;
 pub mod nvjitlink;
-pub mod nvrtc;
 pub mod nvvm;
 pub mod opencl;
 pub mod ptx_compiler;
+pub mod rtc;

@@ -17,6 +17,7 @@ register! {
     crate::cuda::nvrtc::BACKEND,
     crate::cuda::nvvm::BACKEND,
     crate::cuda::nvjitlink::BACKEND,
+    crate::hiprtc::BACKEND,
 }
 
 pub fn named(name: &str) -> Result<&'static Backend, String> {

@@ -7,10 +7,12 @@ mod backends;
 mod cuda;
 mod embedding;
 mod guard;
+mod hiprtc;
 mod kit;
 mod level_zero;
 mod opencl;
 mod preload;
 mod private;
+mod rtc;
 
 use backends::APIS;

@@ -6,7 +6,7 @@
 #include "host.h"
 
 int main(int argc, char **argv) {
-  USE("libnvvm.so.4");
+  (void)(USE("libnvvm.so.4"));
   nvvmProgram program;
   if (API(nvvmCreateProgram)(&program)) return 1;
   const char *options[16];

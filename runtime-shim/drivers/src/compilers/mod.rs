@@ -16,7 +16,7 @@ use std::{
 };
 
 pub use self::{
-    amd::AMD_OPENCL,
+    amd::{AMD_OPENCL, HIPRTC},
     intel::{INTEL_CPU, INTEL_GPU},
     nvidia::{CUDA_DRIVER, NVIDIA_OPENCL, NVJITLINK, NVRTC, NVVM},
     pocl::POCL,

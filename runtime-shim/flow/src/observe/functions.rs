@@ -31,6 +31,8 @@ pub(super) enum Then {
     Always(Use),
     OpenFlags,
     FopenMode,
+    /// It makes a folder, unless something is there.
+    NewFolder,
     /// The argument with this index may hold `AT_SYMLINK_NOFOLLOW`.
     StatFlags(usize),
 }
@@ -52,6 +54,7 @@ const FUNCTIONS: &[(&[&str], Kind)] = {
         (&["realpath", "__realpath_chk", "canonicalize_file_name"], Path(0, Always(Resolve))),
         (&["opendir", "scandir", "scandir64"], Path(0, Always(List))),
         (&["creat", "creat64"], Path(0, Always(Make))),
+        (&["mkdir"], Path(0, NewFolder)),
         (&["rename"], Path(1, Always(Make))),
         (&["mkstemp", "mkstemps", "mkostemp", "mkostemps", "mkdtemp"], Temporary),
         (&["mkstemp64", "mkstemps64", "mkostemp64", "mkostemps64"], Temporary),
@@ -118,6 +121,10 @@ impl Function {
             Then::OpenFlags if has(at + 1, libc::O_PATH) => Use::Probe,
             Then::OpenFlags if has(at + 1, libc::O_DIRECTORY) => Use::List,
             Then::OpenFlags => Use::Read,
+            Then::NewFolder => match rustix::fs::lstat(text(at)?) {
+                Err(rustix::io::Errno::NOENT) => Use::Make,
+                _ => return None,
+            },
             Then::FopenMode => match text(at + 1)? {
                 [b'w', ..] => Use::Make,
                 [b'a', ..] => Use::Update,

@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use super::pieces::Pieces;
+use super::pieces::{Pieces, steady};
 use crate::binary::bitcode::{Item, name, walk};
 use crate::budget::Budget;
 use crate::error::Result;
@@ -27,13 +27,15 @@ pub(super) fn pieces(bytes: &[u8], budget: &Budget) -> Result<Pieces> {
     })?;
     for place in places {
         let name = name(strings, place, budget)?;
-        pieces.add("the bitcode's symbols", name);
+        pieces.add("the bitcode's symbols", steady(name));
         // Any string literal may be `__FILE__`.
         if name.starts_with(b".str") {
             pieces.quoted_source.get_or_insert_with(|| source.clone());
         }
     }
     // Instructions refer to debug information by number, and the numbers depend on paths.
-    pieces.is_unsteady = memmem::find(bytes, b"Debug Info Version").is_some();
+    // hipRTC's random id has no fixed length, which moves other names.
+    let has = |text: &str| memmem::find(bytes, text.as_bytes()).is_some();
+    pieces.is_unsteady = has("Debug Info Version") || has("__hip_cuid_");
     Ok(pieces)
 }

@@ -14,8 +14,18 @@ use crate::error::{Error, Result};
 /// The starts of the names of sections that are not loaded, and describe kernels.
 const LAUNCH_TABLES: [&str; 2] = [".nv.info", ".ze_info"];
 
+/// What a linker derives from the symbols, or says of itself.
+const RESTATING: [elf::SectionType; 6] = [
+    elf::SHT_NOTE,
+    elf::SHT_STRTAB,
+    elf::SHT_DYNSYM,
+    elf::SHT_HASH,
+    elf::SHT_GNU_HASH,
+    elf::SHT_DYNAMIC,
+];
+
 fn counts(section: &Section<'_>) -> bool {
-    let is_loaded = section.flags.0 & SHF_ALLOC.0 != 0 && section.kind != elf::SHT_NOTE;
+    let is_loaded = section.flags.0 & SHF_ALLOC.0 != 0 && !RESTATING.contains(&section.kind);
     is_loaded || LAUNCH_TABLES.iter().any(|start| section.name.starts_with(start))
 }
 
@@ -64,7 +74,11 @@ pub(super) fn pieces(elf: &Elf<'_>, budget: &Budget) -> Result<Pieces> {
     let file = symbols.iter().find(|symbol| symbol.kind == elf::STT_FILE).map(|it| it.name);
     pieces.quoted_source =
         file.map(|name| [name.as_bytes(), b"\0"].concat()).filter(|it| is_quoted(it));
-    // PoCL compiles a temporary file, and its libraries do not say which.
-    pieces.is_unsteady = is_quoted(b"/tempfile");
+    // hipRTC's random id may be a digit shorter, which can move what follows it.
+    if symbols.iter().any(|symbol| symbol.name.starts_with("__hip_cuid_")) {
+        pieces.quoted_source = elf.section(".dynstr").map(|names| names.len().to_le_bytes().into());
+    }
+    // PoCL and hipRTC compile a temporary file, and their output does not say which.
+    pieces.is_unsteady = is_quoted(b"/tempfile") || is_quoted(b"/comgr-");
     Ok(pieces)
 }

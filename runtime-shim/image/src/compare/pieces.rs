@@ -46,10 +46,11 @@ impl Pieces {
     }
 }
 
-/// A name without what NVIDIA's compilers put into those of internal symbols: a random number, the
-/// process id, and the lengths that depend on them.
+/// A name without what NVIDIA's and AMD's compilers put into those of internal symbols: a random
+/// number, the process id, and the lengths that depend on them.
 pub(super) fn steady(name: &[u8]) -> Cow<'_, [u8]> {
-    let marks = ["_INTERNAL_", "_GLOBAL__N_", "__nv_static_"];
+    let marks =
+        ["_INTERNAL_", "_GLOBAL__N_", "__nv_static_", "__hip_cuid_", ".intern.", ".static."];
     match marks.iter().any(|mark| memmem::find(name, mark.as_bytes()).is_some()) {
         true => {
             name.iter().copied().filter(|it| !matches!(it, b'0'..=b'9' | b'a'..=b'f')).collect()

@@ -1,12 +1,4 @@
-//! NVRTC. The application keeps its real program. After a hit that is never compiled, and the
-//! getters answer from the entry.
-
-mod compile;
-mod folders;
-mod library;
-mod probe;
-mod program;
-mod unit;
+//! The functions that stand in for those of NVRTC and hipRTC.
 
 use std::{
     ffi::{CStr, CString, c_char, c_int, c_void},
@@ -15,62 +7,22 @@ use std::{
 
 use jitcache_drivers::{
     ffi::{Handle, SUCCESS, Status, Strings, check, string, strings},
-    nvrtc::{Output, Text},
+    rtc::{Output, Text},
 };
 use jitcache_flow::recipe::Recipe;
 
-use self::{library::Nvrtc, program::Program};
-use super::targets;
+use super::{compile, dialect::Dialect, library::Rtc, program::Program};
 use crate::{
-    kit::{Backend, Real, Registry, handlers, library_of},
-    preload::{Api, Library, hooks},
+    kit::{Real, Registry, handlers, library_of},
+    preload::Library,
 };
-
-pub static BACKEND: Backend = Backend {
-    name: "nvrtc",
-    hooks: &[&API],
-    replay: |recipe, filter| targets::replay(recipe, filter, replay),
-    probe: Some(probe::PROBE),
-};
-
-const INTERNAL_ERROR: isize = 11;
-
-static API: Api =
-    Api { hooks: HOOKS, libraries: &["libnvrtc"], missing: INTERNAL_ERROR, admits: |_| true };
 
 static PROGRAMS: Registry<Program> = Registry::new();
 
-hooks!(API, HOOKS:
-    nvrtcCreateProgram => ours::create,
-    nvrtcDestroyProgram => ours::destroy,
-    nvrtcAddNameExpression => ours::add_expression,
-    nvrtcSetFlowCallback => ours::set_callback,
-    nvrtcCompileProgram => ours::compile,
-    nvrtcGetLoweredName => ours::lowered_name,
-    nvrtcGetCUBINSize => ours::cubin_size,
-    nvrtcGetCUBIN => ours::cubin,
-    nvrtcGetPTXSize => ours::ptx_size,
-    nvrtcGetPTX => ours::ptx,
-    nvrtcGetLTOIRSize => ours::lto_size,
-    nvrtcGetLTOIR => ours::lto,
-    nvrtcGetNVVMSize => ours::lto_size,
-    nvrtcGetNVVM => ours::lto,
-    nvrtcGetOptiXIRSize => ours::optix_size,
-    nvrtcGetOptiXIR => ours::optix,
-    nvrtcGetTileIRSize => ours::tile_size,
-    nvrtcGetTileIR => ours::tile,
-    nvrtcGetProgramLogSize => ours::log_size,
-    nvrtcGetProgramLog => ours::log,
-);
-
-mod ours {
+pub mod ours {
     use super::*;
 
     handlers! {
-        fn create(
-            program: *mut Handle, source: *const c_char, name: *const c_char, count: c_int,
-            headers: Strings, names: Strings
-        ) = super::create;
         fn destroy(program: *mut Handle) = super::destroy;
         fn add_expression(program: Handle, expression: *const c_char) = super::add_expression;
         fn set_callback(program: Handle, callback: *mut c_void, data: *mut c_void) =
@@ -88,6 +40,10 @@ mod ours {
         fn optix(program: Handle, to: *mut u8) = copy_output(Output::Optix);
         fn tile_size(program: Handle, size: *mut usize) = size_of_output(Output::Tile);
         fn tile(program: Handle, to: *mut u8) = copy_output(Output::Tile);
+        fn code_size(program: Handle, size: *mut usize) = size_of_output(Output::Code);
+        fn code(program: Handle, to: *mut u8) = copy_output(Output::Code);
+        fn bitcode_size(program: Handle, size: *mut usize) = size_of_output(Output::Bitcode);
+        fn bitcode(program: Handle, to: *mut u8) = copy_output(Output::Bitcode);
         fn log_size(program: Handle, size: *mut usize) = size_of_output(Output::Log);
         fn log(program: Handle, to: *mut u8) = copy_output(Output::Log);
     }
@@ -96,8 +52,10 @@ mod ours {
 // Each handler is unsafe to call, and takes the arguments of the function that it stands for. It
 // calls the program's own library: a tail call can hide from us which library the caller linked.
 
-unsafe fn create(
+#[allow(clippy::too_many_arguments)]
+pub unsafe fn create(
     real: &Real<'_>,
+    dialect: &'static Dialect,
     program: *mut Handle,
     source: *const c_char,
     name: *const c_char,
@@ -105,9 +63,9 @@ unsafe fn create(
     headers: Strings,
     names: Strings,
 ) -> Option<Status> {
-    let nvrtc = Nvrtc::of(Library::containing(real.address)?, HOOKS)?;
+    let rtc = Rtc::of(Library::containing(real.address)?, dialect)?;
     check(real.call()).ok()?;
-    // SAFETY: NVRTC has just accepted these.
+    // SAFETY: the library has just accepted these.
     unsafe {
         let text = Text {
             source: string(source)?.into(),
@@ -115,14 +73,14 @@ unsafe fn create(
             headers: strings(headers, count)?,
             header_names: strings(names, count)?,
         };
-        PROGRAMS.insert(*program, Program::new(nvrtc, *program, text));
+        PROGRAMS.insert(*program, Program::new(rtc, *program, text));
     }
     Some(SUCCESS)
 }
 
 unsafe fn destroy(_: &Real<'_>, program: *mut Handle) -> Option<Status> {
     // SAFETY: the application's pointer, and a live program of that library.
-    unsafe { PROGRAMS.remove(*program.as_ref()?, |known| (known.unit.nvrtc.api.destroy)(program)) }
+    unsafe { PROGRAMS.remove(*program.as_ref()?, |known| (known.unit.rtc.api.destroy)(program)) }
 }
 
 unsafe fn add_expression(_: &Real<'_>, program: Handle, text: *const c_char) -> Option<Status> {
@@ -139,7 +97,7 @@ unsafe fn set_callback(
     PROGRAMS.with(program, |known| {
         known.unit.has_callback = true;
         // SAFETY: the application's arguments, for the program's library.
-        Some(unsafe { known.unit.nvrtc.api.set_callback?(program, callback, data) })
+        Some(unsafe { known.unit.rtc.api.set_callback?(program, callback, data) })
     })?
 }
 
@@ -148,7 +106,7 @@ unsafe fn compile(_: &Real<'_>, program: Handle, count: c_int, options: Strings)
     PROGRAMS.with(program, |known| unsafe {
         match strings(options, count) {
             Some(options) => known.compile(options),
-            None => (known.unit.nvrtc.api.compile)(known.caught_up(), count, options),
+            None => (known.unit.rtc.api.compile)(known.caught_up(), count, options),
         }
     })
 }
@@ -166,7 +124,7 @@ unsafe fn lowered_name(
                 *name = answer.map_or(ptr::null(), CStr::as_ptr);
                 answer.err().unwrap_or(SUCCESS)
             }
-            None => (known.unit.nvrtc.api.lowered_name)(program, expression, name),
+            None => (known.unit.rtc.api.lowered_name)(program, expression, name),
         }
     })
 }
@@ -180,11 +138,12 @@ unsafe fn size_of_output(
     // SAFETY: the application's arguments, for the program's library.
     PROGRAMS.with(program, |known| unsafe {
         if size.is_null() {
-            return Some((known.unit.nvrtc.api.getter(output)?.size)(program, size));
+            return Some((known.unit.rtc.api.getter(output)?.size)(program, size));
         }
         let Some(bytes) = known.output(output) else {
-            let (get, program) = (known.unit.nvrtc.api.getter(output)?.size, known.caught_up());
-            return (!real.is_wrapper(get as _, API.libraries)).then(|| get(program, size));
+            let (get, program) = (known.unit.rtc.api.getter(output)?.size, known.caught_up());
+            return (!real.is_wrapper(get as _, known.unit.rtc.dialect.table.libraries))
+                .then(|| get(program, size));
         };
         *size = bytes.len();
         Some(SUCCESS)
@@ -200,11 +159,12 @@ unsafe fn copy_output(
     // SAFETY: the application's arguments. Its buffer has the size that we gave.
     PROGRAMS.with(program, |known| unsafe {
         if to.is_null() {
-            return Some((known.unit.nvrtc.api.getter(output)?.bytes)(program, to));
+            return Some((known.unit.rtc.api.getter(output)?.bytes)(program, to));
         }
         let Some(bytes) = known.output(output) else {
-            let (get, program) = (known.unit.nvrtc.api.getter(output)?.bytes, known.caught_up());
-            return (!real.is_wrapper(get as _, API.libraries)).then(|| get(program, to));
+            let (get, program) = (known.unit.rtc.api.getter(output)?.bytes, known.caught_up());
+            return (!real.is_wrapper(get as _, known.unit.rtc.dialect.table.libraries))
+                .then(|| get(program, to));
         };
         to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         Some(SUCCESS)
@@ -212,20 +172,24 @@ unsafe fn copy_output(
 }
 
 /// Compiles a recipe's program with `options`.
-fn replay(recipe: &Recipe, options: &[CString]) -> Result<(), String> {
-    let nvrtc =
-        Nvrtc::of(library_of(recipe, &[])?, HOOKS).ok_or("the recorded library is not NVRTC")?;
-    nvrtc.load_builtins();
+pub fn replay(
+    dialect: &'static Dialect,
+    recipe: &Recipe,
+    options: &[CString],
+) -> Result<(), String> {
+    let rtc = Rtc::of(library_of(recipe, &[])?, dialect)
+        .ok_or(format!("the recorded library is not {}", dialect.table.name))?;
+    rtc.load_parts();
     let (text, expressions) = compile::from_step(&recipe.step)?;
-    let mut handle = nvrtc.api.program(&text).map_err(|error| error.to_string())?;
-    let mut program = Program::new(nvrtc, handle, text);
+    let mut handle = rtc.api.program(&text).map_err(|error| error.to_string())?;
+    let mut program = Program::new(rtc, handle, text);
     expressions.iter().for_each(|expression| _ = program.add_expression(Some(expression)));
     let result = check(program.compile(options.to_vec())).map_err(|status| {
         let log = program.unit.output(Output::Log).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
-        format!("NVRTC error {status}. {}", log.trim_end_matches('\0').trim())
+        format!("{} error {status}. {}", dialect.table.name, log.trim_end_matches('\0').trim())
     });
     // SAFETY: the program is ours, and not used again.
-    unsafe { (nvrtc.api.destroy)(&mut handle) };
+    unsafe { (rtc.api.destroy)(&mut handle) };
     result
 }

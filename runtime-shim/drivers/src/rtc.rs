@@ -1,4 +1,4 @@
-//! NVRTC, the run-time compiler of CUDA C++.
+//! The run-time compilers of CUDA C++ and of HIP. hipRTC's functions are NVRTC's with another prefix.
 
 use std::{
     ffi::{CStr, CString, c_char, c_int, c_void},
@@ -7,10 +7,6 @@ use std::{
 
 use crate::ffi::{Error, Getter, Handle, Status, Strings, Symbols, checked, pointers};
 
-/// The names that it may have, newest first.
-pub const LIBRARIES: [&str; 4] =
-    ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"];
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Output {
     Cubin,
@@ -18,17 +14,29 @@ pub enum Output {
     Lto,
     Optix,
     Ptx,
+    /// AMD's code object.
+    Code,
+    Bitcode,
     Log,
 }
 
 impl Output {
     /// The most finished code comes first.
-    pub const ALL: [Self; 6] =
-        [Self::Cubin, Self::Tile, Self::Lto, Self::Optix, Self::Ptx, Self::Log];
+    pub const ALL: [Self; 8] = [
+        Self::Cubin,
+        Self::Tile,
+        Self::Lto,
+        Self::Optix,
+        Self::Ptx,
+        Self::Code,
+        Self::Bitcode,
+        Self::Log,
+    ];
 
     /// As in its getter's name.
     pub fn name(self) -> &'static str {
-        ["CUBIN", "TileIR", "LTOIR", "OptiXIR", "PTX", "ProgramLog"][self as usize]
+        ["CUBIN", "TileIR", "LTOIR", "OptiXIR", "PTX", "Code", "Bitcode", "ProgramLog"]
+            [self as usize]
     }
 }
 
@@ -61,18 +69,21 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn of(library: &impl Symbols) -> Result<Self, Error> {
+    /// `prefix` is `nvrtc` or `hiprtc`.
+    pub fn of(library: &impl Symbols, prefix: &str) -> Result<Self, Error> {
+        let name = |rest: &str| format!("{prefix}{rest}");
         // SAFETY: each type is that of the function of its name.
         unsafe {
-            let getter = |it: Output| Getter::find(library, &format!("nvrtcGet{}", it.name())).ok();
+            let getter =
+                |it: Output| Getter::find(library, &format!("{prefix}Get{}", it.name())).ok();
             Ok(Self {
-                version: library.find("nvrtcVersion")?,
-                create: library.find("nvrtcCreateProgram")?,
-                destroy: library.find("nvrtcDestroyProgram")?,
-                add_expression: library.find("nvrtcAddNameExpression")?,
-                set_callback: library.find("nvrtcSetFlowCallback").ok(),
-                compile: library.find("nvrtcCompileProgram")?,
-                lowered_name: library.find("nvrtcGetLoweredName")?,
+                version: library.find(&name("Version"))?,
+                create: library.find(&name("CreateProgram"))?,
+                destroy: library.find(&name("DestroyProgram"))?,
+                add_expression: library.find(&name("AddNameExpression"))?,
+                set_callback: library.find(&name("SetFlowCallback")).ok(),
+                compile: library.find(&name("CompileProgram"))?,
+                lowered_name: library.find(&name("GetLoweredName"))?,
                 getters: Output::ALL.map(getter),
             })
         }
@@ -101,6 +112,6 @@ impl Api {
         let status = unsafe {
             (self.create)(&mut program, source, name, count, headers.as_ptr(), names.as_ptr())
         };
-        checked("nvrtcCreateProgram", status).map(|()| program)
+        checked("creating a program", status).map(|()| program)
     }
 }

@@ -1,4 +1,4 @@
-//! What we know of one `nvrtcProgram`.
+//! What we know of one program.
 
 use std::{
     ffi::{CStr, CString},
@@ -8,18 +8,17 @@ use std::{
 use bytes::Bytes;
 use jitcache_drivers::{
     ffi::{Handle, SUCCESS, Status},
-    nvrtc::{Output, Text},
+    rtc::{Output, Text},
 };
 use jitcache_flow::{Bypass, Cache};
 
 use super::{
-    compile::{Answers, BACKEND, Compile},
-    library::Nvrtc,
+    compile::{Answers, Compile},
+    library::Rtc,
     unit::Unit,
 };
 use crate::guard::Outermost;
 
-const ALREADY_COMPILED: Status = 8;
 const UNKNOWN_EXPRESSION: Status = 10;
 
 pub struct Program {
@@ -31,19 +30,15 @@ pub struct Program {
 
 enum State {
     New,
-    /// A compile with these options was a hit, and NVRTC has not seen it.
+    /// A compile with these options was a hit, and the library has not seen it.
     Hit(Vec<CString>),
     Compiled,
 }
 
 impl Program {
     /// `handle` stays alive for as long as this is used.
-    pub fn new(nvrtc: &'static Nvrtc, handle: Handle, text: Text) -> Self {
-        Self {
-            unit: Unit::new(nvrtc, handle, text),
-            state: State::New,
-            answers: Answers::default(),
-        }
+    pub fn new(rtc: &'static Rtc, handle: Handle, text: Text) -> Self {
+        Self { unit: Unit::new(rtc, handle, text), state: State::New, answers: Answers::default() }
     }
 
     fn hit(&self) -> Option<&Answers> {
@@ -52,11 +47,14 @@ impl Program {
 
     pub fn add_expression(&mut self, expression: Option<&CStr>) -> Status {
         if self.hit().is_some() && expression.is_some() {
-            return ALREADY_COMPILED;
+            match self.unit.rtc.dialect.too_late {
+                Some(refusal) => return refusal,
+                None => _ = self.caught_up(),
+            }
         }
         let text = expression.map_or(ptr::null(), CStr::as_ptr);
         // SAFETY: a live program, and a C string or null.
-        let status = unsafe { (self.unit.nvrtc.api.add_expression)(self.unit.handle(), text) };
+        let status = unsafe { (self.unit.rtc.api.add_expression)(self.unit.handle(), text) };
         self.unit.expressions.extend(expression.filter(|_| status == SUCCESS).map(Into::into));
         status
     }
@@ -68,7 +66,8 @@ impl Program {
         let Some(_outermost) = Outermost::enter() else { return self.unit.compile(&options) };
         if !is_first {
             // What the first compile leaves in the program is not in any key.
-            Cache::global().bypass(BACKEND, &Bypass::new("rebuild", "a second compile"));
+            Cache::global()
+                .bypass(self.unit.rtc.dialect.backend, &Bypass::new("rebuild", "a second compile"));
             return self.unit.compile(&options);
         }
         match Compile::run(&self.unit, &options) {
@@ -88,12 +87,12 @@ impl Program {
         self.unit.handle()
     }
 
-    /// `None` leaves the answer to NVRTC.
+    /// `None` leaves the answer to the library.
     pub fn output(&self, output: Output) -> Option<&Bytes> {
         self.hit()?.outputs[output as usize].as_ref()
     }
 
-    /// `None` leaves the answer to NVRTC.
+    /// `None` leaves the answer to the library.
     pub fn lowered_name(&self, expression: &CStr) -> Option<Result<&CStr, Status>> {
         let mut names = self.unit.expressions.iter().zip(&self.hit()?.lowered_names);
         let found = names.find(|(known, _)| known.as_c_str() == expression);

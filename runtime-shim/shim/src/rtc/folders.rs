@@ -37,6 +37,11 @@ impl<'a> Folders<'a> {
         folders
     }
 
+    /// For a name that is no path.
+    pub fn of_base(name: &'a [u8], base: Option<&'a Path>) -> Self {
+        Self { source: None, ..Self::new(name, base) }
+    }
+
     pub fn is_name_under_base(&self) -> bool {
         self.base.is_some_and(|base| self.name.starts_with(&[base, b"/"].concat()))
     }

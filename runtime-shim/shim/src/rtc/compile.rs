@@ -1,4 +1,4 @@
-//! One `nvrtcCompileProgram`, as the flow sees it.
+//! One compile, as the flow sees it.
 
 use std::{
     borrow::Cow,
@@ -10,7 +10,7 @@ use std::{
 use bytes::Bytes;
 use jitcache_drivers::{
     ffi::{Status, check},
-    nvrtc::{Output, Text},
+    rtc::{Output, Text},
 };
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Description, Verdict,
@@ -22,12 +22,7 @@ use super::{
     folders::{Folders, is_in_code, is_searched},
     unit::Unit,
 };
-use crate::{
-    cuda::settings::{flags, refuse_option},
-    kit::{c_strings, path_of},
-};
-
-pub const BACKEND: &str = "nvrtc/compile";
+use crate::kit::{c_strings, path_of};
 
 /// The part that says which output the entry's binary is.
 const BINARY_IS: &str = "binary is";
@@ -54,21 +49,28 @@ pub struct Compile<'a> {
 impl Compile<'_> {
     /// Gives the answers of a hit, or `None` after a real compile.
     pub fn run(program: &Unit, options: &[CString]) -> Result<Option<Answers>, Status> {
-        let base = Cache::global().base_directory();
-        let further = program.nvrtc.compiler.environment().for_recipe().into_iter();
-        let further = further.filter(|it| it.name.ends_with("_FLAGS")).map(|it| it.value.into());
+        let (base, dialect) = (Cache::global().base_directory(), program.rtc.dialect);
+        let further = program.rtc.compiler.environment().for_recipe().into_iter();
+        let further =
+            further.filter(|it| it.name.ends_with(dialect.options_in)).map(|it| it.value.into());
         let all_options: Vec<_> =
             options.iter().map(|it| without_base(it.to_bytes(), base)).chain(further).collect();
         let name = program.text.name.as_deref().unwrap_or_default().to_bytes();
-        let folders = Folders::new(name, base);
+        let folders = if dialect.name_is_path {
+            Folders::new(name, base)
+        } else {
+            Folders::of_base(name, base)
+        };
 
-        let has_paths = keeps_paths(&all_options);
+        let has_paths = (dialect.keeps_paths)(&all_options);
         let is_in = |folder: Option<&[u8]>, artifact: &Artifact| {
             let code = |output| part(artifact, output).map_or(&[][..], |code| &code[..]);
             // The intermediate forms cannot be searched.
             has_paths
-                || [Output::Lto, Output::Optix, Output::Tile].iter().any(|&it| !code(it).is_empty())
-                || [Output::Cubin, Output::Ptx]
+                || [Output::Lto, Output::Optix, Output::Tile, Output::Bitcode]
+                    .iter()
+                    .any(|&it| !code(it).is_empty())
+                || [Output::Cubin, Output::Ptx, Output::Code]
                     .iter()
                     .any(|&it| is_in_code(folder.unwrap_or_default(), code(it)))
         };
@@ -90,15 +92,6 @@ impl Compile<'_> {
     }
 }
 
-/// Whether the output holds the full paths of its files, as debug information and the intermediate
-/// forms do.
-fn keeps_paths(options: &[Cow<'_, [u8]>]) -> bool {
-    let debug = ["G", "device-debug", "lineinfo", "generate-line-info"];
-    let forms = ["dlto", "dlink-time-opt", "optix-ir", "enable-tile", "tile-only", "default-tile"];
-    let mut flags = options.iter().flat_map(|option| flags(option));
-    flags.any(|flag| debug.contains(&flag) || forms.contains(&flag))
-}
-
 fn part(artifact: &Artifact, output: Output) -> Option<&Bytes> {
     if artifact.part(BINARY_IS)? == output.name() {
         Some(artifact.binary())
@@ -112,17 +105,17 @@ impl Build for Compile<'_> {
     type Error = Status;
 
     fn backend(&self) -> &str {
-        BACKEND
+        self.program.rtc.dialect.backend
     }
 
     fn describe(&self) -> Result<Description, Bypass> {
-        let Unit { nvrtc, text, expressions, has_callback, .. } = self.program;
+        let Unit { rtc, text, expressions, has_callback, .. } = self.program;
         if *has_callback {
             return Err(Bypass::new("side-effect", "nvrtcSetFlowCallback"));
         }
-        self.all_options.iter().try_for_each(|option| refuse_option(option))?;
+        (rtc.dialect.refuse)(self.all_options)?;
         let mut key = Description::default();
-        key.watch(&nvrtc.compiler)?.compiler = nvrtc.identity()?;
+        key.watch(&rtc.compiler)?.compiler = rtc.identity()?;
         key.inputs.content("source", text.source.to_bytes());
         if text.name.is_some() {
             key.inputs.text("name", self.folders.keyed_name());
@@ -136,7 +129,7 @@ impl Build for Compile<'_> {
         for option in &self.all_options[..self.options.len()] {
             key.compile_options.options(option);
         }
-        if keeps_paths(self.all_options) {
+        if (rtc.dialect.keeps_paths)(self.all_options) {
             key.name_working_folder()?;
         }
         Ok(key)
@@ -159,8 +152,8 @@ impl Build for Compile<'_> {
     }
 
     fn build(&mut self) -> Result<Option<Answers>, Status> {
-        let is_stored = is_observed() && self.program.nvrtc.has_cache();
-        let options = self.options.iter().cloned().chain(is_stored.then(|| c"--no-cache".into()));
+        let uncached = self.program.rtc.uncached().filter(|_| is_observed());
+        let options = self.options.iter().cloned().chain(uncached.map(Into::into));
         check(self.program.compile(&options.collect::<Vec<_>>())).map(|()| None)
     }
 
@@ -209,7 +202,7 @@ impl Build for Compile<'_> {
     }
 
     fn recipe(&self) -> Option<Recipe> {
-        let Unit { nvrtc, text, expressions, .. } = self.program;
+        let Unit { rtc, text, expressions, .. } = self.program;
         let input = |kind, content: &CString| Input::new(kind, content.to_bytes().to_vec());
         let mut inputs = vec![input("source", &text.source)];
         inputs.extend(text.name.as_ref().map(|_| Input::new("name", self.folders.recorded_name())));
@@ -219,10 +212,10 @@ impl Build for Compile<'_> {
         inputs.extend(expressions.iter().map(|expression| input("expression", expression)));
         let options = self.options.iter().map(|option| option.to_bytes().into()).collect();
         let step = Step { action: "compile".to_owned(), inputs, options, ..Step::default() };
-        let mut recipe = Recipe::new(BACKEND, step);
-        recipe.library = nvrtc.compiler.library().as_os_str().as_bytes().into();
-        recipe.environment = nvrtc.compiler.environment().for_recipe();
-        if keeps_paths(self.all_options) {
+        let mut recipe = Recipe::new(self.program.rtc.dialect.backend, step);
+        recipe.library = rtc.compiler.library().as_os_str().as_bytes().into();
+        recipe.environment = rtc.compiler.environment().for_recipe();
+        if (rtc.dialect.keeps_paths)(self.all_options) {
             recipe.directory = env::current_dir().ok()?.as_os_str().as_bytes().into();
         }
         Some(recipe)
