@@ -8,7 +8,9 @@ use std::{ffi::OsStr, fs, path::PathBuf};
 
 use jitcache_image::Binary;
 use jitcache_tests::gpu::{self, PTX_ONLY, in_new_home, nvcc, script};
-use jitcache_tests::{Calls, Rig, Run, Workload, assert_same_lines, cuda, files_under, opencl};
+use jitcache_tests::{
+    Calls, Rig, Run, Workload, assert_same_lines, cuda, files_under, opencl, source,
+};
 
 const VARIABLES: &str = "on the device: 23\n23 123 1001 5\non the device: 14\n14 14 1002 5";
 const TOTAL: &str = "total 42, up to 1024 threads";
@@ -87,14 +89,20 @@ fn pytorchs_run_time_operators_compile_nothing_warm() {
 }
 
 #[test]
-fn a_numba_kernel_hits_in_a_new_home() {
+fn a_kernel_from_libnvvm_hits_in_a_new_home_and_runs() {
     let mut rig = rig();
     rig.set("LD_PRELOAD", Workload::c("counter/nvvm.c").shared("libcounter.so").build());
-    let (output, [real, _, warm]) = compare(&rig, "python3", &[&script("numba_kernel")]);
-    assert_eq!(output, (0..128 * 256_u64).map(|it| it * it).sum::<u64>().to_string());
-    // Numba has each module verified first, which the counter sees too.
-    assert!(warm.compiles() < real.compiles(), "{warm:?}\n{}", rig.daemon.explanations());
-    assert!(!entries::stored(&rig, "nvvm/compile").is_empty());
+    let nvcc = rig.command("sh").args(["-c", "realpath \"$(command -v nvcc)\""]).succeed().stdout;
+    let folder = PathBuf::from(nvcc.trim()).with_file_name("../nvvm");
+    let program = Workload::c("cuda/nvvm.c").arg("-I").arg(folder.join("include"));
+    let program = program.arg("-lnvvm").library_folder(&folder.join("lib64")).build();
+    let module = fs::read_to_string(source("cuda/scale.ll")).unwrap();
+    caches(&rig, &program, &[&module, "compile"]);
+    rig.hit(
+        in_new_home(&rig, rig.cached(program)).args([&module, "compile"]).env("SAVE_PREFIX", "hit"),
+    );
+    let run = rig.command(driver()).args(["linked", "module", "hit.CompiledResult"]).succeed();
+    assert!(run.stdout.trim().ends_with(TOTAL), "{run}");
 }
 
 #[test]
@@ -330,16 +338,18 @@ fn an_audit_finds_a_stale_load_and_a_stale_link() {
     }
 }
 
-/// The driver's cache and CuPy's are warm, and the audit must go past both.
+/// The driver's cache is warm, and the audit must go past it.
 #[test]
 fn an_audit_of_cupy_finds_no_mismatch() {
     let (rig, script) = (rig(), script("cupy_arrays"));
     let (cold, compiles) = rig.observe(rig.cached("python3").arg(&script));
     let mut again = rig.jitcache(&["run", "--audit", "--", "python3", &script]);
+    again.env("CUPY_CACHE_DIR", rig.path("empty"));
     let (output, [audits, mismatches, unjudged]) = entries::audit(&rig, &mut again);
     println!("{audits} audits, {unjudged} unjudged");
     assert_eq!((&*output, mismatches), (cold.stdout.trim(), 0), "{}", rig.daemon.explanations());
-    assert!(audits > 15 && audits + unjudged >= compiles.count("compile") as u64);
+    let compiles = compiles.count("compile") as u64;
+    assert!(audits >= compiles && compiles > 15, "{compiles}\n{}", rig.daemon.explanations());
 }
 
 #[test]

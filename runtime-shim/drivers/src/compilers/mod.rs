@@ -185,12 +185,11 @@ pub fn means_on(value: &[u8]) -> bool {
 
 /// What turns off the caches of compilers, and of the runtimes above them, so that an audit sees
 /// real builds. None of these is an input.
-pub const CACHES_OFF: [(&str, &str); 7] = [
+pub const CACHES_OFF: [(&str, &str); 6] = [
     ("CUDA_CACHE_DISABLE", "1"),
     ("POCL_KERNEL_CACHE", "0"),
     ("NEO_CACHE_PERSISTENT", "0"),
     ("SYCL_CACHE_PERSISTENT", "0"),
     ("PYOPENCL_NO_CACHE", "1"),
-    ("CUPY_CACHE_IN_MEMORY", "1"),
     ("USE_PYTORCH_KERNEL_CACHE", "0"),
 ];

@@ -9,14 +9,17 @@ use jitcache_drivers::{
     compilers::NVRTC,
     ffi::{Handle, Strings},
 };
-use jitcache_flow::identity::{files_in, is_named, libraries_near, loaded_libraries};
+use jitcache_flow::{
+    Bypass,
+    identity::{files_in, is_named, libraries_near, loaded_libraries},
+};
 
 use super::{
     settings::{flags, refuse_option},
     targets,
 };
 use crate::{
-    kit::{Backend, Probe, handlers},
+    kit::{Backend, Probe, handlers, path_of},
     preload::{Api, hooks},
     rtc::{self, Dialect, Options, ours, probe},
 };
@@ -49,7 +52,7 @@ static DIALECT: Dialect = Dialect {
     ],
     parts: builtins,
     options_in: "_FLAGS",
-    refuse: |options| options.iter().try_for_each(|option| refuse_option(option)),
+    refuse: |options| options.iter().try_for_each(|option| refuse(option)),
     keeps_paths,
     name_is_path: true,
     uncached: |release| {
@@ -102,6 +105,15 @@ fn builtins(path: &Path, release: &str) -> Vec<PathBuf> {
     let mut found = files_in(path.parent().unwrap_or(path), &[&name]);
     found.extend(loaded_libraries().into_iter().filter(|path| is_named(path, &[&name])));
     if found.is_empty() { libraries_near(path, &[&name]) } else { found }
+}
+
+/// The first compile with bundled headers installs them. From then on they are files like any other.
+fn refuse(option: &[u8]) -> Result<(), Bypass> {
+    match option.strip_prefix(b"--use-bundled-headers=").map(path_of) {
+        Some(folder) if folder.join(".nvrtc_headers_version").is_file() => Ok(()),
+        Some(_) => Err(Bypass::new("side-effect", "NVRTC installs its bundled headers")),
+        None => refuse_option(option),
+    }
 }
 
 /// Debug information and the intermediate forms do.
