@@ -15,6 +15,7 @@ gpu-kit: build
 	done
 	rm target/gpu-kit/built.json
 	cp $(addprefix target/release/,jitcache jitcached libjitcache.so) target/gpu-kit/
+	target/gpu-kit/jitcache write-stub target/gpu-kit
 
 ## Tests on an NVIDIA GPU. It needs nvcc, compute-sanitizer, and python3 with CuPy, PyTorch and JAX.
 test-gpu: $(if $(PREBUILT),,gpu-kit)

@@ -10,7 +10,8 @@ use crate::backend::{Backend, CachedBuild, Constants, Job, Place};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::globals::{Global, GlobalName};
-use crate::manager::{ImageId, Plan, ProgramManager};
+use crate::image_id::ImageId;
+use crate::manager::{Plan, ProgramManager};
 use crate::once_map::OnceMap;
 use crate::options::Options;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jitcache_image::sycl::{DeviceGlobal, Scope};
 
 use crate::error::{Error, Result};
-use crate::manager::ImageId;
+use crate::image_id::ImageId;
 
 /// A way to name a `device_global`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ mod device;
 mod device_library;
 mod error;
 mod globals;
+mod image_id;
 mod link;
 mod manager;
 mod memory;

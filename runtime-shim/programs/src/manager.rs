@@ -8,12 +8,9 @@ use jitcache_image::sycl::{Image, Value};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::globals::{Global, GlobalMap, GlobalName};
+use crate::image_id::ImageId;
 use crate::options::{Environment, Options};
 use crate::select::select_image;
-
-/// Names an image for the life of its manager. Ids grow in the order of registration.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct ImageId(u64);
 
 /// The images of one [`ProgramManager::register`].
 #[derive(Debug)]
