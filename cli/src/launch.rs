@@ -111,15 +111,28 @@ pub fn environment_for(modes: &Modes, found: &Found) -> anyhow::Result<Variables
     Ok(variables)
 }
 
-/// The entries of a list of libraries, without any installation's shim.
-fn others(variable: &str, separators: &[u8]) -> Vec<OsString> {
+/// The entries of a list of libraries.
+fn listed(variable: &str, separators: &[u8]) -> Vec<OsString> {
     let list = env::var_os(variable).unwrap_or_default().into_vec();
     let entries = list.split(|byte| separators.contains(byte)).map(OsStr::from_bytes);
-    entries.filter(|entry| !entry.is_empty() && !is_ours(entry.as_ref())).map(Into::into).collect()
+    entries.filter(|entry| !entry.is_empty()).map(Into::into).collect()
 }
 
-pub fn is_ours(library: &Path) -> bool {
+/// The same, without any installation's shim.
+fn others(variable: &str, separators: &[u8]) -> Vec<OsString> {
+    listed(variable, separators).into_iter().filter(|entry| !is_ours(entry.as_ref())).collect()
+}
+
+fn is_ours(library: &Path) -> bool {
     [install::SHIM, jitcache_preload::LIBRARY].iter().any(|name| library.ends_with(name))
+}
+
+/// What an installation that has been removed has left in `LD_PRELOAD`.
+pub fn preloaded_and_gone() -> impl Iterator<Item = PathBuf> {
+    listed("LD_PRELOAD", b" :").into_iter().map(PathBuf::from).filter(|library| {
+        let file: PathBuf = library.iter().filter(|step| *step != "${PLATFORM}").collect();
+        is_ours(library) && file.is_absolute() && !file.exists()
+    })
 }
 
 fn with_option(variable: &str, option: &str, value: &str) -> OsString {

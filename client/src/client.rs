@@ -80,6 +80,11 @@ impl Client {
         }
     }
 
+    /// Closes the connections that are kept. A later call connects again.
+    pub fn disconnect(&self) {
+        _ = self.0.idle.try_lock().map(|mut idle| idle.clear());
+    }
+
     /// Looks a build up. This waits while somebody else is building it.
     pub fn get(&self, request: &GetRequest) -> Result<Reply, Error> {
         self.try_get(request).inspect_err(|_| self.watch_if_silent())

@@ -7,10 +7,11 @@ use std::io::{Read, Write};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::ptr::{null, null_mut};
 
-use jitcache_tests::{Run, Sandbox, Signal, Workload, product, toolchain, wait_until};
+use jitcache_tests::{Run, Sandbox, Signal, Workload, need, product, toolchain, wait_until};
 use rustix::process::{Pid, kill_process};
 
 /// `run` becomes the program in the first case, and stays its parent in the second.
@@ -207,7 +208,10 @@ fn an_installation_path_that_ld_preload_cannot_hold_still_loads() {
         // Not fs::copy: a file that a forking test process has open for writing cannot be run.
         sandbox.command("cp").arg(from).arg(prefix.join(to)).succeed();
     }
-    let output = sandbox.command(&jitcache).args(["run", "cat", "/proc/self/maps"]).succeed();
+    // Asking for a hooked name loads the shim.
+    let python = need!(toolchain::file("/usr/bin/python3", "debugger"));
+    let script = "import ctypes; hasattr(ctypes.CDLL(None), 'zeInit'); print(open('/proc/self/maps').read())";
+    let output = sandbox.command(&jitcache).arg("run").arg(python).args(["-c", script]).succeed();
     assert!(output.stdout.contains("my tools: $LIB/lib/libjitcache.so"), "{output}");
     assert_eq!(output.stderr, "");
 
@@ -234,10 +238,11 @@ fn every_form_of_env_gives_what_run_sets() {
     let evaluated = sandbox.command("sh").args(["-c", &script]).succeed().stdout;
     assert_eq!(file.lines().count(), 8);
     for (name, value) in variables(&file) {
-        assert_eq!(
-            [ran[name], variables(&evaluated)[name], json[name].as_str().unwrap()],
-            [value; 3]
-        );
+        let forms = [ran[name], variables(&evaluated)[name], json[name].as_str().unwrap()];
+        // A container is given one file, which must do without the stub's folder.
+        let is_whole = name == "LD_PRELOAD" && Path::new(value) == product::shim();
+        assert_eq!(forms, [if is_whole { ran[name] } else { value }; 3]);
+        assert_eq!(is_whole, name == "LD_PRELOAD");
     }
     assert!(!sandbox.path("work/hacked").exists());
 }

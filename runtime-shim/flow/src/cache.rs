@@ -51,6 +51,8 @@ impl Receipt {
     }
 }
 
+static GLOBAL: First<Cache> = First::new();
+
 impl Cache {
     pub fn new(settings: Settings) -> Self {
         let client = Client::new(settings.endpoint.clone());
@@ -59,10 +61,16 @@ impl Cache {
 
     /// The cache that the environment describes.
     pub fn global() -> &'static Self {
-        static GLOBAL: First<Cache> = First::new();
         GLOBAL.get_or_init(|| {
             Settings::from_env().map_or_else(|bypass| Self { daemon: Err(bypass) }, Self::new)
         })
+    }
+
+    /// Closes the kept connections of [`Self::global`], which a leak checker would report at exit.
+    pub fn disconnect_global() {
+        if let Some(Ok(daemon)) = GLOBAL.get().map(|cache| &cache.daemon) {
+            daemon.client.disconnect();
+        }
     }
 
     /// False when the cache is turned off. A hook then stays out of the way.

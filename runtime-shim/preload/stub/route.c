@@ -4,9 +4,10 @@
 #include "stub.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <link.h>
+#include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 #define HOOK(name) #name "\0"
 static const char names[] = ""
@@ -65,6 +66,19 @@ static void *find(void *handle, const char *name) {
 
 void *find_next(const char *name) { return find(RTLD_NEXT, name); }
 
+// A child that is forked in the middle of `dlopen` gets a damaged loader. So a fork waits for ours,
+// for about a second at most.
+static int loading;
+
+static void before_fork(void) {
+  for (int tries = 0; tries < 10000 && LOAD(loading); tries++) usleep(50);
+}
+
+static void in_child(void) { STORE(loading, 0); }
+
+// What `pthread_atfork` calls, without the start files that it needs.
+int __register_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void), void *owner);
+
 // A copy that the process has already, or else the one that this stub was installed beside.
 static void *open_shim(void) {
   void *handle = dlopen("libjitcache.so", RTLD_LAZY | RTLD_NOLOAD);
@@ -83,12 +97,18 @@ static void *open_shim(void) {
 static const struct shim *shim(void) {
   static const struct shim none, *known;
   if (!LOAD(known)) {
-    int before = errno;
+    int before = errno, cancel;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+    __atomic_add_fetch(&loading, 1, __ATOMIC_SEQ_CST);
+    // This waits for a fork that is under way.
+    __register_atfork(before_fork, NULL, in_child, NULL);
     void *handle = open_shim();
     const struct shim *(*attach)(const char *, void *(*)(const char *)) =
         handle ? find(handle, "jitcache_private_attach") : NULL;
     const struct shim *found = attach ? attach(VERSION, find_next) : NULL, *unset = NULL;
     dlerror();
+    __atomic_sub_fetch(&loading, 1, __ATOMIC_SEQ_CST);
+    pthread_setcancelstate(cancel, NULL);
     errno = before;
     __atomic_compare_exchange_n(&known, &unset, found ? found : &none, 0, __ATOMIC_ACQ_REL,
                                 __ATOMIC_ACQUIRE);

@@ -16,3 +16,12 @@ mod private;
 mod rtc;
 
 use backends::APIS;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = {
+    extern "C" fn disconnect() {
+        _ = std::panic::catch_unwind(jitcache_flow::Cache::disconnect_global);
+    }
+    disconnect
+};

@@ -50,6 +50,7 @@ fn libjitcache_as_a_layer_by_hand() {
 fn two_installations(outer: &Version, other: Option<&Version>, assignment: &str) {
     let (runtime, module) = (need!(Runtime::intel()), need!(spirv_with_constant()));
     let rig = runtime.rig();
+    let is_left_to_a_layer = other.is_some_and(|it| it.0 != Version::today().0);
     let other = other.cloned().unwrap_or_else(|| outer.copy_to(&rig, "other"));
     rig.write("work/v.h", "#define VALUE 7\n");
     for input in [module, format!("#include \"v.h\"\n{}", kernel("VALUE"))] {
@@ -62,7 +63,15 @@ fn two_installations(outer: &Version, other: Option<&Version>, assignment: &str)
             assert_eq!((&*output.stdout, &*output.stderr), ("7\n", ""));
             compiles.push(rig.take_calls().compiles());
         }
-        assert_eq!(compiles, [1, 0], "{assignment} {input}\n{}", rig.daemon.explanations());
+        // This shim leaves the work to a release that would not leave it to this one, and as a layer
+        // that release cannot see includes.
+        let is_unseen = is_left_to_a_layer && input.contains("#include");
+        assert_eq!(
+            compiles,
+            [1, usize::from(is_unseen)],
+            "{assignment} {input}\n{}",
+            rig.daemon.explanations()
+        );
     }
 }
 
@@ -88,14 +97,25 @@ fn the_last_release_is_preloaded_and_this_one_is_the_layer() {
     two_installations(&need!(Version::released()), Some(&Version::today()), "OPENCL_LAYERS=$0");
 }
 
+/// Nothing can keep the loader from reporting a preloaded file that is gone.
 #[test]
-fn a_child_starts_silently_after_the_installation_was_removed() {
+fn a_child_after_the_installation_was_removed() {
     let rig = jitcache_tests::Rig::new(jitcache_tests::Sandbox::new());
-    let installed = Version::today().copy_to(&rig, "installed");
-    let mut command = installed.cached(&rig, "sh");
-    let output =
-        command.args(["-c", "rm -r \"$0\" && /bin/echo child"]).arg(&installed.0).succeed();
+    let remove_and = |installed: &Version, line: &str| {
+        let mut command = installed.cached(&rig, "sh");
+        command.args(["-c", &format!("rm -r \"$0\" && {line}")]).arg(&installed.0);
+        command.arg(jitcache_tests::product::jitcache()).finish()
+    };
+    // As after `cargo install`, the stub is in the user's own folder.
+    let installed = Version::today().copy_to(&rig, "by cargo");
+    _ = fs::remove_dir_all(installed.0.join("jitcache-preload"));
+    let output = remove_and(&installed, "/bin/echo child").success();
     assert_eq!((&*output.stdout, &*output.stderr), ("child\n", ""));
+
+    let installed = Version::today().copy_to(&rig, "installed");
+    rig.jitcache(&["write-stub"]).arg(&installed.0).succeed();
+    let output = remove_and(&installed, "\"$1\" doctor");
+    assert!(output.stdout.contains("LD_PRELOAD names"), "{output}");
 }
 
 /// The process has not needed the library yet when that is replaced, damaged or removed.

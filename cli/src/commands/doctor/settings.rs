@@ -45,6 +45,14 @@ pub fn check(checks: &mut Checks) {
             checks.warning("settings", detail, "check its spelling against docs/settings.md");
         }
     }
+    for library in launch::preloaded_and_gone() {
+        let detail = format!("LD_PRELOAD names {}, which is gone", library.display());
+        checks.error(
+            "settings",
+            detail,
+            "every program will report that: log in again, or unset it",
+        );
+    }
     match Settings::from_env() {
         Ok(settings) => check_shim(checks, &settings),
         Err(off) if launch::is_disabled(&off) => {
@@ -58,6 +66,9 @@ fn check_shim(checks: &mut Checks, settings: &Settings) {
     match settings.mode {
         Mode::ReadOnly => checks.warning("settings", "nothing is stored", "unset JITCACHE_MODE"),
         Mode::Rebuild => checks.warning("settings", "nothing is reused", "unset JITCACHE_MODE"),
+        Mode::Audit => {
+            checks.warning("settings", "every hit is built again", "unset JITCACHE_MODE")
+        }
         _ => {}
     }
     if let Some(base) = settings.base_directory.as_ref().filter(|base| !base.is_dir()) {

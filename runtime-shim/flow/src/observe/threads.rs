@@ -15,7 +15,7 @@ use std::{
     sync::{
         Arc,
         atomic::{
-            AtomicUsize,
+            AtomicBool, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
@@ -39,6 +39,7 @@ struct Watched {
     compiler: Range<usize>,
     /// Set when a sight may have been missed.
     blindness: Lock<Option<io::Error>>,
+    was_interrupted: AtomicBool,
 }
 
 /// The builds under way, and their number.
@@ -48,8 +49,9 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 static COMPILERS: [[AtomicUsize; 2]; 16] = [const { [const { AtomicUsize::new(0) }; 2] }; 16];
 /// The building threads, each with its build. A thread-local variable would not do: in a library
 /// that was opened late, a thread's first use of one enters the loader and allocates.
-static THREADS: [Seat; 1024] =
-    [const { Seat { thread: AtomicUsize::new(0), build: Cell::new(ptr::null()) } }; 1024];
+static THREADS: [Seat; 1024] = [const {
+    Seat { thread: AtomicUsize::new(0), build: Cell::new(ptr::null()), blocked: Cell::new(0) }
+}; 1024];
 /// How many seats have ever been taken at once.
 static SEATS: AtomicUsize = AtomicUsize::new(0);
 
@@ -57,14 +59,25 @@ struct Seat {
     thread: AtomicUsize,
     /// Null while the thread runs our own code.
     build: Cell<*const Watched>,
+    /// The signals that were blocked when it began to build.
+    blocked: Cell<u64>,
 }
 
-// SAFETY: only the thread that has the seat touches `build`.
+// SAFETY: only the thread that has the seat touches the cells.
 unsafe impl Sync for Seat {}
 
 fn this_thread() -> usize {
     // SAFETY: no preconditions.
     unsafe { libc::pthread_self() as usize }
+}
+
+fn blocked_signals() -> u64 {
+    let mut set = mem::MaybeUninit::<libc::sigset_t>::zeroed();
+    // SAFETY: this only fills the set, whose first word has all signals.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), set.as_mut_ptr());
+        set.as_ptr().cast::<u64>().read()
+    }
 }
 
 /// Gives this thread's calls to a build, or with null to none, until dropped.
@@ -122,7 +135,12 @@ pub(crate) fn watch<W: Witness + Any, T>(
         return (build(), Err(error));
     }
     let witness = Lock::new(Some(Box::new(witness) as Box<dyn AnyWitness>));
-    let watched = Arc::new(Watched { witness, compiler, blindness: Lock::default() });
+    let watched = Arc::new(Watched {
+        witness,
+        compiler,
+        blindness: Lock::default(),
+        was_interrupted: false.into(),
+    });
     let under_way = UnderWay::new(&watched);
     let seated = watched.seat();
     let output = build();
@@ -131,6 +149,9 @@ pub(crate) fn watch<W: Witness + Any, T>(
     let witness = watched.witness.lock().take();
     let witness = witness.and_then(|it| (it as Box<dyn Any>).downcast().ok());
     let witness = witness.filter(|_| imports::have_held()).map(|witness| *witness);
+    if watched.was_interrupted.load(Relaxed) {
+        watched.blind(io::Error::other("a signal handler used a file or a variable"));
+    }
     let blindness = watched.blindness.lock().take();
     (output, blindness.map_or(witness.ok_or(io::Error::other("a hook was lost")), Err))
 }
@@ -168,8 +189,9 @@ impl Watched {
 
     fn seat(&self) -> Option<Seated> {
         let seated = Seated::at(self);
-        if seated.is_none() {
-            self.blind(io::Error::other("too many threads are building"));
+        match &seated {
+            Some(seated) => seated.seat.blocked.set(blocked_signals()),
+            None => self.blind(io::Error::other("too many threads are building")),
         }
         seated
     }
@@ -214,9 +236,14 @@ fn route(function: Function, real: Address, call: &mut Call) -> Address {
         let (errno, caller, arguments) =
             (libc::__errno_location(), call.caller as usize, call.arguments);
         let (mut error, mut next) = (*errno, real);
-        let own = Seated::find().and_then(|seat| seat.build.get().as_ref());
+        let seat = Seated::find();
+        let own = seat.and_then(|seat| seat.build.get().as_ref());
+        // A handler runs with its signal blocked, and may have interrupted `malloc`.
+        let is_handler = || seat.is_some_and(|seat| blocked_signals() & !seat.blocked.get() != 0);
         match (function.kind, own) {
+            // A new thread's signals are blocked beforehand.
             (Kind::Thread, Some(own)) => adopt(own, call),
+            (_, Some(own)) if is_handler() => own.was_interrupted.store(true, Relaxed),
             (Kind::Loader, Some(own)) => {
                 let _ours = Seated::at(ptr::null());
                 imports::reach(route).unwrap_or_else(|cause| own.blind(cause));

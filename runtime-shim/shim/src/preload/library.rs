@@ -12,7 +12,7 @@ use std::{
 use jitcache_arch::OLDEST_GLIBC;
 use jitcache_flow::{
     identity::{library_at, loaded_libraries},
-    process::First,
+    process::{First, without_fork},
 };
 
 use super::{Address, copies::is_ours};
@@ -98,7 +98,7 @@ fn owner(address: Address) -> Option<libc::Dl_info> {
 fn open(path: &Path, flags: i32) -> Option<*mut c_void> {
     let path = CString::new(path.as_os_str().as_bytes()).ok().filter(|path| !path.is_empty())?;
     // SAFETY: the path is a C string.
-    quietly(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | flags) })
+    quietly(without_fork(|| unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | flags) }))
 }
 
 /// `name` as the loaded library at `path`, or one that it needs, defines it.
