@@ -12,7 +12,7 @@ use std::{
 
 use jitcache_client::Endpoint;
 use jitcache_drivers::compilers::CACHES_OFF;
-use jitcache_flow::Bypass;
+use jitcache_flow::{Bypass, Reason};
 
 use crate::{
     daemon::{self, Found, Origin},
@@ -145,5 +145,5 @@ fn with_option(variable: &str, option: &str, value: &str) -> OsString {
 
 /// Whether the user has turned the cache off, as opposed to setting it up wrongly.
 pub fn is_disabled(why_not: &Bypass) -> bool {
-    why_not.reason() == "disabled"
+    why_not.reason() == Reason::Disabled.name()
 }

@@ -6,6 +6,8 @@ use jitcache_proto::{
     v1,
 };
 
+use crate::Reason;
+
 /// Why a build is not cached.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}: {detail}")]
@@ -36,12 +38,12 @@ impl Bypass {
 
     pub(crate) fn daemon(error: Error) -> Self {
         let reason = match error {
-            Error::Unreachable { .. } => "no-daemon",
-            Error::Silent(_) => "silent-daemon",
-            Error::Untrusted { .. } => "untrusted-daemon",
-            Error::Endpoint(_) | Error::Credentials { .. } => "bad-setting",
-            _ => "daemon-error",
+            Error::Unreachable { .. } => Reason::NoDaemon,
+            Error::Silent(_) => Reason::SilentDaemon,
+            Error::Untrusted { .. } => Reason::UntrustedDaemon,
+            Error::Endpoint(_) | Error::Credentials { .. } => Reason::BadSetting,
+            _ => Reason::DaemonError,
         };
-        Self::new(reason, error)
+        reason.because(error)
     }
 }

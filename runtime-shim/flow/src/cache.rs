@@ -16,11 +16,10 @@ use jitcache_proto::{
 };
 
 use crate::{
-    Bypass, Description, Mode, Settings,
+    Bypass, Description, Mode, Reason, Settings,
     events::{Event, Level, Outcome, log},
     process::First,
     recipe::{Recipe, Variable},
-    settings::DISABLED,
 };
 
 /// The cache, for any number of threads. It connects when first used.
@@ -75,7 +74,7 @@ impl Cache {
 
     /// False when the cache is turned off. A hook then stays out of the way.
     pub fn is_enabled(&self) -> bool {
-        !self.daemon.as_ref().is_err_and(|bypass| bypass.reason() == DISABLED)
+        !self.daemon.as_ref().is_err_and(|bypass| bypass.reason() == Reason::Disabled.name())
     }
 
     /// Whether builds of `backend` are looked up.

@@ -11,7 +11,7 @@ use std::{
 use jitcache_drivers::compilers::means_on;
 use jitcache_proto::Digest;
 
-use crate::{Bypass, Facts, files::Values, recipe::Variable};
+use crate::{Bypass, Facts, Reason, files::Values, recipe::Variable};
 
 /// Watches part of a process's environment.
 ///
@@ -196,7 +196,7 @@ fn refuse_side_effect(name: &[u8], value: &[u8]) -> Result<(), Bypass> {
     // Intel's AUB dumps are of commands, and CUDA's core dumps of crashes: neither is the compiler's.
     let is_others = upper.contains("AUB") || upper.contains("COREDUMP");
     if means_on(value) && !is_others && SIDE_EFFECTS.iter().any(|part| upper.contains(part)) {
-        return Err(Bypass::new("side-effect", name));
+        return Err(Reason::SideEffect.because(name));
     }
     Ok(())
 }
@@ -226,6 +226,6 @@ mod tests {
         assert!(absent != changed && changed != present && present != absent);
 
         fs::write(&path, "DUMP_BIN = True\n").unwrap();
-        assert_eq!(watch().facts(), Err(Bypass::new("side-effect", "DUMP_BIN")));
+        assert_eq!(watch().facts(), Err(Reason::SideEffect.because("DUMP_BIN")));
     }
 }

@@ -19,7 +19,7 @@ use object::{
 };
 
 use crate::{
-    Bypass, Facts,
+    Bypass, Facts, Reason,
     files::Stamp,
     hashes::{self, Notes},
     loaded,
@@ -33,7 +33,7 @@ pub fn add_libraries(
     label: &str,
     paths: impl IntoIterator<Item = PathBuf>,
 ) -> Result<(), Bypass> {
-    let unknown = |detail: String| Bypass::new("unknown-compiler", detail);
+    let unknown = |detail: String| Reason::UnknownCompiler.because(detail);
     let notes = Notes::default();
     let identify = |path: PathBuf| {
         let identity =

@@ -9,7 +9,7 @@ use jitcache_proto::{
 };
 
 use crate::{
-    Bypass, Cache, Description, Mode, Receipt, Ticket,
+    Bypass, Cache, Description, Mode, Reason, Receipt, Ticket,
     cache::{Daemon, announce_bypass},
     events::{Event, Outcome, ShortKey},
     files::{Checker, Sources},
@@ -89,7 +89,7 @@ impl Cache {
         let prepare = || {
             let daemon = self.daemon.as_ref().map_err(Bypass::clone)?;
             if daemon.settings.skips(&request.backend) {
-                return Err(Bypass::new("skipped", "JITCACHE_SKIP names this backend"));
+                return Err(Reason::Skipped.because("JITCACHE_SKIP names this backend"));
             }
             // Without a daemon, nothing need be hashed.
             daemon.client.connect().map_err(Bypass::daemon)?;

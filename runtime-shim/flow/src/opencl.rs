@@ -3,7 +3,7 @@
 use std::{ffi::c_void, path::PathBuf};
 
 use crate::{
-    Bypass, Compiler, Description, Environment,
+    Bypass, Compiler, Description, Environment, Reason,
     drivers::Family,
     identity::{cpu_features, is_named, library_at, loaded_libraries},
 };
@@ -68,7 +68,7 @@ impl Target {
             _ => Family::Other,
         };
         let library = driver_library(device, family)
-            .ok_or_else(|| Bypass::new("unknown-compiler", format!("no library for {platform}")))?;
+            .ok_or_else(|| Reason::UnknownCompiler.because(format!("no library for {platform}")))?;
 
         let mut fixed = Description::default();
         for (label, parameter) in DEVICE_TEXTS {

@@ -27,20 +27,60 @@ macro_rules! reasons {
 }
 
 reasons! {
-    TimeMacro "time-macro",
-    Unobserved "unobserved",
-    VendorCache "vendor-cache",
-    FilesUnknown "files-unknown",
-    FilesChanged "files-changed",
-    TooManyFiles "too-many-files",
-    SideEffect "side-effect",
-    UnknownCompiler "unknown-compiler",
+    AlreadyNative "already-native",
     AlwaysRebuilds "always-rebuilds",
+    BadRequest "bad-request",
+    BadSetting "bad-setting",
+    DaemonError "daemon-error",
+    Disabled "disabled",
+    FilesChanged "files-changed",
+    FilesUnknown "files-unknown",
+    GlobalVariables "global-variables",
+    HiddenInput "hidden-input",
+    JitOption "jit-option",
+    JitOverride "jit-override",
+    MixedGpus "mixed-gpus",
+    NativeBinary "native-binary",
+    NoBinary "no-binary",
+    NoDaemon "no-daemon",
+    PathInOutput "path-in-output",
+    Rebuild "rebuild",
+    RelocatableCode "relocatable-code",
+    Sanitizer "sanitizer",
+    SideEffect "side-effect",
+    SilentDaemon "silent-daemon",
+    Skipped "skipped",
+    TimeMacro "time-macro",
+    TooManyFiles "too-many-files",
+    UncachedInput "uncached-input",
+    UnknownCompiler "unknown-compiler",
+    UnknownConstant "unknown-constant",
+    UnknownDevice "unknown-device",
+    UnknownExtension "unknown-extension",
+    UnknownImage "unknown-image",
+    UnknownInput "unknown-input",
+    UnknownRelease "unknown-release",
+    Unobserved "unobserved",
+    UntrustedDaemon "untrusted-daemon",
+    VendorCache "vendor-cache",
 }
 
 impl Reason {
     /// `detail` names the option, path or extension, for people.
     pub fn because(self, detail: impl fmt::Display) -> Bypass {
         Bypass::new(self.name(), detail)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_explains_each() {
+        let manual = include_str!("../../../docs/key.md");
+        for reason in Reason::ALL.iter().filter(|it| **it != Reason::Disabled) {
+            assert!(manual.contains(&format!("`{}`", reason.name())), "{reason:?}");
+        }
     }
 }

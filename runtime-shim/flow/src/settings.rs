@@ -5,7 +5,7 @@ use std::{env, ffi::OsString, path::PathBuf};
 use jitcache_client::Endpoint;
 use jitcache_drivers::compilers::means_on;
 
-use crate::Bypass;
+use crate::{Bypass, Reason};
 
 /// What a process may do with the cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,9 +49,11 @@ impl Settings {
     /// The settings in the `JITCACHE_*` variables, or why nothing is to be cached.
     pub fn from_env() -> Result<Self, Bypass> {
         if is_privileged() || is_on("JITCACHE_DISABLE") {
-            return Err(Bypass::new(DISABLED, "JITCACHE_DISABLE is set, or the program is setuid"));
+            return Err(
+                Reason::Disabled.because("JITCACHE_DISABLE is set, or the program is setuid")
+            );
         }
-        let bad = |detail: String| Bypass::new("bad-setting", detail);
+        let bad = |detail: String| Reason::BadSetting.because(detail);
         let mode = match variable("JITCACHE_MODE") {
             None => Mode::Normal,
             Some(mode) if mode == "normal" => Mode::Normal,
@@ -89,8 +91,6 @@ impl Settings {
         self.skipped.iter().any(|name| name == backend || Some(name.as_str()) == api)
     }
 }
-
-pub(crate) const DISABLED: &str = "disabled";
 
 /// Whether the environment comes from somebody with fewer rights, as in a setuid program.
 fn is_privileged() -> bool {

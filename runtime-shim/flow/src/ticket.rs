@@ -9,7 +9,7 @@ use jitcache_client::{Artifact, Lease};
 use jitcache_proto::v1::Dependency;
 
 use crate::{
-    Bypass, Observations, Receipt, Verdict,
+    Bypass, Observations, Reason, Receipt, Verdict,
     cache::announce_bypass,
     events::{Event, Outcome, ShortKey},
     files::{Checker, Sources},
@@ -140,7 +140,7 @@ impl<'c> Ticket<'c> {
         live.build_time = Some(live.build_time());
         let captured = captured.and_then(|captured| match &captured.0 {
             Some(artifact) if artifact.binary().is_empty() => {
-                Err(Bypass::new("no-binary", "the driver returned an empty binary"))
+                Err(Reason::NoBinary.because("the driver returned an empty binary"))
             }
             _ => Ok(captured),
         });

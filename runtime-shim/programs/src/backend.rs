@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use jitcache_flow::{Artifact, Build, Bypass, Description, Verdict};
+use jitcache_flow::{Artifact, Build, Bypass, Description, Reason, Verdict};
 
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -116,7 +116,7 @@ impl<B: Backend> Build for CachedBuild<'_, B> {
 
     fn capture(&mut self, program: &B::Program) -> std::result::Result<Artifact, Bypass> {
         let binary = self.backend.binary(program);
-        binary.map(Artifact::new).map_err(|error| Bypass::new("no-binary", error))
+        binary.map(Artifact::new).map_err(|error| Reason::NoBinary.because(error))
     }
 
     fn load(&mut self, artifact: &Artifact) -> Option<B::Program> {

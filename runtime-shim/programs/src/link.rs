@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use jitcache_flow::{Artifact, Build, Bypass, Cache, Description, identity};
+use jitcache_flow::{Artifact, Build, Bypass, Cache, Description, Reason, identity};
 
 use crate::device_library::LinkTarget;
 use crate::error::{Error, Result};
@@ -73,7 +73,7 @@ impl Build for Link<'_> {
         files.push(linker);
         identity::add_libraries(&mut description.compiler, "llvm-link", files)?;
         let version = self.run(|linker| linker.arg("--version"));
-        let version = version.map_err(|error| Bypass::new("unknown-compiler", error))?;
+        let version = version.map_err(|error| Reason::UnknownCompiler.because(error))?;
         // Its other lines describe the host.
         for line in
             String::from_utf8_lossy(&version).lines().filter(|line| line.contains("version"))

@@ -10,7 +10,7 @@ use jitcache_drivers::{
     ffi::{Handle, Strings},
 };
 use jitcache_flow::{
-    Bypass,
+    Bypass, Reason,
     drivers::refuse_side_effects,
     identity::{is_named, loaded_libraries},
     recipe::Recipe,
@@ -103,7 +103,7 @@ fn target(word: &[u8]) -> Option<&[u8]> {
 fn refuse(options: &Options<'_>) -> Result<(), Bypass> {
     words(options).try_for_each(refuse_side_effects)?;
     let unnamed =
-        || Bypass::new("hidden-input", "no --offload-arch, so the current device decides");
+        || Reason::HiddenInput.because("no --offload-arch, so the current device decides");
     words(options).find_map(target).map(drop).ok_or_else(unnamed)
 }
 

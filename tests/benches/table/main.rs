@@ -1,6 +1,7 @@
 //! `make bench`: jitcache against what a user would pick instead. `docs/performance.md` has the
 //! method.
 
+mod bystander;
 mod chart;
 mod distance;
 mod hits;
@@ -24,7 +25,7 @@ const GROUPS: [Group; 14] = [
     ("eight", programs::eight_cold),
     ("cold", programs::cold),
     ("hits", hits::latency),
-    ("start", programs::start),
+    ("start", bystander::costs),
     ("million", scale::million),
     ("clients", scale::clients),
     ("distance", distance::near_and_far),

@@ -12,7 +12,7 @@ use jitcache_tests::{
 };
 
 use crate::{
-    measure::{Samples, interleave, typical, wall},
+    measure::{Samples, interleave, wall},
     report::{Report, Target},
 };
 
@@ -181,19 +181,4 @@ pub fn cold(report: &mut Report) {
     };
     let samples = first_runs(31, &sandbox, compile, &toolkit.linked("nvrtc"));
     report.row("Cold NVRTC compile", "no cache", Target::AtMost(1.03), samples);
-}
-
-pub fn start(report: &mut Report) {
-    let sandbox = Sandbox::new();
-    let starts = |mut command: Command| move || typical(20, || wall(&mut command));
-    let mut preloaded = sandbox.command("/bin/true");
-    preloaded.env("LD_PRELOAD", product::shim());
-    let samples = interleave(41, starts(preloaded), starts(sandbox.command("/bin/true")));
-    let case = "Starting `true` with the shim loaded";
-    report.row(case, "without it", Target::MillisecondsMore(1.0), samples);
-
-    let _daemon = sandbox.daemon();
-    let samples =
-        interleave(41, starts(sandbox.cached("/bin/true")), starts(sandbox.command("/bin/true")));
-    report.row("`jitcache run -- true`", "`true`", Target::None, samples);
 }

@@ -13,7 +13,7 @@ use jitcache_drivers::opencl::{Api, Context, CopyVariable, sys::*};
 pub use jitcache_drivers::opencl::{LOADER, Owned as Handle};
 use jitcache_drivers::opencl_call as call;
 use jitcache_flow::opencl::Target;
-use jitcache_flow::{Bypass, Description, Verdict};
+use jitcache_flow::{Bypass, Description, Reason, Verdict};
 use jitcache_image::Format;
 
 pub use devices::{OpenClDevice, devices};
@@ -221,7 +221,7 @@ impl Backend for OpenCl {
 
     fn describe(&self, job: &Job<'_>) -> std::result::Result<Description, Bypass> {
         if !job.images.iter().any(|image| Format::identify(image) == Some(Format::Spirv)) {
-            return Err(Bypass::new("native-binary", "the image was compiled ahead of time"));
+            return Err(Reason::NativeBinary.because("the image was compiled ahead of time"));
         }
         self.target.as_ref().map_err(Bypass::clone)?.describe()
     }

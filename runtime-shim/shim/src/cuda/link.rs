@@ -9,7 +9,7 @@ use std::ffi::{CStr, CString};
 use bytes::Bytes;
 use jitcache_drivers::ffi::{SUCCESS, Status, check};
 use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Description, Digest, Verdict,
+    Artifact, Build, Bypass, Cache, Description, Digest, Reason, Verdict,
     recipe::{self, Constant, Recipe, Step},
 };
 use jitcache_image::fatbin;
@@ -64,7 +64,7 @@ impl Input {
             || content.starts_with(&WRAPPER_MAGIC)
             || content.starts_with(b"!<thin>")
         {
-            return Err(Bypass::new("hidden-input", "a link input refers to bytes outside itself"));
+            return Err(Reason::HiddenInput.because("a link input refers to bytes outside itself"));
         }
         Ok(Self {
             kind,
@@ -77,7 +77,7 @@ impl Input {
 
     /// The linker gets the bytes that were hashed, whatever becomes of the file.
     pub fn from_file(kind: u32, path: Option<&CStr>) -> Result<Self, Bypass> {
-        let unreadable = || Bypass::new("files-unknown", format_args!("link input {path:?}"));
+        let unreadable = || Reason::FilesUnknown.because(format_args!("link input {path:?}"));
         Self::new(kind, &path.and_then(read_file).ok_or_else(unreadable)?, path)
     }
 
@@ -166,7 +166,7 @@ impl<L: Linker> Session<L> {
         let is_quick = !self.inputs.iter().any(|input| L::may_compile(input.kind));
         let status = if is_quick { self.catch_up() } else { self.step(false) };
         if status.is_err() {
-            self.give_up(&Bypass::new("uncached-input", "the linker refused an input"));
+            self.give_up(&Reason::UncachedInput.because("the linker refused an input"));
         }
         status.err().unwrap_or(SUCCESS)
     }
@@ -259,7 +259,7 @@ impl<L: Linker> Build for Progress<'_, L> {
     fn capture(&mut self, (): &()) -> Result<Artifact, Bypass> {
         let Session { linker, inputs, .. } = &*self.session;
         let artifact = if self.is_last { linker.result() } else { Some(Artifact::new("accepted")) };
-        let artifact = artifact.ok_or(Bypass::new("no-binary", "the linker gave no output"))?;
+        let artifact = artifact.ok_or(Reason::NoBinary.because("the linker gave no output"))?;
         let logs = linker.logs();
         let outputs = || logs.iter().map(|(_, log)| &log[..]).chain([&artifact.binary()[..]]);
         // A path that came in with an input's content is in the key already.
@@ -270,7 +270,7 @@ impl<L: Linker> Build for Progress<'_, L> {
         let paths = inputs.iter().filter(|input| !input.split_name().0.is_empty());
         let mut paths = paths.filter_map(|input| Some(input.name.as_deref()?.to_bytes()));
         if let Some(path) = paths.find(has_leaked) {
-            return Err(Bypass::new("path-in-output", String::from_utf8_lossy(path)));
+            return Err(Reason::PathInOutput.because(String::from_utf8_lossy(path)));
         }
         Ok(logs.into_iter().fold(artifact, |artifact, (name, log)| artifact.with(name, log)))
     }

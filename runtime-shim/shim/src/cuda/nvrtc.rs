@@ -10,7 +10,7 @@ use jitcache_drivers::{
     ffi::{Handle, Strings},
 };
 use jitcache_flow::{
-    Bypass,
+    Bypass, Reason,
     identity::{files_in, is_named, libraries_near, loaded_libraries},
 };
 
@@ -111,7 +111,7 @@ fn builtins(path: &Path, release: &str) -> Vec<PathBuf> {
 fn refuse(option: &[u8]) -> Result<(), Bypass> {
     match option.strip_prefix(b"--use-bundled-headers=").map(path_of) {
         Some(folder) if folder.join(".nvrtc_headers_version").is_file() => Ok(()),
-        Some(_) => Err(Bypass::new("side-effect", "NVRTC installs its bundled headers")),
+        Some(_) => Err(Reason::SideEffect.because("NVRTC installs its bundled headers")),
         None => refuse_option(option),
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jitcache_drivers::compilers::Table;
-use jitcache_flow::{Bypass, Compiler, Environment, drivers::refuse_side_effects};
+use jitcache_flow::{Bypass, Compiler, Environment, Reason, drivers::refuse_side_effects};
 
 /// A compiler that is starting now.
 pub fn starting(table: &'static Table, library: &Path) -> Compiler {
@@ -25,15 +25,15 @@ pub fn flags(option: &[u8]) -> impl Iterator<Item = &str> {
 pub fn refuse_option(option: &[u8]) -> Result<(), Bypass> {
     let writes = ["pch", "create-pch", "use-pch", "time", "fdevice-time-trace", "keep"];
     let hides = ["optf", "options-file", "use-bundled-headers", "apply-controls"];
-    let refusal = |reason| Err(Bypass::new(reason, String::from_utf8_lossy(option)));
+    let refusal = |reason: Reason| Err(reason.because(String::from_utf8_lossy(option)));
     for flag in flags(option) {
         if starts_with_any(flag, &writes)
             || refuse_side_effects(format!("-{flag}").as_bytes()).is_err()
         {
-            return refusal("side-effect");
+            return refusal(Reason::SideEffect);
         }
         if starts_with_any(flag, &hides) || (is_architecture(flag) && option.ends_with(b"native")) {
-            return refusal("hidden-input");
+            return refusal(Reason::HiddenInput);
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::{
     slice,
 };
 
-use jitcache_flow::{Bypass, Description, identity};
+use jitcache_flow::{Bypass, Description, Reason, identity};
 
 use super::abi::{jitcache_bytes, jitcache_description};
 
@@ -113,7 +113,7 @@ impl Given<'_> {
 
     pub fn describe(&self) -> Result<Description, Bypass> {
         if self.unknown.iter().any(|&byte| byte != 0) {
-            return Err(Bypass::new("unknown-extension", "a member of a newer jitcache.h is set"));
+            return Err(Reason::UnknownExtension.because("a member of a newer jitcache.h is set"));
         }
         let mut key = Description::default();
         key.device.text("name", self.device);

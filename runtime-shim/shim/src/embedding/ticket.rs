@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use jitcache_flow::{Artifact, Bypass, Observations, Ticket, Verdict, parts, process::Lock};
+use jitcache_flow::{
+    Artifact, Bypass, Observations, Reason, Ticket, Verdict, parts, process::Lock,
+};
 
 use super::{
     abi::{Failure, jitcache_bytes, status},
@@ -54,7 +56,7 @@ impl jitcache_ticket {
         match spoiled {
             Some(bypass) => ticket.bypass(bypass),
             None if artifact.parts().next().is_none() => {
-                ticket.bypass(Bypass::new("no-binary", "the ticket was given no part"));
+                ticket.bypass(Reason::NoBinary.because("the ticket was given no part"));
             }
             None => drop(ticket.store_judging(artifact, observations, judge)),
         }
@@ -72,7 +74,7 @@ unsafe fn change(
     };
     let result = protect(|| action(ticket), || Err(Failure::File(libc::EIO)));
     if result.is_err() {
-        ticket.spoiled = Some(Bypass::new("no-binary", "a part or an input could not be added"));
+        ticket.spoiled = Some(Reason::NoBinary.because("a part or an input could not be added"));
     }
     status(result)
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jitcache_drivers::ffi::{Address, Symbols};
-use jitcache_flow::{Bypass, recipe::Recipe};
+use jitcache_flow::{Bypass, Reason, recipe::Recipe};
 
 use super::paths::path_of;
 use crate::preload::{Hook, Library};
@@ -27,7 +27,7 @@ pub fn refuse_unknown(
     let is_hooked = |name: &str| hooks.iter().any(|hook| hook.name().to_bytes() == name.as_bytes());
     let mut names = library.names().filter_map(|name| str::from_utf8(name).ok());
     names.find(|name| concerns(name) && !is_hooked(name)).map_or(Ok(()), |name| {
-        Err(Bypass::new("unknown-release", format_args!("the library has {name}")))
+        Err(Reason::UnknownRelease.because(format_args!("the library has {name}")))
     })
 }
 

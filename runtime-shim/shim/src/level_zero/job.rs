@@ -6,7 +6,7 @@ use jitcache_drivers::{
     ffi::{Handle, SUCCESS, Status},
     level_zero::{Loader, ModuleCreate, ModuleDescription, NATIVE},
 };
-use jitcache_flow::{Artifact, Build, Bypass, Cache, Description, Verdict, recipe::Recipe};
+use jitcache_flow::{Artifact, Build, Bypass, Cache, Description, Reason, Verdict, recipe::Recipe};
 use memchr::memmem;
 
 use super::{
@@ -144,13 +144,13 @@ impl<'a> Build for Job<'a> {
     }
 
     fn capture(&mut self, made: &Made<'a>) -> Result<Artifact, Bypass> {
-        let failed = |status| Bypass::new("no-binary", format!("Level Zero error {status:#x}"));
+        let failed = |status| Reason::NoBinary.because(format!("Level Zero error {status:#x}"));
         let binary = made.binary().map_err(failed)?;
         if let Some((input, pairing)) = self.native.take()
             && memmem::find(input, &binary).is_some()
         {
             pairing.remember_as_suited();
-            return Err(Bypass::new("already-native", "the driver loads this binary as it is"));
+            return Err(Reason::AlreadyNative.because("the driver loads this binary as it is"));
         }
         // SAFETY: the driver made this log.
         let text = unsafe { self.loader.text(made.log) }.map_err(failed)?;

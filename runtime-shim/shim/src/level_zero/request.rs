@@ -9,7 +9,7 @@ use jitcache_drivers::{
     },
 };
 use jitcache_flow::{
-    Bypass, Description,
+    Bypass, Description, Reason,
     drivers::refuse_side_effects,
     recipe::{Constant, Input, Step},
 };
@@ -38,7 +38,7 @@ pub struct Unit<'a> {
 }
 
 fn malformed(what: &str) -> Bypass {
-    Bypass::new("bad-request", what)
+    Reason::BadRequest.because(what)
 }
 
 /// `count` elements, unless the pointer is null.
@@ -54,7 +54,7 @@ impl<'a> Unit<'a> {
         let kind = match from.format {
             SPIRV => IL,
             NATIVE => BINARY,
-            other => return Err(Bypass::new("unknown-extension", format_args!("format {other}"))),
+            other => return Err(Reason::UnknownExtension.because(format_args!("format {other}"))),
         };
         // SAFETY: the caller's promise.
         unsafe {
@@ -62,7 +62,7 @@ impl<'a> Unit<'a> {
             let constants = match from.constants.as_ref().filter(|it| it.count > 0) {
                 None => BTreeMap::new(),
                 Some(constants) => values(constants, code).ok_or_else(|| {
-                    Bypass::new("unknown-constant", "the SPIR-V does not tell a constant's size")
+                    Reason::UnknownConstant.because("the SPIR-V does not tell a constant's size")
                 })?,
             };
             Ok(Self { kind, code, flags: string(from.flags), constants })
@@ -99,7 +99,7 @@ impl Request<'_> {
     /// # Safety
     /// `from` is as `zeModuleCreate` takes it, and outlives the request.
     pub unsafe fn read(from: &ModuleDescription) -> Result<Self, Bypass> {
-        let unknown = |kind| Bypass::new("unknown-extension", format_args!("structure {kind:#x}"));
+        let unknown = |kind| Reason::UnknownExtension.because(format_args!("structure {kind:#x}"));
         // SAFETY: the caller's promise. A structure's header tells its type.
         unsafe {
             let program = match from.header.next.as_ref() {

@@ -8,7 +8,7 @@ use jitcache_drivers::{
     level_zero::Loader,
 };
 use jitcache_flow::{
-    Bypass, Compiler, Description, Environment,
+    Bypass, Compiler, Description, Environment, Reason,
     drivers::Family,
     identity::{is_named, loaded_libraries},
     process::{First, Lock},
@@ -40,11 +40,11 @@ impl Model {
     pub unsafe fn of(loader: &Loader, device: Handle) -> Result<Self, Bypass> {
         // SAFETY: the caller's promise.
         let (it, ip_version) = unsafe { loader.device(device) }.map_err(|status| {
-            Bypass::new("unknown-device", format_args!("Level Zero error {status:#x}"))
+            Reason::UnknownDevice.because(format_args!("Level Zero error {status:#x}"))
         })?;
         let name = text(&it.name);
         if (it.vendor, it.kind) != (INTEL, GPU) {
-            return Err(Bypass::new("unknown-compiler", format_args!("{name} is no Intel GPU")));
+            return Err(Reason::UnknownCompiler.because(format_args!("{name} is no Intel GPU")));
         }
         let (id, threads_per_unit, simd_width) = (it.id, it.threads_per_unit, it.simd_width);
         Ok(Self { name, id, ip_version, threads_per_unit, simd_width })
@@ -70,7 +70,7 @@ impl Model {
         drivers.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
         let first = drivers
             .first()
-            .ok_or_else(|| Bypass::new("unknown-compiler", "libze_intel_gpu is not loaded"))?;
+            .ok_or_else(|| Reason::UnknownCompiler.because("libze_intel_gpu is not loaded"))?;
 
         let mut fixed = Description::default();
         fixed.device.text("name", &self.name).text("device id", format!("{:#x}", self.id));

@@ -10,7 +10,7 @@ use std::{
 };
 
 use jitcache_drivers::ffi::string;
-use jitcache_flow::{Bypass, Cache};
+use jitcache_flow::{Cache, Reason};
 use opencl_sys::*;
 
 use super::{
@@ -153,7 +153,7 @@ fn in_place(
     let (program, request) = (Program::find(handle)?, request?);
     let available = handle.devices(cl()).ok()?;
     let backend = action.as_ref().map_or("opencl/compile", Action::backend);
-    let unknown = action.as_ref().err().map(|detail| Bypass::new("unknown-input", detail));
+    let unknown = action.as_ref().err().map(|detail| Reason::UnknownInput.because(detail));
     let (code, constants) = (Some(program.code.clone()?), program.constants());
     // A driver may take a device that the program does not list, and the stand-in must then go.
     let job = request.job(action.unwrap_or(Action::Build), program.context, &available);
@@ -173,7 +173,7 @@ fn in_place(
 
     let depends_on_past =
         was_built && !job.as_ref().is_some_and(|job| starts_afresh(&program, job, &available));
-    let bypass = depends_on_past.then(|| Bypass::new("rebuild", "the program was built before"));
+    let bypass = depends_on_past.then(|| Reason::Rebuild.because("the program was built before"));
     let outermost = Outermost::enter();
     if depends_on_past {
         program.build_after_all();
@@ -183,7 +183,7 @@ fn in_place(
     outermost.as_ref()?;
     let unlisted = job
         .is_none()
-        .then(|| Bypass::new("unknown-input", "a device that the program does not list"));
+        .then(|| Reason::UnknownInput.because("a device that the program does not list"));
     if let Some(bypass) = bypass.or(unknown).or(unlisted) {
         Cache::global().bypass(backend, &bypass);
         return None;

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, cell::OnceCell, os::unix::ffi::OsStrExt};
 
 use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Description, Verdict,
+    Artifact, Build, Bypass, Cache, Description, Reason, Verdict,
     drivers::{Family, refuse_side_effects},
     files::{Root, Sources, without_base},
     recipe::Recipe,
@@ -91,7 +91,7 @@ impl Build for ForClass<'_> {
             let mut each = self.class.devices.iter().map(|&device| input.digest(device));
             let first = each.next().flatten().filter(|first| each.all(|it| it == Some(*first)));
             let uncached =
-                || Bypass::new("uncached-input", format_args!("input {index} of a link"));
+                || Reason::UncachedInput.because(format_args!("input {index} of a link"));
             key.inputs.digest("object", first.ok_or_else(uncached)?);
         }
         key.link_options.options(&self.options);
@@ -127,7 +127,7 @@ impl Build for ForClass<'_> {
 
     fn capture(&mut self, _: &Option<Owned>) -> Result<Artifact, Bypass> {
         let device = self.class.devices[0];
-        let no_binary = |status| Bypass::new("no-binary", format_args!("OpenCL error {status}"));
+        let no_binary = |status| Reason::NoBinary.because(format_args!("OpenCL error {status}"));
         let program = self.ran.get().and_then(|ran| ran.0).ok_or(no_binary(CL_INVALID_PROGRAM))?;
         if self.class.target.family == Family::Pocl {
             pocl::refuse_variables(program, device)?;

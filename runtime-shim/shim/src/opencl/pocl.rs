@@ -22,7 +22,9 @@ use std::{
 };
 
 use jitcache_drivers::opencl::words;
-use jitcache_flow::{Artifact, Bypass, Cache, Digest, Receipt, drivers::Family, process::Lock};
+use jitcache_flow::{
+    Artifact, Bypass, Cache, Digest, Reason, Receipt, drivers::Family, process::Lock,
+};
 use memchr::memmem;
 use opencl_sys::CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE;
 
@@ -48,9 +50,9 @@ pub fn refuse_sanitizer() -> Result<(), Bypass> {
         libc::dlsym(libc::RTLD_DEFAULT, c"__asan_init".as_ptr()).is_null()
             && !libc::dlerror().is_null()
     };
-    is_absent
-        .then_some(())
-        .ok_or_else(|| Bypass::new("sanitizer", "PoCL cannot load a binary under AddressSanitizer"))
+    is_absent.then_some(()).ok_or_else(|| {
+        Reason::Sanitizer.because("PoCL cannot load a binary under AddressSanitizer")
+    })
 }
 
 /// Once PoCL has been asked for a program's binary, it never gives that program's global variables
@@ -60,7 +62,7 @@ pub fn refuse_variables(program: Handle, device: Device) -> Result<(), Bypass> {
         .as_deref()
     {
         Ok([(1..)]) => {
-            Err(Bypass::new("global-variables", "taking PoCL's binary would leave them unset"))
+            Err(Reason::GlobalVariables.because("taking PoCL's binary would leave them unset"))
         }
         _ => Ok(()),
     }
@@ -70,7 +72,7 @@ pub fn refuse_variables(program: Handle, device: Device) -> Result<(), Bypass> {
 pub fn refuse_reordered(named: &[Device], listed: &[Device]) -> Result<(), Bypass> {
     (named.is_empty() || named == listed)
         .then_some(())
-        .ok_or_else(|| Bypass::new("no-binary", "PoCL may mix up devices named out of order"))
+        .ok_or_else(|| Reason::NoBinary.because("PoCL may mix up devices named out of order"))
 }
 
 /// Where a binary's header names its folder: like `AB/CDEF…`, or `_UNCACHED_abcdef`.

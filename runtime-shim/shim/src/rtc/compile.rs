@@ -13,7 +13,7 @@ use jitcache_drivers::{
     rtc::{Output, Text},
 };
 use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Description, Verdict,
+    Artifact, Build, Bypass, Cache, Description, Reason, Verdict,
     files::{MayBeIn, Root, Sources, is_observed, without_base},
     recipe::{Input, Recipe, Step},
 };
@@ -111,7 +111,7 @@ impl Build for Compile<'_> {
     fn describe(&self) -> Result<Description, Bypass> {
         let Unit { rtc, text, expressions, has_callback, .. } = self.program;
         if *has_callback {
-            return Err(Bypass::new("side-effect", "nvrtcSetFlowCallback"));
+            return Err(Reason::SideEffect.because("nvrtcSetFlowCallback"));
         }
         (rtc.dialect.refuse)(self.all_options)?;
         let mut key = Description::default();
@@ -167,12 +167,12 @@ impl Build for Compile<'_> {
         };
         let mut outputs: Vec<_> = Output::ALL.into_iter().filter_map(read).collect();
         let first = outputs.iter().position(|(_, bytes)| !bytes.is_empty());
-        let (name, binary) = outputs.remove(first.ok_or(Bypass::new("no-binary", "no output"))?);
+        let (name, binary) = outputs.remove(first.ok_or(Reason::NoBinary.because("no output"))?);
 
         let mut names = Vec::new();
         for expression in &self.program.expressions {
             let name = self.program.lowered_name(expression);
-            let missing = || Bypass::new("no-binary", format_args!("no name for {expression:?}"));
+            let missing = || Reason::NoBinary.because(format_args!("no name for {expression:?}"));
             names.extend(name.ok_or_else(missing)?.to_bytes_with_nul());
         }
         let artifact = Artifact::new(binary).with(BINARY_IS, name).with(NAMES, names);

@@ -10,7 +10,7 @@ use jitcache_drivers::{
     ffi::{Handle, SUCCESS, Status},
     rtc::{Output, Text},
 };
-use jitcache_flow::{Bypass, Cache};
+use jitcache_flow::{Cache, Reason};
 
 use super::{
     compile::{Answers, Compile},
@@ -66,8 +66,7 @@ impl Program {
         let Some(_outermost) = Outermost::enter() else { return self.unit.compile(&options) };
         if !is_first {
             // What the first compile leaves in the program is not in any key.
-            Cache::global()
-                .bypass(self.unit.rtc.dialect.backend, &Bypass::new("rebuild", "a second compile"));
+            Cache::global().bypass(self.unit.rtc.dialect.backend, &Reason::Rebuild.because("a second compile"));
             return self.unit.compile(&options);
         }
         match Compile::run(&self.unit, &options) {

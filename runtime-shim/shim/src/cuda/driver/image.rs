@@ -3,7 +3,7 @@
 
 use std::{borrow::Cow, ffi::CStr, slice};
 
-use jitcache_flow::Bypass;
+use jitcache_flow::{Bypass, Reason};
 use jitcache_image::{
     Format,
     fatbin::{self, Architecture, HEADER_SIZE, Kind, Member, Scope},
@@ -58,11 +58,11 @@ impl<'a> Ptx<'a> {
 }
 
 fn unknown(detail: impl std::fmt::Display) -> Bypass {
-    Bypass::new("unknown-image", detail)
+    Reason::UnknownImage.because(detail)
 }
 
 fn relocatable() -> Bypass {
-    Bypass::new("relocatable-code", "the driver links this PTX after compiling it")
+    Reason::RelocatableCode.because("the driver links this PTX after compiling it")
 }
 
 impl<'a> Image<'a> {

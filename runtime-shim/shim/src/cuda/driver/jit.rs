@@ -10,7 +10,7 @@ use jitcache_drivers::{
     ffi::{Status, check},
 };
 use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Description, Mode, Settings, Verdict,
+    Artifact, Build, Bypass, Cache, Description, Mode, Reason, Settings, Verdict,
     recipe::{Input, Recipe, Step},
 };
 
@@ -56,7 +56,7 @@ impl<'a> Jit<'a> {
 
     fn compile(&self, words: &[CString]) -> Result<Artifact, Bypass> {
         let compiled = self.driver.compiler()?.compile(&self.ptx.text()?, words);
-        let compiled = compiled.map_err(|error| Bypass::new("no-binary", error))?;
+        let compiled = compiled.map_err(|error| Reason::NoBinary.because(error))?;
         // The driver ends its log with neither.
         let log = compiled.log.strip_suffix(b"\0").unwrap_or(&compiled.log);
         let log = log.strip_suffix(b"\n").unwrap_or(log).to_vec();
@@ -95,7 +95,7 @@ impl Build for Load<'_> {
 
     fn build(&mut self) -> Result<Self::Output, Status> {
         let may_store = Settings::from_env().is_ok_and(|it| it.mode != Mode::ReadOnly);
-        let unused = |detail| Bypass::new("no-binary", detail);
+        let unused = |detail| Reason::NoBinary.because(detail);
         let words = self.words.get().filter(|_| may_store).ok_or_else(|| unused("none was made"));
         let loaded = words.and_then(|words| self.jit.compile(words)).and_then(|cubin| {
             (self.load)(&cubin).map(|()| cubin).ok_or_else(|| unused("the cubin does not load"))

@@ -8,7 +8,7 @@ use jitcache_drivers::{
     ptx_compiler,
 };
 use jitcache_flow::{
-    Bypass, Compiler, Description, Facts,
+    Bypass, Compiler, Description, Facts, Reason,
     identity::library_at,
     process::First,
     recipe::{Recipe, Step},
@@ -69,7 +69,7 @@ impl Driver {
     /// The key of a build for `gpu`, but for its inputs and options.
     pub fn describe(&self, gpu: &Gpu) -> Result<Description, Bypass> {
         if let Some(variable) = self.overridden_by {
-            return Err(Bypass::new("jit-override", variable));
+            return Err(Reason::JitOverride.because(variable));
         }
         let identify = || {
             let mut facts = Facts::default();
@@ -88,13 +88,13 @@ impl Driver {
         let mut set =
             self.compiler.environment().for_recipe().into_iter().map(|variable| variable.name);
         set.find(|name| name.starts_with("CUDA_"))
-            .map_or(Ok(()), |it| Err(Bypass::new("jit-override", it)))
+            .map_or(Ok(()), |it| Err(Reason::JitOverride.because(it)))
     }
 
     /// The compiler that the driver would load, if that is the one beside it, which the key names.
     pub fn compiler(&self) -> Result<ptx_compiler::Api, Bypass> {
         let refusal =
-            |what| Bypass::new("unknown-compiler", format!("{}: {what}", ptx_compiler::LIBRARY));
+            |what| Reason::UnknownCompiler.because(format!("{}: {what}", ptx_compiler::LIBRARY));
         let library = Library::load([Path::new(ptx_compiler::LIBRARY)]);
         let library = library.ok_or_else(|| refusal("it does not load".to_owned()))?;
         let api = ptx_compiler::Api::of(&library).map_err(|error| refusal(error.to_string()))?;

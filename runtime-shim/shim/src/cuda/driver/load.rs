@@ -6,7 +6,7 @@
 use std::{ffi::c_char, ptr};
 
 use jitcache_drivers::ffi::{Handle, SUCCESS, Status, check, list, string};
-use jitcache_flow::{Artifact, Bypass, Cache};
+use jitcache_flow::{Artifact, Bypass, Cache, Reason};
 
 use super::{
     image::Image,
@@ -136,11 +136,11 @@ impl Call<'_> {
     /// As for [`Self::serve`].
     unsafe fn options(&self, is_mixed: bool) -> Result<Options, Bypass> {
         if is_mixed {
-            return Err(Bypass::new("mixed-gpus", "one cubin cannot serve all visible GPUs"));
+            return Err(Reason::MixedGpus.because("one cubin cannot serve all visible GPUs"));
         }
         let own = self.library_options.unwrap_or_default();
         if let Some(key) = own.iter().find(|&&key| key != BINARY_IS_PRESERVED) {
-            return Err(Bypass::new("jit-option", format_args!("CUlibraryOption {key}")));
+            return Err(Reason::JitOption.because(format_args!("CUlibraryOption {key}")));
         }
         // SAFETY: the caller's promise.
         let mut options = unsafe { Options::new(self.count, self.keys, self.values) }?;

@@ -3,7 +3,7 @@
 use std::{ffi::CString, slice};
 
 use jitcache_drivers::ffi::list;
-use jitcache_flow::{Artifact, Bypass, Facts};
+use jitcache_flow::{Artifact, Bypass, Facts, Reason};
 
 use crate::cuda::settings::refuse_option;
 
@@ -41,7 +41,7 @@ impl Options {
     /// # Safety
     /// These are the arrays of a call. They, and the buffers in them, outlive each use of the logs.
     pub unsafe fn new(count: u32, keys: *const u32, values: *mut usize) -> Result<Self, Bypass> {
-        let refusal = |what: &dyn std::fmt::Display| Bypass::new("jit-option", what);
+        let refusal = |what: &dyn std::fmt::Display| Reason::JitOption.because(what);
         // SAFETY: the caller's promise.
         let both = unsafe { list(keys, count).zip(list(values.cast_const(), count)) };
         let (keys, given) = both.ok_or_else(|| refusal(&"a null array"))?;
@@ -71,7 +71,7 @@ impl Options {
 
     /// The numbers, for a call that is put off and so can have no outputs.
     pub fn without_outputs(self) -> Result<Vec<(u32, u32)>, Bypass> {
-        let refusal = || Bypass::new("jit-option", "an output option for a single input");
+        let refusal = || Reason::JitOption.because("an output option for a single input");
         (!self.has_outputs).then_some(self.numbers).ok_or_else(refusal)
     }
 
@@ -117,7 +117,7 @@ pub fn for_compiler(
     numbers: &[(u32, u32)],
     capability: u32,
 ) -> Result<Vec<CString>, Bypass> {
-    let refusal = |what: &dyn std::fmt::Display| Bypass::new("jit-option", what);
+    let refusal = |what: &dyn std::fmt::Display| Reason::JitOption.because(what);
     if embedded.contains(['"', '\'', '\\']) {
         return Err(refusal(&embedded));
     }

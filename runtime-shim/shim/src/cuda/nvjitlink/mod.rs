@@ -11,7 +11,7 @@ use jitcache_drivers::{
     ffi::{Handle, SUCCESS, Status, Strings, check, list, pointers, string, strings},
     nvjitlink::{INDEX, Output},
 };
-use jitcache_flow::{Bypass, recipe::Recipe};
+use jitcache_flow::{Bypass, Reason, recipe::Recipe};
 
 use self::linker::{JitLink, NvJitLink};
 use super::{
@@ -121,7 +121,7 @@ unsafe fn destroy(_: &Real<'_>, link: *mut Handle) -> Option<Status> {
 }
 
 fn refuse_index(kind: u32) -> Result<(), Bypass> {
-    if kind == INDEX { Err(Bypass::new("hidden-input", "an index of libraries")) } else { Ok(()) }
+    if kind == INDEX { Err(Reason::HiddenInput.because("an index of libraries")) } else { Ok(()) }
 }
 
 unsafe fn add_data(

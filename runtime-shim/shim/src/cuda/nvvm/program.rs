@@ -12,7 +12,7 @@ use jitcache_drivers::{
     nvvm::{Api, Output},
 };
 use jitcache_flow::{
-    Artifact, Build, Bypass, Cache, Compiler, Description, Environment, Facts, Verdict,
+    Artifact, Build, Bypass, Reason, Cache, Compiler, Description, Environment, Facts, Verdict,
     identity::library_at,
     recipe::{Input, Recipe, Step},
 };
@@ -130,7 +130,7 @@ impl Build for Compile<'_> {
     }
 
     fn capture(&mut self, (): &()) -> Result<Artifact, Bypass> {
-        let read = |it| self.program.real_output(it).ok_or(Bypass::new("no-binary", "no output"));
+        let read = |it| self.program.real_output(it).ok_or(Reason::NoBinary.because("no output"));
         Ok(Artifact::new(read(Output::Result)?).with(LOG, read(Output::Log)?))
     }
 
