@@ -51,7 +51,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     };
     let uploader = prepare(&mut command, &args);
-    if !args.summary && summary_file.is_none() && uploader.is_none() {
+    // CuPy's cache has no switch that leaves its compiles as they are.
+    let empty = args.modes.audit.then(tempfile::tempdir).and_then(Result::ok);
+    command.envs(empty.iter().map(|folder| ("CUPY_CACHE_DIR", folder.path())));
+    if !args.summary && summary_file.is_none() && uploader.is_none() && !args.modes.audit {
         return Ok(not_started(&args, process::exec(command)));
     }
 
@@ -74,6 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             output::warn(format_args!("uploads may be unfinished: {error}"))
         });
     }
+    drop(empty);
     Ok(process::imitate(status))
 }
 
@@ -123,6 +127,9 @@ fn not_started(args: &Args, error: io::Error) -> ExitCode {
 fn report(summary: &Summary, args: &Args, file: Option<File>) {
     if args.summary {
         output::warn(summary);
+    } else if summary.mismatches > 0 {
+        let count = output::count(summary.mismatches, "entry differs", "entries differ");
+        output::warn(format_args!("{count} from a real build; see `jitcache why`"));
     }
     if let Some(mut file) = file
         && let Err(error) = file.write_all(format!("{:#}\n", summary.json()).as_bytes())

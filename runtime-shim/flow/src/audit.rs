@@ -11,7 +11,7 @@ use jitcache_proto::{
 
 use crate::{
     events::{Audit, Event, Level, Outcome, ShortKey, log},
-    lookup::Question,
+    question::Question,
 };
 
 /// How a cached artifact compares with a fresh one.

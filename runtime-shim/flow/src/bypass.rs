@@ -1,12 +1,9 @@
 use std::fmt;
 
-use jitcache_client::Error;
 use jitcache_proto::{
     limits::{MAX_TEXT, clip},
     v1,
 };
-
-use crate::Reason;
 
 /// Why a build is not cached.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,16 +31,5 @@ impl Bypass {
 
     pub(crate) fn to_message(&self) -> v1::Bypass {
         v1::Bypass { reason: self.reason.to_owned(), detail: self.detail.clone() }
-    }
-
-    pub(crate) fn daemon(error: Error) -> Self {
-        let reason = match error {
-            Error::Unreachable { .. } => Reason::NoDaemon,
-            Error::Silent(_) => Reason::SilentDaemon,
-            Error::Untrusted { .. } => Reason::UntrustedDaemon,
-            Error::Endpoint(_) | Error::Credentials { .. } => Reason::BadSetting,
-            _ => Reason::DaemonError,
-        };
-        reason.because(error)
     }
 }

@@ -13,10 +13,11 @@ use object::{Object, ObjectSection, ReadCache};
 
 use crate::{
     Bypass, Environment, Facts, Reason,
-    files::{Stamp, Variables},
     identity::{add_libraries, files_in, is_named, libraries_near, loaded_libraries},
     process::First,
     settings::is_on,
+    stamp::Stamp,
+    variables::Variables,
 };
 
 /// Make one for each library, when it starts. [`crate::Description::watch`] has its builds observed.
@@ -158,6 +159,10 @@ impl fmt::Debug for Compiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} in {}", self.0.table.name, self.0.library.display())
     }
+}
+
+pub(crate) fn refuse_settings(table: &Table) -> Result<(), Bypass> {
+    (table.always_rebuilds)().map_or(Ok(()), |name| Err(Reason::AlwaysRebuilds.because(name)))
 }
 
 fn stamp(path: &Path) -> Option<Stamp> {

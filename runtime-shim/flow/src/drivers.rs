@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use jitcache_drivers::compilers::{self, Table};
 
-use crate::{Bypass, Compiler, Environment, Facts, Reason};
+use crate::{Bypass, Compiler, Environment, Facts, Reason, compiler::refuse_settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -55,10 +55,6 @@ impl Family {
     pub fn private_folders(self) -> Vec<PathBuf> {
         self.table().own_cache.map(|cache| (cache.folders)()).unwrap_or_default()
     }
-}
-
-pub(crate) fn refuse_settings(table: &Table) -> Result<(), Bypass> {
-    (table.always_rebuilds)().map_or(Ok(()), |name| Err(Reason::AlwaysRebuilds.because(name)))
 }
 
 /// Refuses options that make a compiler write files.

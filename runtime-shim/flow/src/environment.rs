@@ -1,6 +1,7 @@
 //! The variables and configuration files that change a backend's code.
 
 use std::{
+    collections::BTreeMap,
     ffi::{CStr, OsStr, OsString},
     fs, io,
     os::unix::ffi::OsStrExt,
@@ -11,7 +12,10 @@ use std::{
 use jitcache_drivers::compilers::means_on;
 use jitcache_proto::Digest;
 
-use crate::{Bypass, Facts, Reason, files::Values, recipe::Variable};
+use crate::{Bypass, Facts, Reason, recipe::Variable};
+
+/// Variables by name. `None` is one that is not set.
+pub(crate) type Values = BTreeMap<OsString, Option<OsString>>;
 
 /// Watches part of a process's environment.
 ///

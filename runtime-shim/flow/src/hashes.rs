@@ -15,7 +15,7 @@ use blake3::hazmat::{self, ChainingValue, HasherExt, Mode};
 use jitcache_client::{Endpoint, without_signals};
 use jitcache_proto::Digest;
 
-use crate::files::Stamp;
+use crate::stamp::Stamp;
 
 /// How long to wait for another process that is hashing, before doing it too.
 const MAX_WAIT: Duration = Duration::from_secs(3);

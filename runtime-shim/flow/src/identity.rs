@@ -20,10 +20,10 @@ use object::{
 
 use crate::{
     Bypass, Facts, Reason,
-    files::Stamp,
     hashes::{self, Notes},
     loaded,
     process::Lock,
+    stamp::Stamp,
 };
 
 /// Adds the identity of some libraries to a key's `compiler` field. Their paths, their order and

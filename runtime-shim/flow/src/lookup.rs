@@ -1,39 +1,15 @@
 //! The first step: a hit, or a ticket to build.
 
-use std::time::Duration;
-
-use jitcache_client::{Artifact, Lease, Reply};
-use jitcache_proto::{
-    limits::{MAX_STALE, MAX_TEXT, clip},
-    v1::{self, GetRequest, Stale, get_request},
-};
+use jitcache_client::Artifact;
+use jitcache_proto::v1::{GetRequest, get_request};
 
 use crate::{
     Bypass, Cache, Description, Mode, Reason, Receipt, Ticket,
-    cache::{Daemon, announce_bypass},
+    cache::announce_bypass,
     events::{Event, Outcome, ShortKey},
     files::{Checker, Sources},
+    question::{Entry, Found, Question, Request},
 };
-
-/// How to look a build up.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Request {
-    /// The API and the step, such as `opencl/link`.
-    pub backend: String,
-    /// Whether to wait for another's build, and on a miss to make others wait for this one.
-    pub lease: bool,
-    /// Whether to pass over what is cached, so that the new result replaces it.
-    pub replace: bool,
-    /// How long others wait for the ticket at most. The daemon has a limit too.
-    pub deadline: Option<Duration>,
-}
-
-impl Request {
-    pub fn new(backend: impl Into<String>) -> Self {
-        Self { backend: backend.into(), lease: true, replace: false, deadline: None }
-    }
-}
 
 /// What a lookup comes to.
 #[must_use]
@@ -49,24 +25,6 @@ pub enum Lookup<'c> {
 pub struct Hit<'c> {
     question: Question<'c>,
     entry: Entry,
-}
-
-/// A lookup, as it goes on from one answer to the next.
-pub(crate) struct Question<'c> {
-    pub daemon: &'c Daemon,
-    pub request: Request,
-    pub message: GetRequest,
-    pub checker: Checker,
-}
-
-pub(crate) struct Entry {
-    pub hit: jitcache_client::Hit,
-    pub dependencies: Vec<v1::Dependency>,
-}
-
-enum Found {
-    Entry(Entry),
-    Nothing(Option<Lease>),
 }
 
 impl Cache {
@@ -139,43 +97,6 @@ impl<'c> Question<'c> {
                 Ticket::inert()
             }
         })
-    }
-
-    /// Asks until there is an entry whose inputs hold, or none.
-    fn find(&mut self) -> Result<Found, jitcache_client::Error> {
-        let Self { daemon, message, checker, .. } = self;
-        let (mut dependencies, mut waited) = (Vec::new(), false);
-        message.variant.clear();
-        for _ in 0..MAX_STALE {
-            let offer = match daemon.client.get(message)? {
-                Reply::Hit(mut hit) => {
-                    hit.waited |= waited;
-                    return Ok(Found::Entry(Entry { hit, dependencies }));
-                }
-                Reply::Lease(lease) => return Ok(Found::Nothing(Some(lease))),
-                Reply::Miss => break,
-                Reply::Candidates(offer) => offer,
-            };
-            waited |= offer.waited;
-            message.variant.clear();
-            dependencies.clear();
-            for candidate in offer.candidates {
-                let Err(reason) = checker.check(&candidate.dependencies) else {
-                    (message.variant, dependencies) = (candidate.variant, candidate.dependencies);
-                    // What is offered to a rebuild is new, and the next request must not skip it.
-                    if message.mode() == get_request::Mode::Rebuild {
-                        message.set_mode(get_request::Mode::Normal);
-                    }
-                    break;
-                };
-                if message.stale.len() == MAX_STALE {
-                    return Ok(Found::Nothing(None));
-                }
-                let reason = clip(&reason, MAX_TEXT).to_owned();
-                message.stale.push(Stale { variant: candidate.variant, reason });
-            }
-        }
-        Ok(Found::Nothing(None))
     }
 }
 

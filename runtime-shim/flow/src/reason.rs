@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use jitcache_client::Error;
+
 use crate::Bypass;
 
 macro_rules! reasons {
@@ -69,6 +71,19 @@ impl Reason {
     /// `detail` names the option, path or extension, for people.
     pub fn because(self, detail: impl fmt::Display) -> Bypass {
         Bypass::new(self.name(), detail)
+    }
+}
+
+impl Bypass {
+    pub(crate) fn daemon(error: Error) -> Self {
+        let reason = match error {
+            Error::Unreachable { .. } => Reason::NoDaemon,
+            Error::Silent(_) => Reason::SilentDaemon,
+            Error::Untrusted { .. } => Reason::UntrustedDaemon,
+            Error::Endpoint(_) | Error::Credentials { .. } => Reason::BadSetting,
+            _ => Reason::DaemonError,
+        };
+        reason.because(error)
     }
 }
 

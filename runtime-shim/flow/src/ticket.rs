@@ -13,7 +13,7 @@ use crate::{
     cache::announce_bypass,
     events::{Event, Outcome, ShortKey},
     files::{Checker, Sources},
-    lookup::{Entry, Question},
+    question::{Entry, Question},
 };
 
 /// Leave to build. Others who want the same result wait until it ends, is dropped or passes its

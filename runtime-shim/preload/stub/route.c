@@ -22,7 +22,7 @@ enum {
 
 typedef void *dlsym_fn(void *, const char *);
 
-// What `jitcache_private_attach` gives. `shim/src/preload/stub.rs` is the other side.
+// What `jitcache_private_attach` gives. `shim/src/entry/stub.rs` is the other side.
 struct shim {
   const void *(*hook_named)(const char *name);
   void *(*route_hook)(const void *hook, struct call *call);

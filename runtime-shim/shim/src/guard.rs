@@ -12,7 +12,7 @@ use std::{
 
 use jitcache_flow::events::{Level, log};
 
-use crate::preload::copies;
+use crate::copies;
 
 /// With less stack than this left, we move to one of our own.
 const ENOUGH_STACK: usize = 512 << 10;

@@ -4,8 +4,10 @@
 //! the rest to `jitcache_flow`.
 
 mod backends;
+mod copies;
 mod cuda;
 mod embedding;
+mod entry;
 mod guard;
 mod hiprtc;
 mod kit;
@@ -14,8 +16,6 @@ mod opencl;
 mod preload;
 mod private;
 mod rtc;
-
-use backends::APIS;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]

@@ -1,4 +1,7 @@
-use super::{BASE, Cached, Clock, OwnCache, Parts, Table, in_user_cache, set, starts};
+use super::{
+    settings::{in_user_cache, set, starts},
+    table::{BASE, Cached, Clock, OwnCache, Parts, Table},
+};
 
 pub static AMD_OPENCL: Table = Table {
     name: "AMD's OpenCL",

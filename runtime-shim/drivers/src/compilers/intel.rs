@@ -1,6 +1,6 @@
 use super::{
-    BASE, Cached, Clock, DebugKeys, OwnCache, Parts, Place, RelativePaths, Table, in_user_cache,
-    is_hexadecimal, means_on, set, starts,
+    settings::{in_user_cache, is_hexadecimal, means_on, set, starts},
+    table::{BASE, Cached, Clock, DebugKeys, OwnCache, Parts, Place, RelativePaths, Table},
 };
 
 const SEARCH_FOLDERS: &[&str] = &["/usr/local/include", "include", "/usr/include"];

@@ -1,5 +1,6 @@
 use super::{
-    BASE, Cached, Clock, OwnCache, Parts, RelativePaths, Sign, Table, is_hexadecimal, set, starts,
+    settings::{is_hexadecimal, set, starts},
+    table::{BASE, Cached, Clock, OwnCache, Parts, RelativePaths, Sign, Table},
 };
 
 /// What NVVM and ptxas read, in whichever library they are.

@@ -1,7 +1,8 @@
 use std::env;
 
 use super::{
-    BASE, Cached, Clock, OwnCache, Parts, RelativePaths, Table, in_user_cache, set, starts,
+    settings::{in_user_cache, set, starts},
+    table::{BASE, Cached, Clock, OwnCache, Parts, RelativePaths, Table},
 };
 
 /// The starts of its settings that concern its cache, its messages or its threads.

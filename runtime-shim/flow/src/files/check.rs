@@ -12,9 +12,8 @@ use super::{
     look::{self, Identity, Question, look, same_files},
     path_of,
     roots::{self, WORKING, working_folder},
-    variables::salted,
 };
-use crate::{Compiler, environment::value_of};
+use crate::{Compiler, environment::value_of, variables::salted};
 
 /// What one build's lists mean in this process.
 pub(crate) struct Checker {

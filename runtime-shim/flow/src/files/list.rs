@@ -24,9 +24,8 @@ use super::{
     origin::{Origin, Origins},
     roots::{BASE, BASE_MARK, OWN_CACHE, WORKING, rest_of, working_folder},
     scan,
-    variables::salted,
 };
-use crate::{Bypass, Compiler, Reason};
+use crate::{Bypass, Compiler, Reason, variables::salted};
 
 /// One build that has ended.
 struct Ended<'a> {

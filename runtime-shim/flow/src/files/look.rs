@@ -2,19 +2,22 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File, Metadata},
+    fs::{self, File},
     io::{self, ErrorKind, Read},
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::ffi::OsStrExt,
     path::Path,
     sync::{Arc, Mutex},
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
 use jitcache_proto::{Digest, Hasher, v1::dependency::State};
 
 use super::{bytes_of, clock::Mentions, macros::Macros};
-use crate::hashes::{self, Notes};
+use crate::{
+    hashes::{self, Notes},
+    stamp::Stamp,
+};
 
 /// Past this size a file that is not text is a library, whose hash is remembered across processes.
 const LIBRARY_SIZE: u64 = 1 << 20;
@@ -22,43 +25,6 @@ const LIBRARY_SIZE: u64 = 1 << 20;
 const MAX_HEADER: u64 = 256 << 20;
 /// How much text a process keeps between its builds.
 const MAX_KEPT: usize = 32 << 20;
-
-/// Changes whenever a file's content does, once it is settled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Stamp {
-    device: u64,
-    inode: u64,
-    size: u64,
-    modified: (i64, i64),
-    changed: (i64, i64),
-}
-
-impl Stamp {
-    pub fn of(file: &Metadata) -> Self {
-        Self {
-            device: file.dev(),
-            inode: file.ino(),
-            size: file.size(),
-            modified: (file.mtime(), file.mtime_nsec()),
-            changed: (file.ctime(), file.ctime_nsec()),
-        }
-    }
-
-    /// A new link to a file changes that time, and not the file.
-    pub fn without_change_time(self) -> Self {
-        Self { changed: (0, 0), ..self }
-    }
-
-    fn identity(&self) -> Identity {
-        (self.device, self.inode)
-    }
-
-    /// Whether another write would get a later time, even where times come in steps of seconds.
-    pub fn is_settled(&self) -> bool {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        self.changed.0.saturating_add(2) < now.as_secs().cast_signed()
-    }
-}
 
 /// A file's device and inode. `#pragma once` and the search for headers tell files apart by them.
 pub(super) type Identity = (u64, u64);
@@ -159,10 +125,7 @@ impl Found {
     }
 
     pub fn changed_since(&self, time: SystemTime) -> bool {
-        let Self::Content { stamp: Stamp { changed: (seconds, nanos), .. }, .. } = *self else {
-            return false;
-        };
-        UNIX_EPOCH + Duration::new(seconds.max(0).cast_unsigned(), nanos as u32) > time
+        matches!(self, Self::Content { stamp, .. } if stamp.changed_since(time))
     }
 
     pub fn is_same(&self, other: &Self) -> bool {

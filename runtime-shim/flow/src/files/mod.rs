@@ -13,7 +13,6 @@ mod origin;
 mod roots;
 mod scan;
 mod trace;
-mod variables;
 
 use std::{
     borrow::Cow,
@@ -24,10 +23,8 @@ use std::{
 
 pub(crate) use self::{
     check::Checker,
-    look::Stamp,
     roots::working_folder,
     trace::{Trace, watch},
-    variables::{Values, Variables},
 };
 pub use self::{
     observations::Observations,

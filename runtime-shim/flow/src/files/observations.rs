@@ -14,11 +14,11 @@ use std::{
 
 use jitcache_proto::Digest;
 
-use super::{
-    look::{Found, Question, look},
-    variables::Values,
+use super::look::{Found, Question, look};
+use crate::{
+    Bypass, Reason,
+    environment::{Values, value_of},
 };
-use crate::{Bypass, Reason, environment::value_of};
 
 /// The inputs of a build that its description does not hold.
 #[derive(Clone)]

@@ -15,8 +15,9 @@ use super::{
     queries::Reply,
 };
 use crate::{
+    copies,
     guard::protect,
-    preload::{Address, Library, copies},
+    preload::{Address, Library},
 };
 
 const API_VERSION: cl_uint = 0x4240;

@@ -9,22 +9,22 @@ use std::{
     sync::atomic::{AtomicPtr, Ordering::Relaxed},
 };
 
-use jitcache_arch::OLDEST_GLIBC;
+use jitcache_arch::{Address, OLDEST_GLIBC};
 use jitcache_flow::{
     identity::{library_at, loaded_libraries},
     process::{First, without_fork},
 };
 
-use super::{Address, copies::is_ours};
+use crate::copies::is_ours;
 
-type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
-pub(super) type FindNext = unsafe extern "C" fn(*const c_char) -> Address;
+pub type FindNext = unsafe extern "C" fn(*const c_char) -> Address;
 
 /// Set when the stub has our place in the global scope.
 static BEHIND_STUB: First<FindNext> = First::new();
 
-pub(super) fn stand_behind(find_next: FindNext) {
+pub fn stand_behind(find_next: FindNext) {
     BEHIND_STUB.get_or_init(|| find_next);
 }
 
@@ -41,7 +41,7 @@ fn find_next(name: &CStr) -> Option<Address> {
 /// The `dlsym` that the program would have had without us: libc's, or another interposer's.
 ///
 /// A sanitizer calls this before it can serve `malloc`, so it allocates nothing and takes no lock.
-pub(super) fn next_dlsym() -> Dlsym {
+pub fn next_dlsym() -> Dlsym {
     static NEXT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
     if NEXT.load(Relaxed).is_null() {
         let next = match BEHIND_STUB.get() {
@@ -76,12 +76,12 @@ fn system_dlsym() -> Dlsym {
 }
 
 /// A lookup that leaves no error behind for the host's `dlerror`.
-pub(super) fn find(handle: *mut c_void, name: &CStr) -> Option<Address> {
+pub fn find(handle: *mut c_void, name: &CStr) -> Option<Address> {
     // SAFETY: callers pass a live handle or a pseudo-handle.
     quietly(unsafe { system_dlsym()(handle, name.as_ptr()) }).map(<*mut c_void>::cast_const)
 }
 
-pub(super) fn quietly(result: *mut c_void) -> Option<*mut c_void> {
+pub fn quietly(result: *mut c_void) -> Option<*mut c_void> {
     if result.is_null() {
         // SAFETY: no preconditions.
         unsafe { libc::dlerror() };
@@ -111,7 +111,7 @@ fn find_from(path: &Path, name: &CStr) -> Option<Address> {
 }
 
 /// The function that a call of `name` from `caller` would have reached without us.
-pub(super) fn resolve(name: &CStr, caller: Address) -> Option<Address> {
+pub fn resolve(name: &CStr, caller: Address) -> Option<Address> {
     let global = find_next(name);
     let own = library_at(caller).and_then(|path| find_from(&path, name));
     match (global, own) {

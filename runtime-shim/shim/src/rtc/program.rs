@@ -66,7 +66,10 @@ impl Program {
         let Some(_outermost) = Outermost::enter() else { return self.unit.compile(&options) };
         if !is_first {
             // What the first compile leaves in the program is not in any key.
-            Cache::global().bypass(self.unit.rtc.dialect.backend, &Reason::Rebuild.because("a second compile"));
+            Cache::global().bypass(
+                self.unit.rtc.dialect.backend,
+                &Reason::Rebuild.because("a second compile"),
+            );
             return self.unit.compile(&options);
         }
         match Compile::run(&self.unit, &options) {

@@ -12,7 +12,7 @@ use jitcache_drivers::{
     nvvm::{Api, Output},
 };
 use jitcache_flow::{
-    Artifact, Build, Bypass, Reason, Cache, Compiler, Description, Environment, Facts, Verdict,
+    Artifact, Build, Bypass, Cache, Compiler, Description, Environment, Facts, Reason, Verdict,
     identity::library_at,
     recipe::{Input, Recipe, Step},
 };

@@ -3,18 +3,15 @@
 //! It may read one in its first build only. So each is an input of all later builds in the process,
 //! and one that has changed since is of uncertain value.
 
-use std::{
-    collections::BTreeMap,
-    ffi::{OsStr, OsString},
-    os::unix::ffi::OsStrExt,
-};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use bytes::Bytes;
 use jitcache_proto::{Hasher, Key};
 
-use crate::{environment::value_of, process::Lock};
-
-pub(crate) type Values = BTreeMap<OsString, Option<OsString>>;
+use crate::{
+    environment::{Values, value_of},
+    process::Lock,
+};
 
 /// The values that one compiler first read, or would have read but for a hit.
 #[derive(Default)]
@@ -39,7 +36,7 @@ impl Variables {
 }
 
 /// What an entry holds of a value, which may be a secret.
-pub(super) fn salted(key: Key, name: &OsStr, value: Option<&OsStr>) -> Bytes {
+pub(crate) fn salted(key: Key, name: &OsStr, value: Option<&OsStr>) -> Bytes {
     let hash = |value: &OsStr| {
         Hasher::default().piece(key.0.0).piece(name.as_bytes()).piece(value.as_bytes()).finish()
     };

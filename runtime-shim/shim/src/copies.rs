@@ -2,12 +2,11 @@
 
 use std::{ffi::CStr, path::PathBuf};
 
+use jitcache_arch::Address;
 use jitcache_flow::{
     loaded::{self, Object},
     process::First,
 };
-
-use super::Address;
 
 fn is_shim(object: &Object<'_>) -> bool {
     object.soname() == Some(c"libjitcache.so")

@@ -6,11 +6,15 @@ use std::ffi::c_void;
 use jitcache_arch::{Call, finish};
 use jitcache_flow::identity::{is_named, library_at};
 
-use super::{
-    Address, Hook, copies, export,
-    library::{self, next_dlsym},
+use super::names::hook_named;
+use crate::{
+    copies,
+    guard::protect,
+    preload::{
+        Address, Hook, export,
+        library::{self, next_dlsym},
+    },
 };
-use crate::guard::protect;
 
 static NO_CONTEXT: u8 = 0;
 export!(dlsym, route, NO_CONTEXT);
@@ -23,7 +27,7 @@ extern "C" fn route(context: &u8, call: &mut Call) -> Address {
 pub(super) extern "C" fn route_hooked(_: &u8, call: &mut Call) -> Address {
     let name = call.arguments[1];
     // SAFETY: the name given to `dlsym` is a C string.
-    let hook = if name == 0 { None } else { unsafe { Hook::named(name as _) } };
+    let hook = if name == 0 { None } else { unsafe { hook_named(name as _) } };
     hook.and_then(|hook| protect(|| answer(hook, call), || None)).unwrap_or_default()
 }
 

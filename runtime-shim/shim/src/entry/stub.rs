@@ -4,7 +4,8 @@ use std::ffi::{CStr, c_char};
 
 use jitcache_arch::Call;
 
-use super::{Address, Hook, dlsym, library, route_linked};
+use super::{dlsym, names::hook_named};
+use crate::preload::{Address, Hook, library, route_linked};
 
 #[repr(C)]
 struct Routers {
@@ -20,10 +21,6 @@ unsafe extern "C" fn jitcache_private_attach(
     version: *const c_char,
     find_next: library::FindNext,
 ) -> Option<&'static Routers> {
-    unsafe extern "C" fn hook_named(name: *const c_char) -> Option<&'static Hook> {
-        // SAFETY: the stub passes a C string.
-        unsafe { Hook::named(name) }
-    }
     // SAFETY: the stub passes a C string.
     let is_ours =
         unsafe { CStr::from_ptr(version) }.to_bytes() == env!("CARGO_PKG_VERSION").as_bytes();
