@@ -9,8 +9,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use crate::Run;
+
 static DAEMON: LazyLock<PathBuf> = LazyLock::new(|| build(&["--bin", "jitcached"]));
-static EVERYTHING: LazyLock<PathBuf> = LazyLock::new(|| build(&[]));
+static EVERYTHING: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = build(&[]);
+    if env::var_os("JITCACHE_TEST_BIN").is_none() {
+        Command::new(folder.join("jitcache")).arg("write-stub").arg(&folder).succeed();
+    }
+    folder
+});
 
 /// The command. It finds the other two beside itself, so they are built as well.
 pub fn jitcache() -> PathBuf {

@@ -10,7 +10,8 @@ once() { put "$1" '#pragma once' '#include "part.h"'; }
 part() { put "$1" '#undef VALUE' "#define VALUE $2"; }
 "##;
 
-/// Each has a folder of its own, where its scripts run, and which `$HERE` stands for in `options`.
+/// Each has a folder of its own, where its scripts run, and which `$HERE` stands for in `options`
+/// and `prelude`.
 #[derive(Clone, Copy)]
 pub struct Case {
     pub name: &'static str,
@@ -22,13 +23,15 @@ pub struct Case {
     pub scripts: [&'static str; 2],
     /// The working folder, before and after.
     pub folders: [&'static str; 2],
+    /// Whether `PWD` follows, as a shell spells it.
+    pub sets_pwd: bool,
     /// A variable that is set along with the change.
     pub variable: Option<(&'static str, &'static str)>,
     /// Whether a repeated build must hit. Otherwise it only has to be right.
     pub hits: bool,
 }
 
-const fn case(name: &'static str, scene: &'static str, change: &'static str) -> Case {
+pub const fn case(name: &'static str, scene: &'static str, change: &'static str) -> Case {
     Case {
         name,
         applies: |_| true,
@@ -36,6 +39,7 @@ const fn case(name: &'static str, scene: &'static str, change: &'static str) -> 
         options: "-Iinc",
         scripts: [scene, change],
         folders: [".", "."],
+        sets_pwd: false,
         variable: None,
         hits: true,
     }
@@ -45,7 +49,7 @@ const fn edited(name: &'static str) -> Case {
     case(name, "define inc/v.h 1", "define inc/v.h 2")
 }
 
-const fn moved(name: &'static str, scene: &'static str) -> Case {
+pub const fn moved(name: &'static str, scene: &'static str) -> Case {
     Case { folders: ["one", "two"], ..case(name, scene, "") }
 }
 
@@ -72,31 +76,14 @@ const fn probed(name: &'static str, prelude: &'static str) -> Case {
     Case { prelude, ..case(name, "put inc/other.h", "put inc/flag.h") }
 }
 
+/// The pragma compares the times of two files, which no entry can vouch for.
 const fn depended_on(name: &'static str, prelude: &'static str) -> Case {
-    clang(Case { prelude, ..case(name, "put inc/table.def", "rm inc/table.def") })
+    clang(Case { prelude, hits: false, ..case(name, "put inc/table.def", "rm inc/table.def") })
 }
 
 pub const CASES: &[Case] = &[
     edited("an edited header"),
     Case { options: "-I$HERE/inc", ..edited("an edited header at an absolute path") },
-    moved("a relative -I", "define one/inc/v.h 1; define two/inc/v.h 2"),
-    Case { options: "", ..moved("the working folder", "define one/v.h 1; define two/v.h 2") },
-    Case {
-        options: "-I../inc",
-        folders: ["one/work", "two/work"],
-        ..case(
-            "above the working folder",
-            "mkdir -p one/work two/work; define one/inc/v.h 1; define two/inc/v.h 2",
-            "",
-        )
-    },
-    Case {
-        options: "-Ifirst -I$HERE/inc",
-        ..moved(
-            "a shadow in another working folder",
-            "mkdir one; define inc/v.h 1; define two/first/v.h 2",
-        )
-    },
     Case {
         options: "-I/proc/self/cwd/outer",
         prelude: "#include \"o.h\"",

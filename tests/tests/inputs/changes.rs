@@ -7,8 +7,8 @@ use jitcache_tests::builder::{Builder, Compiler};
 use jitcache_tests::released::Version;
 use jitcache_tests::{Rig, Run, need};
 
-use crate::cases::{CASES, Case, FUNCTIONS};
-use crate::{assert_none, on};
+use crate::cases::{self, Case, FUNCTIONS};
+use crate::{assert_none, folders, on};
 
 on!(usually: nvrtc, pinned_nvrtc, intel, #[ignore = "long suite"] pocl,
     #[ignore = "long suite"] oldest_nvrtc, #[ignore = "long suite"] newest_intel);
@@ -30,11 +30,10 @@ fn inside_a_warm_vendor_cache(compiler: &Compiler) {
     Table::new(compiler, &rig).play(|| Builder::start(&mut rig.cached(compiler.program())));
 }
 
-/// A layer sees no files, so it need not hit. It meets the entries of a preloaded shim.
+/// It also meets the entries of a preloaded shim.
 fn as_a_layer_alone(compiler: &Compiler) {
     let rig = compiler.rig();
     let mut table = Table::new(compiler, &rig);
-    table.must_hit = false;
     let layer = || {
         let mut command = rig.command(compiler.program());
         Builder::start(command.env("OPENCL_LAYERS", Version::today().shim()))
@@ -77,7 +76,10 @@ struct Table<'a> {
 
 impl<'a> Table<'a> {
     fn new(compiler: &'a Compiler, rig: &'a Rig) -> Self {
-        let cases = CASES.iter().filter(|case| (case.applies)(compiler));
+        let cases = [cases::CASES, folders::CASES]
+            .into_iter()
+            .flatten()
+            .filter(|case| (case.applies)(compiler));
         let cases = cases.map(|case| (case, Vec::new())).collect();
         let uncached = Builder::start(&mut rig.command(compiler.program()));
         Self { compiler, rig, uncached, cases, must_hit: true, faults: Vec::new() }
@@ -138,13 +140,16 @@ impl<'a> Table<'a> {
     /// No two cases share a key.
     fn request(&self, index: usize) -> (String, String) {
         let case = self.cases[index].0;
-        let source = self.compiler.source(case.prelude, &format!("VALUE + {index}000"));
-        (source, case.options.replace("$HERE", self.folder(index).to_str().unwrap()))
+        let placed = |text: &str| text.replace("$HERE", self.folder(index).to_str().unwrap());
+        let source = self.compiler.source(&placed(case.prelude), &format!("VALUE + {index}000"));
+        (source, placed(case.options))
     }
 }
 
 fn enter(builder: &mut Builder, case: &Case, stage: usize, folder: PathBuf) {
-    builder.enter(&folder.join(case.folders[stage]));
+    let folder = folder.join(case.folders[stage]);
+    builder.enter(&folder);
+    builder.set("PWD", folder.to_str().filter(|_| case.sets_pwd));
     if let (Some((name, value)), 1) = (case.variable, stage) {
         builder.set(name, Some(value));
     }

@@ -14,6 +14,8 @@ fn expanded(compiler: &Compiler) {
     let rig = compiler.rig();
     rig.write("work/time.h", format!("{PASTE}#define HOUR J(__TI, ME__)[1]\n"));
     rig.write("work/halves.h", "#define FIRST __TI\n#define SECOND ME__\n");
+    let letters = "#define L(a, b, c, d, e) a##b##c##d##e##a\n#define HOUR L(__, T, I, M, E)[1]\n";
+    rig.write("work/letters.h", letters);
     let of_halves = format!("#include \"halves.h\"\n{PASTE}#define K(a, b) J(a, b)");
     let builds = [
         (PASTE, "J(__TI, ME__)[1]", ""),
@@ -22,6 +24,7 @@ fn expanded(compiler: &Compiler) {
         ("#define J(a, b) a%:%:b", "J(__T, IME__)[1]", ""),
         ("", "__TI\\\nME__[1]", ""),
         ("#include \"time.h\"", "HOUR", "-I."),
+        ("#include \"letters.h\"", "HOUR", "-I."),
         (&of_halves, "K(FIRST, SECOND)[1]", "-I."),
         ("", "J(__TI, ME__)[1]", "-DJ(a,b)=a##b"),
     ];

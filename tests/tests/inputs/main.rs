@@ -4,6 +4,7 @@ mod cases;
 mod changes;
 mod clock;
 mod differential;
+mod folders;
 mod replaced;
 mod sharing;
 mod tree;
