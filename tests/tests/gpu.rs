@@ -338,13 +338,12 @@ fn an_audit_finds_a_stale_load_and_a_stale_link() {
     }
 }
 
-/// The driver's cache is warm, and the audit must go past it.
+/// The driver's cache and CuPy's are warm, and the audit must go past both.
 #[test]
 fn an_audit_of_cupy_finds_no_mismatch() {
     let (rig, script) = (rig(), script("cupy_arrays"));
     let (cold, compiles) = rig.observe(rig.cached("python3").arg(&script));
     let mut again = rig.jitcache(&["run", "--audit", "--", "python3", &script]);
-    again.env("CUPY_CACHE_DIR", rig.path("empty"));
     let (output, [audits, mismatches, unjudged]) = entries::audit(&rig, &mut again);
     println!("{audits} audits, {unjudged} unjudged");
     assert_eq!((&*output, mismatches), (cold.stdout.trim(), 0), "{}", rig.daemon.explanations());
@@ -352,18 +351,42 @@ fn an_audit_of_cupy_finds_no_mismatch() {
     assert!(audits >= compiles && compiles > 15, "{compiles}\n{}", rig.daemon.explanations());
 }
 
-#[test]
-fn nvidias_opencl_hits_and_is_audited() {
+/// A rig for NVIDIA's OpenCL whose commands share the driver's cache, and `compute.c`.
+fn nvidias_opencl() -> (Rig, PathBuf) {
     let mut rig = rig();
     rig.write("vendors/nvidia.icd", "libnvidia-opencl.so.1\n");
     // Its binary is PTX, which only the driver's own cache keeps from being compiled on a hit.
     let [vendors, cache] = ["vendors/", "drivers-cache"].map(|it| rig.path(it));
     rig.set("OCL_ICD_VENDORS", vendors).set("CUDA_CACHE_PATH", cache);
-    let compute = Workload::new("nvcc", "opencl/compute.c").arg("-lOpenCL").build();
-    entries::finds_a_stale_entry(
-        &rig,
-        "opencl/build",
-        compute,
-        [&[&opencl::kernel("5")], &[&opencl::kernel("6")]],
-    );
+    (rig, Workload::new("nvcc", "opencl/compute.c").arg("-lOpenCL").build())
+}
+
+#[test]
+fn nvidias_opencl_hits_and_is_audited() {
+    let ((rig, compute), [five, six]) = (nvidias_opencl(), ["5", "6"].map(opencl::kernel));
+    entries::finds_a_stale_entry(&rig, "opencl/build", compute, [&[&five], &[&six]]);
+}
+
+#[test]
+fn a_warm_cache_of_the_driver_keeps_nothing_from_being_stored_and_stays_warm() {
+    let ((rig, compute), ptx) = (nvidias_opencl(), ptx());
+    let source = format!("#include \"value.h\"\n{}", opencl::kernel("VALUE"));
+    let header = |value| rig.write("work/value.h", format!("#define VALUE {value}\n"));
+    header(5);
+    for (backend, program, arguments) in [
+        ("opencl/build", &compute, ["-o", "-I.", &source]),
+        ("cuda/link", &driver(), ["linked", "link", &ptx]),
+    ] {
+        let expected = rig.miss(rig.command(program).args(arguments));
+        assert_eq!(rig.miss(rig.cached(program).args(arguments)), expected);
+        assert_eq!(entries::stored(&rig, backend).len(), 1, "{}", rig.daemon.explanations());
+        assert_eq!(rig.hit(rig.command(program).args(arguments)), expected);
+        assert_eq!(rig.hit(rig.cached(program).args(arguments)), expected);
+    }
+    header(6);
+    assert_eq!(rig.miss(rig.cached(&compute).args(["-o", "-I.", &source])), "6");
+    // A load that stores nothing is the driver's, cache and all.
+    let load = ["linked", "module", &ptx];
+    rig.miss(rig.command(driver()).args(load));
+    rig.hit(rig.cached(driver()).args(load).env("JITCACHE_MODE", "read-only"));
 }

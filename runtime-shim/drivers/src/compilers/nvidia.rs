@@ -40,7 +40,7 @@ const NVIDIA: Table = Table {
         classify: |name| match name.split('/').collect::<Vec<_>>()[..] {
             ["index"] => Some(Cached::Bookkeeping),
             [a, b, rest] if a.len() == 1 && b.len() == 1 && rest.len() == 14 => {
-                is_hexadecimal(&[a, b, rest].concat()).then_some(Cached::Result)
+                is_hexadecimal(&[a, b, rest].concat()).then_some(Cached::Dispensable)
             }
             _ => None,
         },
@@ -89,8 +89,10 @@ pub static NVIDIA_OPENCL: Table = Table {
     name: "NVIDIA's OpenCL",
     libraries: &["libnvidia-opencl", "libcuda.so"],
     variables: Some(|name| {
-        is_drivers(name) || starts(name, &["CUDA_FORCE_", "CUDA_DISABLE_", "NV_OPENCL_"])
+        is_drivers(name)
+            || starts(name, &["CUDA_FORCE_", "CUDA_DISABLE_", "NV_OPENCL_", "NVCL_", "NVVMCCWIZ"])
     }),
     preprocessor: &[Sign::Path("."), Sign::Variable("NVVM_IR_VER_CHK")],
+    relative_paths: RelativePaths::Kept,
     ..CUDA_DRIVER
 };

@@ -3,7 +3,7 @@
 //! The driver never returns what it compiled. So on a miss we run its compiler ourselves, with the
 //! options that it would pass, and load that cubin in place of the image.
 
-use std::{cell::OnceCell, ffi::CString};
+use std::{cell::OnceCell, convert::Infallible, ffi::CString};
 
 use jitcache_drivers::{
     cuda::Gpu,
@@ -50,8 +50,10 @@ impl<'a> Jit<'a> {
         load: LoadCubin<'a>,
         ordinary: &'a dyn Fn() -> Status,
     ) -> Result<(), Status> {
-        let mut build = Load { jit: self, load, ordinary, words: OnceCell::new() };
-        Cache::global().get_or_build(&mut build).result.map(drop)
+        let mut build = Load { jit: self, load, words: OnceCell::new() };
+        let Ok(loaded) = Cache::global().get_or_build(&mut build).result;
+        // Outside the flow, which would keep the driver from its own cache.
+        loaded.map(drop).or_else(|_| check(ordinary()))
     }
 
     fn compile(&self, words: &[CString]) -> Result<Artifact, Bypass> {
@@ -67,15 +69,14 @@ impl<'a> Jit<'a> {
 struct Load<'a> {
     jit: Jit<'a>,
     load: LoadCubin<'a>,
-    ordinary: &'a dyn Fn() -> Status,
     /// The compiler's options, once the flow has a key. Without one no cubin need be made.
     words: OnceCell<Vec<CString>>,
 }
 
 impl Build for Load<'_> {
-    /// The cubin that was loaded, or why the driver got the image itself.
+    /// The cubin that was loaded, or why the driver is to get the image itself.
     type Output = Result<Artifact, Bypass>;
-    type Error = Status;
+    type Error = Infallible;
 
     fn backend(&self) -> &str {
         BACKEND
@@ -93,17 +94,13 @@ impl Build for Load<'_> {
         Ok(key)
     }
 
-    fn build(&mut self) -> Result<Self::Output, Status> {
+    fn build(&mut self) -> Result<Self::Output, Infallible> {
         let may_store = Settings::from_env().is_ok_and(|it| it.mode != Mode::ReadOnly);
         let unused = |detail| Reason::NoBinary.because(detail);
         let words = self.words.get().filter(|_| may_store).ok_or_else(|| unused("none was made"));
-        let loaded = words.and_then(|words| self.jit.compile(words)).and_then(|cubin| {
+        Ok(words.and_then(|words| self.jit.compile(words)).and_then(|cubin| {
             (self.load)(&cubin).map(|()| cubin).ok_or_else(|| unused("the cubin does not load"))
-        });
-        if loaded.is_err() {
-            check((self.ordinary)())?;
-        }
-        Ok(loaded)
+        }))
     }
 
     fn capture(&mut self, output: &Self::Output) -> Result<Artifact, Bypass> {
