@@ -6,15 +6,13 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use anyhow::bail;
-use jitcache_client::Connection;
+use anyhow::{bail, ensure};
+use jitcache_client::{Connection, Error};
 use jitcache_proto::{
     field,
-    v1::{Filter, Kind, ListRequest, Listing, RemoveRequest},
+    v1::{Filter, Kind, ListRequest, Listing, RemoveFromRequest, RemoveRequest, RemoveResponse},
 };
 use serde::Serialize;
-
-use crate::output;
 
 /// The start of a key, in lower-case hexadecimal.
 #[derive(Clone)]
@@ -126,7 +124,39 @@ impl Removed {
     /// Removes what matches, and adds it to the totals.
     pub fn remove(&mut self, daemon: &mut Connection, filter: Filter) -> anyhow::Result<()> {
         let request = RemoveRequest { filter: Some(filter) };
-        let mut stream = daemon.call(daemon.admin().remove(request))?.into_inner();
+        let stream = daemon.call(daemon.admin().remove(request))?.into_inner();
+        self.add(daemon, stream)
+    }
+
+    /// As `remove`, in one namespace. An older daemon can only do so if the rest `may_go` too.
+    pub fn remove_from(
+        &mut self,
+        daemon: &mut Connection,
+        filter: Filter,
+        namespace: &str,
+        variant: Option<Vec<u8>>,
+        may_go: bool,
+    ) -> anyhow::Result<()> {
+        let (namespace, variant) = (namespace.into(), variant.unwrap_or_default().into());
+        let request = RemoveFromRequest { filter: Some(filter.clone()), namespace, variant };
+        match daemon.call(daemon.admin().remove_from(request)) {
+            Err(Error::Status(status)) if status.code() == tonic::Code::Unimplemented => {
+                ensure!(
+                    may_go,
+                    "this daemon is too old to remove only some entries; restart it after the \
+                     upgrade, or give --all without filters"
+                );
+                self.remove(daemon, filter)
+            }
+            reply => self.add(daemon, reply?.into_inner()),
+        }
+    }
+
+    fn add(
+        &mut self,
+        daemon: &mut Connection,
+        mut stream: tonic::Streaming<RemoveResponse>,
+    ) -> anyhow::Result<()> {
         let mut totals = Default::default();
         while let Some(so_far) = daemon.call(stream.message())? {
             totals = so_far;
@@ -134,10 +164,5 @@ impl Removed {
         self.entries += totals.entries;
         self.bytes += totals.bytes;
         Ok(())
-    }
-
-    pub fn print(&self) -> anyhow::Result<()> {
-        let entries = output::count(self.entries, "entry", "entries");
-        output::line(format_args!("Removed {entries}, {}.", output::size(self.bytes)))
     }
 }

@@ -34,6 +34,8 @@ enum Command {
     Env(commands::env::Args),
     /// Show hits, misses, size and time saved
     Stats(commands::stats::Args),
+    /// Show who gained what, by user, program, backend or day
+    Usage(commands::usage::Args),
     /// Explain recent misses and bypasses
     Why(commands::why::Args),
     /// Check the set-up, with a real miss and hit on each backend
@@ -78,6 +80,7 @@ fn main() -> ExitCode {
         Command::Run(args) => commands::run::run(args),
         Command::Env(args) => commands::env::run(args),
         Command::Stats(args) => commands::stats::run(args),
+        Command::Usage(args) => commands::usage::run(args),
         Command::Why(args) => commands::why::run(args),
         Command::Doctor(args) => commands::doctor::run(args),
         Command::Ls(args) => commands::ls::run(args),

@@ -1,6 +1,7 @@
 //! `jitcache export`
 
 pub(super) mod bundle;
+pub(super) mod scope;
 pub(super) mod selection;
 
 use std::{
@@ -10,7 +11,6 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{self, Path, PathBuf},
     process::ExitCode,
-    time::SystemTime,
 };
 
 use anyhow::{Context, ensure};
@@ -21,7 +21,7 @@ use jitcache_proto::{
 };
 use serde::Serialize;
 
-use self::{bundle::Writer, selection::Selection};
+use self::{bundle::Writer, scope::Scope};
 use crate::{
     daemon, entries,
     output::{self, Format},
@@ -37,13 +37,7 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    selection: Selection,
-    /// Only entries that were built or used in this time, such as 2h
-    #[arg(long, value_name = "DURATION")]
-    used_within: Option<humantime::Duration>,
-    /// Only this namespace [default: your own and "published"]
-    #[arg(long)]
-    namespace: Option<String>,
+    scope: Scope,
 }
 
 #[derive(Default, Serialize)]
@@ -92,21 +86,18 @@ fn replace<T>(
 
 fn select(daemon: &mut Connection, args: &Args) -> anyhow::Result<Vec<Listing>> {
     // An administrator is shown other users' entries too, and an importer would run their code.
-    let namespaces = match &args.namespace {
+    let namespaces = match &args.scope.namespace {
         Some(name) => vec![name.clone()],
         None => vec![daemon::stats(daemon)?.namespace, "published".into()],
     };
     let rank = |listing: &Listing| namespaces.iter().position(|name| *name == listing.namespace);
-    let now = SystemTime::UNIX_EPOCH.elapsed()?;
-    let since = args.used_within.map_or(0, |time| now.saturating_sub(*time).as_secs());
     let binaries = Filter { kind: Some(Kind::Binary.into()), ..Filter::default() };
     let mut listings = entries::list(daemon, binaries, false)?;
     listings.sort_by_key(rank);
     let mut seen = HashSet::new();
     listings.retain(|listing| {
         rank(listing).is_some()
-            && listing.last_used >= since
-            && listing.entry.as_ref().is_some_and(|entry| args.selection.admits(entry))
+            && args.scope.admits(listing)
             && seen.insert((listing.key.clone(), listing.variant.clone()))
     });
     // A store that is too small for all of them then keeps those that were used last.

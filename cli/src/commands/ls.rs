@@ -4,6 +4,7 @@ use std::{cmp::Reverse, process::ExitCode};
 
 use jitcache_proto::v1::Filter;
 
+use super::export::scope::Scope;
 use crate::{
     daemon,
     entries::{self, Overview, Prefix},
@@ -13,12 +14,15 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// List only the keys that start with these digits
+    #[arg(id = "prefix", value_name = "KEY")]
     key: Option<Prefix>,
     /// What comes first
     #[arg(long, value_enum, default_value_t = Order::Used)]
     sort: Order,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    scope: Scope,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -36,7 +40,8 @@ enum Order {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let filter = args.key.map_or_else(Filter::default, |key| key.filter());
     let listings = entries::list(&mut daemon::connect()?, filter, false)?;
-    let mut entries: Vec<_> = listings.into_iter().map(|found| Overview::from(&found)).collect();
+    let mut entries: Vec<_> =
+        listings.iter().filter(|it| args.scope.admits(it)).map(Overview::from).collect();
     entries.sort_by_key(|entry| {
         Reverse(match args.sort {
             Order::Used => entry.last_used,
@@ -46,12 +51,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         })
     });
     args.format.print(&entries, |entries| {
-        let heading = ["KEY", "BACKEND", "FORMAT", "SIZE", "BUILD", "HITS", "LAST USED", "PROGRAM"];
+        let heading =
+            ["KEY", "BACKEND", "FORMAT", "SIZE", "BUILD", "HITS", "LAST USED", "OWNER", "PROGRAM"];
         output::table([heading.map(String::from)].into_iter().chain(entries.iter().map(row)))
     })
 }
 
-fn row(entry: &Overview) -> [String; 8] {
+fn row(entry: &Overview) -> [String; 9] {
     let format = match (entry.kind, entry.format.as_str()) {
         ("binary", "") => "-",
         ("binary", format) => format,
@@ -65,6 +71,7 @@ fn row(entry: &Overview) -> [String; 8] {
         output::micros(entry.build_micros),
         entry.hits.to_string(),
         entries::time(entry.last_used),
+        entry.namespace.clone(),
         entry.program.clone(),
     ]
 }

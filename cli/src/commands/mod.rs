@@ -16,5 +16,6 @@ pub mod show;
 pub mod start;
 pub mod stats;
 pub mod stop;
+pub mod usage;
 pub mod verify;
 pub mod why;

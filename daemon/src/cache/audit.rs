@@ -103,6 +103,11 @@ impl Cache {
             let served = served.unwrap_or(Entry { description, digest, parts, ..Entry::default() });
             let note = {
                 let mut ledger = lock(&cache.ledger);
+                let Explanation { program, backend, .. } = &explanation;
+                ledger
+                    .usage
+                    .of(&caller.namespace, program, backend)
+                    .take_hit_back(served.build_micros);
                 let counters = ledger.count(&caller.namespace);
                 counters.hits = counters.hits.saturating_sub(1);
                 counters.saved_micros = counters.saved_micros.saturating_sub(served.build_micros);

@@ -1,7 +1,7 @@
 //! Listing, fetching, removing and verifying entries, a page at a time. These methods block.
 
 use jitcache_proto::{
-    Digest, Key,
+    Digest, Key, Variant,
     v1::{Entry, Filter, Listing},
 };
 
@@ -22,6 +22,7 @@ pub struct Cursor {
     filter: Filter,
     /// The whole bytes of the filter's key prefix.
     prefix: Vec<u8>,
+    pub variant: Option<Variant>,
 }
 
 impl Cursor {
@@ -42,6 +43,7 @@ impl Cache {
         Ok(Cursor {
             namespaces: self.store.totals().into_keys().filter(covers).collect(),
             after: None,
+            variant: None,
             prefix: hex::decode(&digits[..digits.len() & !1]).unwrap_or_default(),
             filter,
         })
@@ -57,7 +59,9 @@ impl Cache {
         }
         let Filter { key_prefix, kind } = &cursor.filter;
         page.retain(|Stored { id, slot }| {
-            kind.is_none_or(|kind| kind == slot.kind) && id.key.to_string().starts_with(key_prefix)
+            kind.is_none_or(|kind| kind == slot.kind)
+                && cursor.variant.is_none_or(|variant| variant == id.variant)
+                && id.key.to_string().starts_with(key_prefix)
         });
         Ok(Some(page))
     }
@@ -77,6 +81,7 @@ impl Cache {
             created: slot.created_seconds,
             last_used: slot.used_seconds,
             hits: slot.hits,
+            charge: slot.charge,
         }))
     }
 

@@ -195,10 +195,10 @@ impl Cache {
             let (entries, trouble) = self.read(remote, caller, query.key).await?;
             *look = Look { at: Some(Instant::now()), entries, trouble, waits: look.waits };
         }
-        look.entries.retain(|(_, entry)| {
+        look.entries.retain(|(source, entry)| {
             let banned = self.bans.forbid(&query.reader, query.key, entry);
             obstacles.banned |= banned;
-            !banned
+            !banned && query.reads(caller, source)
         });
         // A reading that failed tells nothing, and an earlier refusal still explains the miss.
         obstacles.remote =

@@ -141,7 +141,7 @@ impl Cache {
         if query.newer_than.is_some() || query.rejected.is_some() || query.is_stale(variant) {
             return Ok(None);
         }
-        for namespace in caller.sources() {
+        for namespace in caller.sources().into_iter().filter(|it| query.reads(caller, it)) {
             let id = EntryId { namespace, key: query.key, variant };
             let record = self.store.record_for(&id, check)?;
             if let Some(record) = record.filter(|record| record.entry.kind() == Kind::Binary) {
@@ -240,7 +240,7 @@ impl Cache {
         obstacles: &mut Obstacles,
     ) -> store::Result<Found> {
         let mut open = Vec::new();
-        for namespace in caller.sources() {
+        for namespace in caller.sources().into_iter().filter(|it| query.reads(caller, it)) {
             for stored in self.store.variants_for(&namespace, query.key, check)? {
                 if !query.admits(&stored) || obstacles.unusable.contains(&stored.slot.born) {
                     continue;
@@ -341,6 +341,10 @@ impl Cache {
             used.hits += 1;
         }
         let mut ledger = lock(&self.ledger);
+        ledger
+            .usage
+            .of(&caller.namespace, &query.program, query.backend())
+            .count_hit(entry.build_micros);
         let counters = ledger.count(&caller.namespace);
         counters.hits += 1;
         counters.waits += u64::from(waited);
@@ -353,13 +357,14 @@ impl Cache {
         let cause = self.explain_miss(caller, query, obstacles);
         let explanation = Explanation {
             program: query.program.clone(),
-            backend: clip(query.description.summary(field::BACKEND), MAX_LABEL).into(),
+            backend: query.backend().into(),
             key: query.key.0.to_bytes(),
             ..cause.unwrap_or_else(|error| Cause::Damaged.explanation("", &error.to_string()))
         };
         tracing::debug!(key = %query.key, cause = explanation.cause, "miss");
         let mut ledger = lock(&self.ledger);
         ledger.count(&caller.namespace).misses += 1;
+        ledger.usage.of(&caller.namespace, &query.program, query.backend()).misses += 1;
         ledger.note(&caller.namespace, explanation);
     }
 
@@ -367,6 +372,8 @@ impl Cache {
     fn count_rejection(&self, caller: &Caller, query: &Query, obstacles: &Obstacles) {
         if query.rejected.is_some() {
             let mut ledger = lock(&self.ledger);
+            let usage = ledger.usage.of(&caller.namespace, &query.program, query.backend());
+            usage.take_hit_back(obstacles.rejected_micros);
             let counters = ledger.count(&caller.namespace);
             counters.rejected += 1;
             counters.hits = counters.hits.saturating_sub(1);
@@ -376,6 +383,16 @@ impl Cache {
 }
 
 impl Query {
+    fn backend(&self) -> &str {
+        clip(self.description.summary(field::BACKEND), MAX_LABEL)
+    }
+
+    /// A publisher's run must leave a published entry, and a private one may have been imported
+    /// from anywhere, so it builds afresh.
+    pub(super) fn reads(&self, caller: &Caller, source: &Namespace) -> bool {
+        source.is_published() || self.read_only || !caller.rights.publish
+    }
+
     fn admits(&self, Stored { id, slot }: &Stored) -> bool {
         // A rebuild is offered only fresh candidates, so the one that it names was fresh then.
         let fresh = self.newer_than.is_none_or(|start| slot.born > start);

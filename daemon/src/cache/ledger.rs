@@ -7,6 +7,7 @@ use jitcache_proto::{
     v1::{Counters, Explanation},
 };
 
+use super::usage::Usage;
 use crate::{
     namespace::Namespace,
     store::{Books, Note},
@@ -19,6 +20,7 @@ const MAX_REASONS: usize = 64;
 
 #[derive(Default)]
 pub struct Ledger {
+    pub(super) usage: Usage,
     counters: HashMap<Namespace, Counters>,
     notes: BTreeMap<u16, Note>,
     /// Each namespace's places in `notes`, oldest first.

@@ -22,6 +22,7 @@ mod scrub;
 mod space;
 mod upkeep;
 mod uploads;
+mod usage;
 
 use std::{
     cmp::Reverse,

@@ -84,6 +84,9 @@ impl Cache {
                 let Explanation { cause, field, detail, .. } =
                     Cause::Bypass.explanation(&reason, &detail);
                 (miss.cause, miss.field, miss.detail) = (cause, field, detail);
+                let (program, backend) = (miss.program.clone(), miss.backend.clone());
+                let usage = ledger.usage.of(&caller.namespace, &program, &backend);
+                (usage.misses, usage.bypasses) = (usage.misses - 1, usage.bypasses + 1);
             }
         } else {
             let ghost =
@@ -107,6 +110,7 @@ impl Cache {
         let cause = Cause::Bypass.explanation(&bypass.reason, &bypass.detail);
         let mut ledger = lock(&self.ledger);
         ledger.count_bypass(&caller.namespace, &bypass.reason);
+        ledger.usage.of(&caller.namespace, &program, &backend).bypasses += 1;
         ledger.note(&caller.namespace, Explanation { backend, program, ..cause });
         Ok(())
     }

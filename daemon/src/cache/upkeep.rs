@@ -21,8 +21,8 @@ const PERIOD: Duration = Duration::from_secs(1);
 pub(super) struct Recency {
     /// Hits that the store has not been told of.
     pub unsaved: Mutex<HashMap<EntryId, Use>>,
-    /// Held while they are written.
-    saving: Mutex<()>,
+    /// Held while they, or the days' usage, are written.
+    pub saving: Mutex<()>,
 }
 
 impl Cache {
@@ -93,6 +93,7 @@ impl Cache {
 
     fn save(&self) -> Result<()> {
         self.save_uses()?;
+        self.save_usage()?;
         let unsaved = lock(&self.ledger).take_unsaved();
         Ok(unsaved.map_or(Ok(()), |books| self.store.save(&books))?)
     }

@@ -5,6 +5,7 @@
 
 mod blobs;
 mod copies;
+mod days;
 mod error;
 mod folder;
 mod index;
@@ -26,6 +27,7 @@ use std::{
 
 pub use blobs::{Check, Incoming, Opened};
 use bytes::Bytes;
+pub use days::{Cell, Day};
 pub use error::{Error, Result};
 use jitcache_proto::{Digest, Key, Variant, v1::Description};
 use prost::Message;

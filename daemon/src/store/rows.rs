@@ -7,6 +7,7 @@ use jitcache_proto::{
 };
 use prost::Message;
 
+use super::days::{self, Day};
 use crate::namespace::{EntryId, Namespace};
 
 /// Payloads up to this size live in the index, and larger ones in files.
@@ -146,6 +147,7 @@ pub(super) const BANS: &[u8] = b"m";
 pub(super) const CLOCK: &[u8] = b"t";
 pub(super) const COUNTERS: &[u8] = b"c";
 pub(super) const DAMAGE: &[u8] = b"d";
+pub(super) const DAYS: &[u8] = b"y";
 pub(super) const GHOSTS: &[u8] = b"g";
 pub(super) const NOTES: &[u8] = b"x";
 pub(super) const ORPHANS: &[u8] = b"o";
@@ -158,6 +160,7 @@ pub(super) fn is_sound(row: &[u8], value: &[u8]) -> bool {
     match &row[..1] {
         BANS => id_of(row).is_some() && Ban::decode(value).is_ok(),
         COUNTERS => namespace_of(row).is_some() && Counters::decode(value).is_ok(),
+        DAYS => days::parse(row).is_some() && Day::decode(value).is_ok(),
         NOTES => row.len() == 3 && Note::decode(value).is_ok(),
         _ => value.get(32..).is_some_and(|ghost| Ghost::decode(ghost).is_ok()),
     }

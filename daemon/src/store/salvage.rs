@@ -79,7 +79,7 @@ impl Store {
 
     /// Bans come before any entry that they may concern.
     fn carry_books(&self, wreck: &Wreck) -> Result<()> {
-        for table in [rows::BANS, rows::COUNTERS, rows::NOTES, rows::GHOSTS] {
+        for table in [rows::BANS, rows::COUNTERS, rows::NOTES, rows::GHOSTS, rows::DAYS] {
             let mut found = wreck.rows(table, table);
             while let Some([last, _]) = found.last() {
                 let mut batch = Batch::default();

@@ -11,5 +11,6 @@ mod limits;
 mod network;
 mod observing;
 mod process;
+mod site;
 mod systemd;
 mod users;

@@ -18,13 +18,13 @@ use crate::client::*;
 const PUBLISHERS: u32 = 60100;
 
 #[derive(Clone, Copy)]
-struct Ids {
+pub struct Ids {
     user: u32,
     group: u32,
     supplementary: u32,
 }
 
-const ALICE: Ids = Ids { user: 60001, group: 60001, supplementary: 60200 };
+pub const ALICE: Ids = Ids { user: 60001, group: 60001, supplementary: 60200 };
 const BOB: Ids = Ids { user: 60002, group: 60002, supplementary: 60200 };
 const PRIMARY: Ids = Ids { user: 60003, group: PUBLISHERS, supplementary: 60200 };
 const SUPPLEMENTARY: Ids = Ids { user: 60004, group: 60004, supplementary: PUBLISHERS };
@@ -45,7 +45,7 @@ impl User {
         Self::connect(sandbox, None)
     }
 
-    fn connect(sandbox: &Sandbox, ids: Option<Ids>) -> Self {
+    pub fn connect(sandbox: &Sandbox, ids: Option<Ids>) -> Self {
         let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
         let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None).unwrap();
         let (copy, address) =

@@ -22,6 +22,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn is_narrowed(&self) -> bool {
+        !self.key.is_empty()
+            || [&self.program, &self.backend, &self.device].iter().any(|it| it.is_some())
+    }
+
     pub fn admits(&self, entry: &Entry) -> bool {
         let Some(description) = &entry.description else { return false };
         let key = description.key().to_string();
