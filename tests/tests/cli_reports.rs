@@ -164,7 +164,7 @@ fn a_report_names_the_daemon_that_is_missing() {
 fn bash_completes_commands_and_flags() {
     let sandbox = Sandbox::new();
     let script = sandbox.jitcache(&["completions", "bash"]).succeed().stdout;
-    for (words, offered) in [("st", "stats stop\n"), ("clear --b", "--binaries\n")] {
+    for (words, offered) in [("st", "stats stop\n"), ("clear --bi", "--binaries\n")] {
         let press_tab = format!(
             r#"{script}
             COMP_WORDS=(jitcache {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))

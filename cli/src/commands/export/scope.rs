@@ -10,8 +10,8 @@ use super::selection::Selection;
 pub struct Scope {
     #[command(flatten)]
     selection: Selection,
-    /// Only this owner's entries, named as in `jitcache ls`, such as uid:1000 or published
-    #[arg(long, visible_alias = "owner")]
+    /// Only this owner's entries, named as in `jitcache ls`, such as uid:1000 or published. Also --owner
+    #[arg(long, alias = "owner")]
     pub namespace: Option<String>,
     /// Only entries that were built or used in this time, such as 2h
     #[arg(long, value_name = "DURATION")]
