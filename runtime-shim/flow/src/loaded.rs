@@ -153,15 +153,18 @@ impl<'a> Object<'a> {
             relocations(Tag::Relocations, Tag::RelocationsSize, relative),
             relocations(Tag::Calls, Tag::CallsSize, 0),
         ];
-        let Some(symbols) = self.table::<Elf64_Sym>(Tag::Symbols) else { return Vec::new() };
+        let tables = self.table::<Elf64_Sym>(Tag::Symbols).zip(self.table::<c_char>(Tag::Strings));
+        let Some((symbols, strings)) = tables else { return Vec::new() };
         let import = |&[offset, info, addend]: &[usize; 3]| {
             let (kind, index) = (info as u32, info >> 32);
             // SAFETY: a relocation's index is that of a symbol.
             let symbol = unsafe { &*symbols.add(index) };
             let is_address = jitcache_arch::ADDRESS_RELOCATIONS.contains(&kind) && addend == 0;
             (is_address && symbol.st_shndx == 0).then_some(())?;
+            // SAFETY: a symbol's name is an offset into the string table.
+            let name = unsafe { CStr::from_ptr(strings.add(symbol.st_name as usize)) };
             Some(Import {
-                name: self.string(symbol.st_name as usize).filter(|name| wanted(name))?,
+                name: wanted(name).then_some(name)?,
                 version: self.needed_version(index),
                 slot: offset.wrapping_add(self.0.dlpi_addr as usize),
                 is_call: kind == jitcache_arch::JUMP_SLOT,

@@ -165,7 +165,8 @@ pub fn without_fork<T>(action: impl FnOnce() -> T) -> T {
         wait(|| FORKING.load(SeqCst) == 0);
     }
     let output = action();
-    INSIDE.fetch_sub(1, SeqCst);
+    // It is 0 in a child that the action itself forked.
+    _ = INSIDE.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
     output
 }
 

@@ -165,7 +165,8 @@ void *route_dlsym(size_t unused, struct call *call) {
     void *answer = ours ? ours->route_dlsym(&next, call) : NULL;
     if (answer) return answer;
     // A probe must not find our export. Asking libc fails, and leaves the usual error.
-    if (!ours && handle != RTLD_NEXT && find(handle, name) == find(RTLD_DEFAULT, name) && !find_next(name))
+    int is_default = !ours && handle != RTLD_NEXT && find(handle, name) == find(RTLD_DEFAULT, name);
+    if (is_default && !real(name, call->caller))
       call->arguments[0] = (uintptr_t)dlopen("libc.so.6", RTLD_LAZY);
   }
   if (!LOAD(next)) {

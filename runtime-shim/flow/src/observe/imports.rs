@@ -121,9 +121,11 @@ fn patch_all(route: Router, new: &BTreeSet<usize>, unloads: u64) -> io::Result<b
             slots.insert(object.range().start, slots_of(object, &functions));
         }
     });
+    let mut resolved = BTreeMap::new();
     for slot in slots.values_mut().flatten() {
         if let Some(version) = &slot.lazy {
-            slot.real = resolve(slot.function.name, version.as_deref());
+            let (name, known) = (slot.function.name, (slot.function.name, version.clone()));
+            slot.real = *resolved.entry(known).or_insert_with(|| resolve(name, version.as_deref()));
             // A program that takes a function's address stands for it, through this very slot.
             if slot.is_programs && program.contains(&slot.real) {
                 slot.real = 0;
