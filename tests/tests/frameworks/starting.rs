@@ -114,7 +114,7 @@ fn doctor_finds_the_frameworks_hooked() {
 
 #[test]
 fn a_fault_of_ours_ends_in_an_ordinary_compile() {
-    let (node, work) = (Node::new(&need!(pinned())), "kernels kernel");
+    let (node, work) = (Node::new(&need!(pinned())), "cubins kernel");
     let expected = node.uncached(work, &[]);
     let script = "import jitcache._api as api, runpy, sys\n\
         setattr(api.Ticket if sys.argv.pop(1) == 'store' else api, 'store', None)\n\

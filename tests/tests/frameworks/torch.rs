@@ -140,7 +140,7 @@ fn ranks_that_compile_together_are_left_to_it(release: &Release) {
 #[test]
 #[ignore = "long suite"]
 fn a_public_model_compiles_once() {
-    let mut node = Node::new(&need!(Release::find("frameworks-newest")));
+    let mut node = frugal(Node::new(&need!(Release::find("frameworks-newest"))));
     let downloads = node.path("models");
     node.set("HF_HOME", downloads).set("HF_HUB_DISABLE_TELEMETRY", "1");
     let for_downloads = ["HF_HUB_", "HF_ENDPOINT", "SSL_CERT_", "HTTPS_PROXY", "https_proxy"];

@@ -16,10 +16,10 @@ on_each_release!(
     []
 );
 
-const KERNEL: &str = "kernels kernel";
+const KERNEL: &str = "cubins kernel";
 
 fn a_second_node_builds_nothing(release: &Release) {
-    let (cluster, work) = (need!(Cluster::new()), "kernels kernel error launcher autotuning");
+    let (cluster, work) = (need!(Cluster::new()), "cubins kernel error launcher autotuning");
     let (first, second) = (cluster.node(release), cluster.node(release));
     let (expected, cold) = (first.uncached(work, &[]), first.run(work));
     assert_eq!(cold.compiles, ["ptxas", "gcc", "benchmark"]);
@@ -30,7 +30,7 @@ fn a_second_node_builds_nothing(release: &Release) {
     assert_eq!([warm.compiled_nothing(), &warm.stderr], [&expected, &cold.stderr]);
     assert_eq!(warm.summary["hits"], 3);
 
-    let other = second.observe(second.script("kernels autotuning").env("GPU", "two"));
+    let other = second.observe(second.script("cubins autotuning").env("GPU", "two"));
     assert_eq!(other.stdout, "autotuning {'BLOCK': 64}\n");
     second.why("one → name two");
 }
@@ -79,7 +79,7 @@ fn its_own_cache_is_never_stored_and_serves_without_a_daemon(release: &Release) 
 }
 
 fn eight_ranks_compile_once_though_the_first_is_killed(release: &Release) {
-    let (mut node, work) = (Node::new(release), "kernels kernel launcher");
+    let (mut node, work) = (Node::new(release), "cubins kernel launcher");
     let (outputs, compiles) = node.eight_ranks(work);
     assert_eq!(compiles, ["ptxas", "gcc"]);
     assert_eq!(outputs, vec![node.uncached(work, &[]); 7]);
@@ -89,8 +89,7 @@ fn an_audit_compares_instructions_and_damage_is_a_miss(release: &Release) {
     let mut node = Node::new(release);
     let original = node.run(KERNEL).stdout;
     // A cubin names its source's path, in its line table and in the messages of assertions.
-    let copy =
-        node.write("elsewhere/kernels.py", fs::read(source("frameworks/kernels.py")).unwrap());
+    let copy = node.write("elsewhere/cubins.py", fs::read(source("frameworks/cubins.py")).unwrap());
     let audit = |node: &Node, variables: &[(&str, &str)]| {
         let mut command = node.run_with(&["--audit"], &[node.python.to_str().unwrap()]);
         command.arg(&copy).arg("kernel").env("PYTHONPATH", source("frameworks"));

@@ -4,16 +4,16 @@ import multiprocessing
 import os
 import sys
 
-import kernels
+import cubins
 
 
 def work() -> None:
     os.environ["BLOCK"] = "32"
-    kernels.kernel()
+    cubins.kernel()
 
 
 if __name__ == "__main__":
-    kernels.kernel()
+    cubins.kernel()
     worker = multiprocessing.get_context(sys.argv[1]).Process(target=work)
     worker.start()
     worker.join()
