@@ -119,7 +119,9 @@ fn job(nodes: [&Node; 2], case: &str) -> [usize; 2] {
         .arg(python)
         .args(arguments(&format!("graphs {case}")));
     command.env("NODE_0", nodes[0].root()).env("NODE_1", nodes[1].root());
-    assert_eq!(nodes[0].observe(&mut command).stdout, format!("{case} [3.0, 3.0]\n").repeat(2));
+    // Some releases of gloo print too.
+    let printed = nodes[0].observe(&mut command).stdout;
+    assert_eq!(printed.matches(&format!("{case} [3.0, 3.0]\n")).count(), 2, "{printed}");
     nodes.map(|node| node.compiles().iter().filter(|it| *it == "graph").count())
 }
 
