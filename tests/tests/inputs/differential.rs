@@ -72,7 +72,8 @@ fn walk(compiler: &Compiler, version: &Version, steps: u64) -> Vec<String> {
     let trees = 0..steps.div_ceil(STEPS_PER_TREE);
     let through =
         |tree| walk.through(jitcache_tests::seed() + tree, steps.min(STEPS_PER_TREE)).err();
-    let faults: Vec<_> = trees.filter_map(through).collect();
+    // A run that is cut short has still named its faults.
+    let faults: Vec<_> = trees.filter_map(through).inspect(|fault| println!("{fault}")).collect();
     let (hits, results) = (walk.hits, walk.results.len());
     println!("{steps} steps: {hits} hit after a change, {results} different results");
     assert!(!faults.is_empty() || (hits > 0 && results > 1), "the steps prove nothing");
