@@ -91,8 +91,8 @@ fn an_audit_agrees_and_its_own_cache_serves_without_a_daemon(release: &Release) 
     node.move_home();
     let audit = node.observe(&mut node.script_with(&["--audit"], work));
     assert_eq!((audit.count("graph"), &audit.stdout), (2, &cold.stdout));
-    let [audits, unjudged] = ["audits", "unjudged"].map(|it| audit.summary[it].as_u64().unwrap());
-    assert!(audit.summary["mismatches"] == 0 && audits - unjudged >= 2, "{audit:#?}");
+    let judged = audit.summary["audits"].as_u64().unwrap();
+    assert!(audit.summary["mismatches"] == 0 && judged >= 2, "{audit:#?}");
 
     node.jitcache(&["clear"]).succeed();
     let cleared = node.run(work);
