@@ -101,18 +101,20 @@ impl Ticket<'_> {
         let trace = each.iter().find_map(|(ticket, build)| {
             Trace::new(ticket.checker()?.compiler.clone(), build.sources())
         });
+        // An observed build goes past the driver's own cache, which only a stored one is worth.
+        let is_unseen = trace.is_some() && !each.iter().any(|it| it.0.wants_artifact());
         let mut build_all = || {
             let start = Instant::now();
             (each.iter_mut().map(|it| it.1.build()).collect::<Vec<_>>(), start.elapsed())
         };
-        let ((results, time), seen) = match trace {
+        let ((results, time), seen) = match trace.filter(|_| !is_unseen) {
             Some(trace) => files::watch(trace, build_all),
             None => (build_all(), Observations::new()),
         };
         let finish = |((mut ticket, build), result): ((Self, &mut B), Result<_, _>)| {
             ticket.set_build_time(time);
             let receipt = match &result {
-                Ok(output) => ticket.capture(build, output, &seen),
+                Ok(output) => ticket.capture(build, output, &seen).filter(|_| !is_unseen),
                 Err(_) => {
                     ticket.fail();
                     None

@@ -4,7 +4,10 @@
 
 use memchr::memmem;
 
-use super::{macros::next_word, scan::spliced};
+use super::{
+    macros::next_word,
+    scan::{is_made_of, spliced},
+};
 
 const NAMES: [&str; 3] = ["__DATE__", "__TIME__", "__TIMESTAMP__"];
 
@@ -13,13 +16,21 @@ const NAMES: [&str; 3] = ["__DATE__", "__TIME__", "__TIMESTAMP__"];
 pub(super) struct Mentions {
     pieces: Vec<&'static str>,
     pastes: bool,
+    /// Whether words in a row make three letters of a name.
+    spells: bool,
 }
 
 impl Mentions {
     pub fn of(text: &[u8]) -> Self {
         let text = spliced(text);
         let (mut rest, mut pieces) = (&text[..], Vec::new());
+        let (mut row, mut spells) = ([&b""[..]; 3], false);
         while let Some(word) = next_word(&mut rest) {
+            row = [row[1], row[2], word];
+            if let [[a], [b], [c]] = row {
+                spells |=
+                    NAMES.iter().any(|name| memmem::find(name.as_bytes(), &[*a, *b, *c]).is_some());
+            }
             if word.len() <= NAMES[2].len() && word.iter().all(|byte| b"_ADEIMPST".contains(byte)) {
                 let within = |name: &&'static str| {
                     memmem::find(name.as_bytes(), word).map(|at| &name[at..at + word.len()])
@@ -29,7 +40,7 @@ impl Mentions {
         }
         let pastes =
             ["##", "%:%:", "??=??="].iter().any(|it| memmem::find(&text, it.as_bytes()).is_some());
-        Self { pieces, pastes }
+        Self { pieces, pastes, spells }
     }
 }
 
@@ -40,7 +51,7 @@ fn letters(piece: &str) -> usize {
 /// The first name that the `given` texts and the `headers` may use.
 ///
 /// Any large library has `T`, `I`, `M` and `E` among its words. So single letters count only in a
-/// text that has a longer piece too, or in a given one that pastes and has a piece with underscores.
+/// text that has a longer piece too or has them in a row, or in a given one that pastes and has a piece with underscores.
 pub(super) fn may_use<'a>(
     given: &'a [Mentions],
     headers: impl Iterator<Item = &'a Mentions>,
@@ -49,18 +60,15 @@ pub(super) fn may_use<'a>(
     for (text, is_given) in given.iter().map(|it| (it, true)).chain(headers.map(|it| (it, false))) {
         let is_suspect =
             |piece: &&str| letters(piece) > 1 || (is_given && text.pastes && piece.contains('_'));
-        let has_suspect = text.pieces.iter().any(is_suspect);
+        let has_suspect = text.spells || text.pieces.iter().any(is_suspect);
         pieces.extend(text.pieces.iter().filter(|piece| has_suspect || letters(piece) == 0));
         pastes |= text.pastes;
     }
     pieces.sort_unstable();
     pieces.dedup();
-    NAMES.into_iter().find(|name| pieces.contains(name) || (pastes && is_made_of(name, &pieces)))
-}
-
-fn is_made_of(name: &str, pieces: &[&str]) -> bool {
-    name.is_empty()
-        || pieces.iter().any(|it| name.strip_prefix(it).is_some_and(|it| is_made_of(it, pieces)))
+    NAMES
+        .into_iter()
+        .find(|name| pieces.contains(name) || (pastes && is_made_of(name.as_bytes(), &pieces)))
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use memchr::memmem;
 
-use super::scan::spliced;
+use super::scan::{is_in_word, spliced};
 
 /// These give the name of the file that uses them. A compiler may have `assert` built in.
 const ASK_HERE: [&str; 3] = ["__FILE__", "assert", "source_location"];
@@ -95,15 +95,14 @@ fn first_line(text: &[u8]) -> &[u8] {
 
 /// The next name or number outside comments and strings.
 pub(super) fn next_word<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
     loop {
         let (rest, end) = match *text {
             [] => return None,
             [b'R', b'"', rest @ ..]
             | [b'L' | b'u' | b'U', b'R', b'"', rest @ ..]
             | [b'u', b'8', b'R', b'"', rest @ ..] => (&rest[raw_string_length(rest)..], ""),
-            [first, ..] if in_word(first) => {
-                return text.split_off(..text.iter().take_while(|byte| in_word(byte)).count());
+            [first, ..] if is_in_word(first) => {
+                return text.split_off(..text.iter().take_while(|byte| is_in_word(byte)).count());
             }
             [b'/', b'/', rest @ ..] => {
                 (&rest[memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len())..], "")

@@ -4,7 +4,11 @@
 //! its own, and for a path that was given as absolute it must look in the same place. Where it may
 //! have been either, the entry lists both.
 
+use std::cell::LazyCell;
+
 use memchr::memmem;
+
+use super::scan::{self, is_in_word};
 
 pub(super) struct Origins<'a> {
     /// The working folder, with a final slash.
@@ -31,6 +35,36 @@ impl Origins<'_> {
         Some(if rest.is_empty() { b"." } else { rest }).filter(|rest| rest[0] != b'/')
     }
 
+    /// Macros can put an absolute name together from the steps of the working folder's. A text that
+    /// computes a header's name can also paste a step together from its own words.
+    fn may_spell_folder(&self) -> bool {
+        let defining = self.options.iter().filter(|it| memmem::find(it, b"-D").is_some());
+        let defining = defining.map(|it| &it[..]);
+        let texts = || self.texts.iter().copied().chain(defining.clone());
+        let has = |text: &[u8], step: &[u8]| {
+            memmem::find_iter(text, step).any(|at| {
+                ![text[..at].last(), text.get(at + step.len())]
+                    .into_iter()
+                    .flatten()
+                    .any(is_in_word)
+            })
+        };
+        let pieces = LazyCell::new(|| {
+            let computing = self.texts.iter().copied().filter(|it| scan::computes_include(it));
+            let words = computing.chain(defining.clone()).flat_map(words);
+            let mut pieces: Vec<_> =
+                words.filter(|word| memmem::find(&self.folder, word).is_some()).collect();
+            pieces.sort_unstable();
+            pieces.dedup();
+            pieces
+        });
+        let mut steps = self.folder.rsplit(|&byte| byte == b'/').filter(|step| !step.is_empty());
+        steps.all(|step| {
+            texts().any(|text| has(text, step))
+                || words(step).all(|word| scan::is_made_of(word, &pieces))
+        })
+    }
+
     /// The origin of each of `paths`.
     pub fn of(&self, paths: &[&[u8]]) -> Vec<Origin> {
         let given: Vec<_> = self.options.iter().flat_map(|it| absolute_words(it)).collect();
@@ -43,9 +77,7 @@ impl Origins<'_> {
         let top = |path| self.relative(path).and_then(|it| it.split(|&byte| byte == b'/').next());
         let relative_tops: Vec<_> =
             paths.iter().filter(|it| given_for(it).is_none()).filter_map(|it| top(it)).collect();
-        let is_spelled = std::cell::LazyCell::new(|| {
-            self.is_unknown || self.texts.iter().any(|it| memmem::find(it, &self.folder).is_some())
-        });
+        let is_spelled = LazyCell::new(|| self.is_unknown || self.may_spell_folder());
         let mut known = Vec::<(&[u8], Origin)>::new();
         let origin = |&path: &&'_ [u8]| match (self.relative(path), given_for(path)) {
             (None, _) => Origin::Absolute,
@@ -70,6 +102,10 @@ impl Origins<'_> {
         };
         paths.iter().map(origin).collect()
     }
+}
+
+fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| !is_in_word(byte)).filter(|word| !word.is_empty())
 }
 
 /// Every stretch of `options` that may be an absolute path, without its final slashes. One may hold
@@ -113,6 +149,7 @@ mod tests {
             ("-I/w/inc", "#include \"inc/v.h\"", "/w/inc/v.h", Either),
             ("-I/w", "", "/w/v.h", Either),
             ("-I/", "", "/w/v.h", Either),
+            ("-DTOP=/", "#include IN(TOP, w, v.h)", "/w/v.h", Either),
             ("", "#include \"/w/v.h\"", "/w/v.h", Either),
         ] {
             let (options, texts) = ([options.into()], [text.as_bytes()]);

@@ -39,6 +39,32 @@ pub(super) fn compares_times(text: &[u8]) -> bool {
     })
 }
 
+/// Whether `text` gives a header's name by a macro.
+pub(super) fn computes_include(text: &[u8]) -> bool {
+    let text = spliced(text);
+    memmem::find_iter(&text, "include").any(|at| {
+        let (before, after) = (text[..at].trim_ascii_end(), &text[at + "include".len()..]);
+        let name = after.strip_prefix(b"_next").unwrap_or(after).trim_ascii_start();
+        let name = name.strip_prefix(b"(").unwrap_or(name).trim_ascii_start();
+        ["#", "%:", "*/", "__has_"].iter().any(|mark| before.ends_with(mark.as_bytes()))
+            && !matches!(name, [b'"' | b'<', ..])
+    })
+}
+
+pub(super) fn is_in_word(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
+}
+
+/// Whether `##` can make `word` out of `pieces`.
+pub(super) fn is_made_of(word: &[u8], pieces: &[impl AsRef<[u8]>]) -> bool {
+    let mut is_reached = vec![true];
+    for end in 1..=word.len() {
+        let mut starts = pieces.iter().filter_map(|it| word[..end].strip_suffix(it.as_ref()));
+        is_reached.push(starts.any(|start| is_reached.get(start.len()) == Some(&true)));
+    }
+    is_reached[word.len()]
+}
+
 /// `text` with `new` in place of each `old`.
 pub fn replace(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
     let (mut replaced, mut done) = (Vec::new(), 0);
