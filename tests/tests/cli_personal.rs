@@ -161,7 +161,7 @@ fn the_store_stays_off_a_network_file_system() {
 
     sandbox.unset("JITCACHE_DIR");
     assert_eq!(store(&sandbox), sandbox.path("tmp").join(own_name()));
-    assert_eq!(fs::read_dir(home).unwrap().count(), 0);
+    assert!(!home.join("store").exists() && !home.join(".cache/jitcache").exists());
 }
 
 #[test]

@@ -132,7 +132,8 @@ fn rejected() {
     let scene = need!(Scene::new());
     scene.rig.miss(&mut scene.compute(&kernel("1")));
     let mut daemon = scene.rig.daemon.connect();
-    let mut list = daemon.call(daemon.admin().list(ListRequest::default())).unwrap().into_inner();
+    let request = ListRequest { filter: None, dependencies: true };
+    let mut list = daemon.call(daemon.admin().list(request)).unwrap().into_inner();
     let entry = loop {
         if let Some(listing) = daemon.call(list.message()).unwrap().unwrap().listings.pop() {
             break listing.entry.unwrap();

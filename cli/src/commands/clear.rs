@@ -22,7 +22,7 @@ pub struct Args {
     removal: Removal,
 }
 
-/// What `rm` has too.
+// What `rm` has too. A doc comment would replace each command's own in its help.
 #[derive(clap::Args)]
 pub struct Removal {
     /// Not only your own entries, but all that you may remove
@@ -51,6 +51,11 @@ impl Removal {
         let mut removed = Removed::default();
         let listings = entries::list(daemon, filter.clone(), false)?;
         let meant = self.remove(daemon, filter, listings, is_meant, &mut removed)?;
+        if meant == 0 && !self.dry_run {
+            // A key that nothing has, so that a caller who may not remove is still told so.
+            let nothing = Filter { key_prefix: "0".repeat(64), kind: None };
+            removed.remove_from(daemon, nothing, &own, None, true)?;
+        }
         let code = self.print(&removed)?;
         ensure!(self.all || meant == 0 || removed.entries > 0, "those are not yours to remove");
         Ok(code)

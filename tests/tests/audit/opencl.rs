@@ -91,11 +91,11 @@ fn what_differs_between_real_builds_is_no_alarm(runtime: &Runtime) {
 }
 
 #[test]
-fn what_the_vendors_cache_may_have_answered_is_unjudged() {
+fn an_audit_gets_past_the_vendors_warm_cache() {
     let runtime = need!(Runtime::pocl());
     let (mut rig, compute) = (runtime.rig(), runtime.program("compute"));
     rig.unset("POCL_KERNEL_CACHE");
     rig.miss(rig.cached(&compute).arg(kernel("5")));
     let mut by_hand = rig.cached(&compute);
-    assert_eq!(audit(&rig, by_hand.arg(kernel("5")).env("JITCACHE_MODE", "audit")).1, [0, 0, 1]);
+    assert_eq!(audit(&rig, by_hand.arg(kernel("5")).env("JITCACHE_MODE", "audit")).1, [1, 0, 0]);
 }

@@ -66,15 +66,15 @@ fn a_32_bit_child() {
     assert!(output.stdout.starts_with("GNU C Library"), "{output}");
 }
 
-/// NVRTC needs no `libgcc_s`, so the plug-in's is the first, before a build and after it.
+/// The plug-in's `libgcc_s` is the first, before a request and after it.
 #[test]
 fn a_plugin_brings_a_newer_libgcc() {
     let (compiler, conda) =
         (need!(Compiler::nvrtc()), need!(toolchain::part("opencl")).join("lib"));
     let plugin = plugin().arg("-DNEW_LIBGCC").arg(conda.join("libgcc_s.so.1"));
     let plugin = plugin.library_folder(&conda).build();
-    for order in ["load-then-build", "build-then-load"] {
-        let arguments = [order, plugin.to_str().unwrap()];
-        assert_eq!(rig(&compiler).caches(host(&compiler), &arguments), "loaded");
-    }
+    let plugin = plugin.to_str().unwrap();
+    let rig = rig(&compiler);
+    assert_eq!(rig.caches(host(&compiler), &["load-then-build", plugin]), "loaded");
+    rig.cached(embedder()).args(["load", plugin]).succeed();
 }

@@ -1,5 +1,6 @@
 // A host of the C API. The first argument picks what it does.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -73,5 +74,9 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "fork")) fork_during_first_request();
   if (!strcmp(argv[1], "stack")) on_a_stack_of(number);
   if (!strcmp(argv[1], "cancel")) cancel(number);
+  if (!strcmp(argv[1], "load")) {
+    use_cache();
+    EXPECT(dlopen(argv[2], RTLD_NOW));
+  }
   if (!strcmp(argv[1], "ask")) keep_asking(number);
 }

@@ -37,5 +37,4 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "stack")) on_a_stack_of(atoi(argv[2]));
   if (!strcmp(argv[1], "load-during-build")) load_during_build(argv[2]);
   if (!strcmp(argv[1], "load-then-build")) load(argv[2]), use_cache();
-  if (!strcmp(argv[1], "build-then-load")) use_cache(), load(argv[2]);
 }
