@@ -2,6 +2,6 @@
 
 ## Measures jitcache against its peers. It needs a quiet machine. ROWS="hits start" picks groups.
 bench: build
-	$(SETUP) opencl sycl dpnp applications cuda minio redis
+	$(SETUP) opencl sycl dpnp applications cuda minio redis compilers commands
 	JITCACHE_TEST_BIN=$(CURDIR)/target/release CI=true \
 	  $(CARGO) bench --locked --package jitcache-tests --bench table -- $(ROWS)

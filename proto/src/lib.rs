@@ -8,10 +8,17 @@ mod key;
 pub mod limits;
 pub mod seal;
 mod validate;
+pub mod written;
 
 pub use digest::{Digest, Hasher};
 pub use key::{KEY_FORMAT, Key, OBSERVED_KEY_FORMAT, Variant, field};
 pub use validate::Invalid;
+
+/// What the builds of `jitcache doctor` are called. They stay out of a remote store.
+pub const PROBE_PROGRAM: &str = "jitcache-doctor";
+
+/// The metadata by which a Put says that it is an import. `cache.proto` has its meaning.
+pub const LAST_USED: &str = "jitcache-last-used";
 
 /// The generated messages, clients and servers. The `.proto` files document them.
 #[allow(clippy::large_enum_variant, clippy::doc_overindented_list_items)]

@@ -14,7 +14,7 @@ use prost::Message;
 
 use crate::{
     Digest, Hasher, Invalid,
-    v1::{Entry, Hint, Kind, Record, SealedRecord},
+    v1::{Entry, Hint, Kind, Record, RecordUse, SealedRecord},
 };
 
 /// Why a record is not accepted. It reads as the end of "the record ...".
@@ -119,15 +119,26 @@ fn digest(purpose: &str, record: &[u8]) -> Digest {
 
 impl SealedRecord {
     pub fn new(entry: Entry, place: &str, key: Option<&SigningKey>) -> Self {
-        Self::seal(RECORD, &Record { entry: Some(entry), place: place.into() }, key)
+        Self::used_at(0, entry, place, key)
+    }
+
+    /// A record that also says when its entry was last used.
+    pub fn used_at(last_used: u64, entry: Entry, place: &str, key: Option<&SigningKey>) -> Self {
+        let record = Record { entry: Some(entry), place: place.into() }.encode_to_vec();
+        Self::seal(RECORD, [record, RecordUse { last_used }.encode_to_vec()].concat(), key)
+    }
+
+    /// What [`Self::used_at`] was given, or 0. It is as sound as [`Self::open`] finds the record.
+    pub fn last_used(&self) -> u64 {
+        RecordUse::decode(self.record.clone()).unwrap_or_default().last_used
     }
 
     pub fn of_hint(hint: &Hint, key: Option<&SigningKey>) -> Self {
-        Self::seal(HINT, hint, key)
+        Self::seal(HINT, hint.encode_to_vec(), key)
     }
 
-    fn seal(purpose: &str, message: &impl Message, key: Option<&SigningKey>) -> Self {
-        let record = Bytes::from(message.encode_to_vec());
+    fn seal(purpose: &str, message: Vec<u8>, key: Option<&SigningKey>) -> Self {
+        let record = Bytes::from(message);
         let digest = digest(purpose, &record);
         let mut sealed = Self { record, digest: digest.to_bytes(), ..Self::default() };
         if let Some(SigningKey(key)) = key {

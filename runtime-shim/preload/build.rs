@@ -32,7 +32,7 @@ fn main() -> io::Result<()> {
         stub.arg(format!("-D{name}={value:?}"));
     }
     let arch = format!("arch/{}", env::var("CARGO_CFG_TARGET_ARCH").expect("cargo sets it"));
-    stub.args(["stub/route.c", "stub/weak.c", &format!("{arch}.S")]);
+    stub.args(["stub/route.c", "stub/start.c", "stub/weak.c", &format!("{arch}.S")]);
     stub.args([&format!("-Wl,--version-script={arch}.map"), "-Wl,--as-needed", "-ldl"]);
     let mut empty = link("narrow.so");
     empty.args([jitcache_arch::NARROW_FLAG, "-nostdlib", "-x", "c", "/dev/null"]);

@@ -9,6 +9,7 @@ medians are printed.
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,7 @@ WORKLOADS = Path(__file__).resolve().parents[1] / "workloads/frameworks/timed"
 SCRIPTS = {"triton": "triton_product.py", "torch": "torch_gpt.py", "jax": "jax_transformer.py"}
 DEFAULT_ROWS = ["start", *SCRIPTS]
 # Only on a GPU.
-SCRIPTS["torch-modes"] = "torch_modes.py"
+SCRIPTS |= {"torch-modes": "torch_modes.py", "torch-extension": "torch_extension.py"}
 
 
 class Bench:
@@ -67,8 +68,14 @@ class Bench:
         runs = {"cold": self.run(script, own), "own cache": self.run(script, own)}
         daemon, endpoint = self.daemon()
         try:
+            home = self.home(JITCACHE_ENDPOINT=endpoint)
             for name in ("jitcache, cold", "jitcache, new home"):
-                home = self.home(JITCACHE_ENDPOINT=endpoint)
+                # An extension's sources lie in the home, whose path reaches its code.
+                if row == "torch-extension":
+                    shutil.rmtree(home["HOME"])
+                    os.mkdir(home["HOME"])
+                else:
+                    home = self.home(JITCACHE_ENDPOINT=endpoint)
                 runs[name] = self.run(cached, home)
                 counts = json.loads(summary.read_text())
                 counts = {it: counts[it] for it in ("hits", "misses", "bypass_reasons")}

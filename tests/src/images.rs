@@ -20,8 +20,11 @@ pub fn ocloc(devices: &str, format: &str) -> Option<PathBuf> {
 
 /// `kernels.cu` through `nvcc`.
 pub fn nvcc(arguments: &str) -> Option<PathBuf> {
-    let nvcc = site_packages("compilers")?.join("nvidia/cu13/bin/nvcc");
-    Some(Workload::new(nvcc, "images/kernels.cu").args(arguments.split(' ')).build())
+    Some(
+        Workload::new(crate::nvcc::pinned()?, "images/kernels.cu")
+            .args(arguments.split(' '))
+            .build(),
+    )
 }
 
 /// `kernels.cl` through DPC++'s `clang`.

@@ -73,8 +73,12 @@ fn details(listing: Listing) -> Details {
             .into_iter()
             .map(|part| Part { name: part.name, bytes: part.size })
             .collect(),
-        dependencies: entry.dependencies.into_iter().map(dependency).collect(),
+        dependencies: unpacked(entry.dependencies).into_iter().map(dependency).collect(),
     }
+}
+
+fn unpacked(list: Vec<v1::Dependency>) -> Vec<v1::Dependency> {
+    list.first().and_then(jitcache_flow::files::unpack).unwrap_or(list)
 }
 
 fn dependency(dependency: v1::Dependency) -> Dependency {
@@ -90,6 +94,7 @@ fn dependency(dependency: v1::Dependency) -> Dependency {
             State::Listing => "listing",
             State::Variable => "variable",
             State::SameFiles => "same-files",
+            State::Packed => "packed",
             State::Unspecified => "unknown",
         },
         path: String::from_utf8_lossy(&dependency.path).into(),

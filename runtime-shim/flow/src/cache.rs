@@ -1,11 +1,6 @@
 //! A process's handle on the cache, and what it does besides the flow.
 
-use std::{
-    env,
-    os::unix::ffi::OsStringExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{env, os::unix::ffi::OsStringExt, path::Path, time::Duration};
 
 use jitcache_client::{Artifact, Client};
 use jitcache_image::Format;
@@ -18,7 +13,9 @@ use jitcache_proto::{
 use crate::{
     Bypass, Description, Mode, Reason, Settings,
     events::{Event, Level, Outcome, log},
+    observe::member,
     process::First,
+    program,
     recipe::{Recipe, Variable},
 };
 
@@ -55,7 +52,7 @@ static GLOBAL: First<Cache> = First::new();
 impl Cache {
     pub fn new(settings: Settings) -> Self {
         let client = Client::new(settings.endpoint.clone());
-        Self { daemon: Ok(Daemon { client, settings, program: program_name() }) }
+        Self { daemon: Ok(Daemon { client, settings, program: program::name() }) }
     }
 
     /// The cache that the environment describes.
@@ -75,6 +72,7 @@ impl Cache {
     /// False when the cache is turned off. A hook then stays out of the way.
     pub fn is_enabled(&self) -> bool {
         !self.daemon.as_ref().is_err_and(|bypass| bypass.reason() == Reason::Disabled.name())
+            && !member::is_member()
     }
 
     /// Whether builds of `backend` are looked up.
@@ -176,9 +174,4 @@ impl Daemon {
             log(Level::Warning, format_args!("a recording was not stored: {error}"));
         }
     }
-}
-
-fn program_name() -> String {
-    let path = PathBuf::from(env::args_os().next().unwrap_or_default());
-    clip(&path.file_name().unwrap_or_default().to_string_lossy(), MAX_LABEL).to_owned()
 }

@@ -13,7 +13,7 @@ use std::{
 
 use blake3::hazmat::{self, ChainingValue, HasherExt, Mode};
 use jitcache_client::{Endpoint, without_signals};
-use jitcache_proto::Digest;
+use jitcache_proto::{Digest, Hasher};
 
 use crate::stamp::Stamp;
 
@@ -51,6 +51,28 @@ pub fn of(file: &File, notes: &Notes) -> io::Result<Digest> {
         _ = symlink(digest.to_string(), &note);
     }
     Ok(digest)
+}
+
+/// Says that files with certain stamps were found to have certain hashes.
+pub(crate) struct Note(PathBuf);
+
+impl Note {
+    /// `None` while one of the files could still change unnoticed.
+    pub fn of<'a>(digests: impl Iterator<Item = &'a [u8]>, stamps: &[Stamp]) -> Option<Self> {
+        let mut name = Hasher::default();
+        digests.for_each(|digest| _ = name.piece(digest));
+        stamps.iter().for_each(|stamp| stamp.add_to(&mut name));
+        let folder = stamps.iter().all(Stamp::is_settled).then(folder)??;
+        Some(Self(folder.join(name.finish().to_string())))
+    }
+
+    pub fn exists(&self) -> bool {
+        fs::read_link(&self.0).is_ok()
+    }
+
+    pub fn write(&self) {
+        _ = symlink("checked", &self.0);
+    }
 }
 
 /// A private folder on this node, where device and inode numbers mean something.

@@ -25,6 +25,7 @@ mod observe;
 pub mod opencl;
 pub mod parts;
 pub mod process;
+mod program;
 mod question;
 mod reason;
 pub mod recipe;

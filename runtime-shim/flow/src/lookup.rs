@@ -1,5 +1,7 @@
 //! The first step: a hit, or a ticket to build.
 
+use std::path::Path;
+
 use jitcache_client::Artifact;
 use jitcache_proto::v1::{GetRequest, get_request};
 
@@ -7,7 +9,7 @@ use crate::{
     Bypass, Cache, Description, Mode, Reason, Receipt, Ticket,
     cache::announce_bypass,
     events::{Event, Outcome, ShortKey},
-    files::{Checker, Sources},
+    files::{Checker, Root, Sources},
     question::{Entry, Found, Question, Request},
 };
 
@@ -36,6 +38,19 @@ impl Cache {
         describe: impl FnOnce() -> Result<Description, Bypass>,
     ) -> Lookup<'_> {
         self.look_up_with(request, None, describe)
+    }
+
+    /// The same for a command, whose files under `base` may lie elsewhere for another reader. Its
+    /// ticket ends with [`Ticket::store_command`].
+    pub fn look_up_command(
+        &self,
+        backend: &str,
+        base: Option<&Path>,
+        describe: impl FnOnce() -> Result<Description, Bypass>,
+    ) -> Lookup<'_> {
+        let roots = Vec::from_iter(base.map(|base| Root::base(base, &|_, _| true)));
+        let request = Request { is_command: true, ..Request::new(backend) };
+        self.look_up_with(request, Some(Sources { roots, ..Sources::default() }), describe)
     }
 
     pub(crate) fn look_up_with(
@@ -69,7 +84,9 @@ impl Cache {
         description.distrusts_format_1 |= sources.is_some();
         let compiler = description.watched.take();
         let description = description.into_message(&request.backend);
-        let checker = Checker::new(description.key(), compiler, &sources.unwrap_or_default().roots);
+        let roots = sources.unwrap_or_default().roots;
+        let mut checker = Checker::new(description.key(), compiler, &roots);
+        checker.is_command = request.is_command;
         let message = GetRequest {
             description: Some(description),
             mode: mode.into(),

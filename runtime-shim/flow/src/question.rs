@@ -22,11 +22,18 @@ pub struct Request {
     pub replace: bool,
     /// How long others wait for the ticket at most. The daemon has a limit too.
     pub deadline: Option<Duration>,
+    pub(crate) is_command: bool,
 }
 
 impl Request {
     pub fn new(backend: impl Into<String>) -> Self {
-        Self { backend: backend.into(), lease: true, replace: false, deadline: None }
+        Self {
+            backend: backend.into(),
+            lease: true,
+            replace: false,
+            deadline: None,
+            is_command: false,
+        }
     }
 }
 

@@ -6,6 +6,8 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use jitcache_proto::Hasher;
+
 /// Changes whenever a file's content does, once it is settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Stamp {
@@ -30,6 +32,14 @@ impl Stamp {
     /// A new link to a file changes that time, and not the file.
     pub fn without_change_time(self) -> Self {
         Self { changed: (0, 0), ..self }
+    }
+
+    pub fn add_to(&self, hasher: &mut Hasher) {
+        let times = [self.modified.0, self.modified.1, self.changed.0, self.changed.1];
+        let numbers = [self.device, self.inode, self.size].into_iter();
+        numbers
+            .chain(times.map(i64::cast_unsigned))
+            .for_each(|number| _ = hasher.piece(number.to_le_bytes()));
     }
 
     pub fn identity(&self) -> (u64, u64) {

@@ -1,7 +1,9 @@
 //! The second step: what becomes of a real build.
 
 use std::{
-    mem, process,
+    mem,
+    path::Path,
+    process,
     time::{Duration, Instant},
 };
 
@@ -12,7 +14,7 @@ use crate::{
     Bypass, Observations, Reason, Receipt, Verdict,
     cache::announce_bypass,
     events::{Event, Outcome, ShortKey},
-    files::{Checker, Sources},
+    files::{Checker, Root, Sources},
     question::{Entry, Question},
 };
 
@@ -105,7 +107,20 @@ impl<'c> Ticket<'c> {
         observations: Observations,
         judge: impl FnOnce(&Artifact, &Artifact) -> Verdict,
     ) -> Option<Receipt> {
-        let (checker, sources) = (self.checker()?, Sources::default());
+        self.store_command(artifact, observations, None, judge)
+    }
+
+    /// As [`Self::store_judging`], with the lookup's base folder and whether the code may hold its path.
+    pub fn store_command(
+        self,
+        artifact: Artifact,
+        observations: Observations,
+        base: Option<(&Path, bool)>,
+        judge: impl FnOnce(&Artifact, &Artifact) -> Verdict,
+    ) -> Option<Receipt> {
+        let may_be_in = |_: &Artifact, _| base.is_some_and(|base| base.1);
+        let roots = Vec::from_iter(base.map(|base| Root::base(base.0, &may_be_in)));
+        let (checker, sources) = (self.checker()?, Sources { roots, ..Sources::default() });
         let listed = observations
             .confirm()
             .and_then(|()| checker.list(&observations, &sources, Some(&artifact)));

@@ -27,6 +27,7 @@ struct shim {
   const void *(*hook_named)(const char *name);
   void *(*route_hook)(const void *hook, struct call *call);
   void *(*route_dlsym)(const void *unused, struct call *call);
+  void (*start_command)(const char *program, int count, char **arguments);
 };
 
 // Threads that race, and a forked child, all arrive at the same values.
@@ -114,6 +115,13 @@ static const struct shim *shim(void) {
                                 __ATOMIC_ACQUIRE);
   }
   return known == &none ? NULL : known;
+}
+
+void start_command(const char *program, int count, char **arguments) {
+  const struct shim *ours = shim();
+  int before = errno;
+  if (ours) ours->start_command(program, count, arguments);
+  errno = before;
 }
 
 static const char *name_of(size_t index) {

@@ -20,6 +20,9 @@ int hook_named(const char *name);
 // The function called `name` that comes after the stub in the global scope, or NULL.
 void *find_next(const char *name);
 
+// Hands a program that may be a compiler to the shim. It returns if `main` is to run.
+void start_command(const char *program, int count, char **arguments);
+
 // The routers, which return where the call goes.
 void *route_hook(size_t index, struct call *call);
 void *route_dlsym(size_t unused, struct call *call);

@@ -4,6 +4,7 @@
 //! the rest to `jitcache_flow`.
 
 mod backends;
+mod commands;
 mod copies;
 mod cuda;
 mod embedding;

@@ -3,6 +3,7 @@
 
 mod bystander;
 mod chart;
+mod commands;
 mod distance;
 mod hits;
 mod measure;
@@ -10,6 +11,7 @@ mod programs;
 mod redis;
 mod report;
 mod scale;
+mod usage;
 
 use std::{env, process::ExitCode};
 
@@ -17,17 +19,19 @@ use report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 14] = [
+const GROUPS: [Group; 16] = [
     ("sycl", programs::warm_sycl),
     ("dpnp", programs::warm_dpnp),
     ("pocl", programs::warm_pocl),
     ("node", programs::new_node),
     ("eight", programs::eight_cold),
     ("cold", programs::cold),
+    ("nvcc", commands::thrust),
     ("hits", hits::latency),
     ("start", bystander::costs),
     ("million", scale::million),
     ("clients", scale::clients),
+    ("usage", usage::year),
     ("distance", distance::near_and_far),
     ("crowd", distance::crowd),
     ("trouble", distance::trouble),

@@ -6,6 +6,7 @@
 //! that is missing from the latter costs a miss.
 
 mod amd;
+pub mod commands;
 mod intel;
 mod nvidia;
 mod pocl;

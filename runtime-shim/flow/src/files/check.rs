@@ -1,6 +1,9 @@
 //! Whether an entry's inputs are still as its build found them.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    slice,
+};
 
 use jitcache_proto::{
     Digest, Key,
@@ -10,10 +13,10 @@ use jitcache_proto::{
 use super::{
     Root, bytes_of,
     look::{self, Identity, Question, look, same_files},
-    path_of,
+    packed, path_of,
     roots::{self, WORKING, working_folder},
 };
-use crate::{Compiler, environment::value_of, variables::salted};
+use crate::{Compiler, environment::value_of, hashes::Note, stamp::Stamp, variables::salted};
 
 /// What one build's lists mean in this process.
 pub(crate) struct Checker {
@@ -22,19 +25,51 @@ pub(crate) struct Checker {
     /// The roots that the backend names, and those of the compiler.
     pub(super) declared: Vec<(&'static str, PathBuf)>,
     pub(super) inferred: Vec<(&'static str, PathBuf)>,
+    /// A command is a new process each time, so what it has hashed is noted for the next.
+    pub is_command: bool,
+}
+
+/// What a check has found so far.
+struct Seen<'a> {
+    /// The files that remain, if a note vouches for them.
+    noted: Option<slice::Iter<'a, Stamp>>,
+    digest_size: usize,
+    identities: Vec<(Vec<u8>, State, Option<Identity>)>,
+    contents: Vec<[u8; 32]>,
 }
 
 impl Checker {
     pub fn new(key: Key, compiler: Option<Compiler>, roots: &[Root<'_>]) -> Self {
         let declared = roots.iter().map(|root| (root.name, root.path.to_owned())).collect();
         let inferred = compiler.as_ref().map(roots::of_compiler).unwrap_or_default();
-        Self { key, compiler, declared, inferred }
+        Self { key, compiler, declared, inferred, is_command: false }
     }
 
     /// The first difference, for people.
     pub fn check(&self, dependencies: &[Dependency]) -> Result<(), String> {
-        let mut identities = Vec::new();
-        dependencies.iter().try_for_each(|it| self.check_one(it, &mut identities))?;
+        let packed = dependencies.first().filter(|_| dependencies.len() == 1);
+        let unpacked = packed.and_then(|it| Some((packed::unpack(it)?, &it.digest)));
+        let dependencies = unpacked.as_ref().map_or(dependencies, |it| &it.0);
+        let whole = unpacked.as_ref().map(|it| &it.1[..]);
+        let stamps = self.is_command.then(|| self.stamps(dependencies)).flatten();
+        let note = stamps.as_ref().and_then(|stamps| {
+            let files = dependencies.iter().filter(|it| it.state() == State::Content);
+            Note::of(files.map(|it| &it.digest[..]).chain(whole), stamps)
+        });
+        let noted = stamps.as_ref().filter(|_| note.as_ref().is_some_and(Note::exists));
+        let mut seen = Seen {
+            noted: noted.map(|stamps| stamps.iter()),
+            digest_size: if whole.is_some() { packed::KEPT } else { size_of::<Digest>() },
+            identities: Vec::new(),
+            contents: Vec::new(),
+        };
+        dependencies.iter().try_for_each(|it| self.check_one(it, &mut seen))?;
+        if noted.is_none() {
+            if whole.is_some_and(|whole| packed::of_contents(seen.contents).0 != whole) {
+                return Err("one of the files changed".to_owned());
+            }
+            note.filter(|_| self.stamps(dependencies) == stamps).inspect(|note| note.write());
+        }
         // The build that a hit spares would have read them.
         if let Some(compiler) = &self.compiler {
             let variables = dependencies.iter().filter(|it| it.state() == State::Variable);
@@ -43,7 +78,18 @@ impl Checker {
         Ok(())
     }
 
-    fn root(&self, name: &str) -> Option<PathBuf> {
+    /// Those of the files that were read, if each is there.
+    fn stamps(&self, dependencies: &[Dependency]) -> Option<Vec<Stamp>> {
+        let stamp = |file: &Dependency| {
+            let path = [bytes_of(&self.root(&file.root)?), &file.path].concat();
+            // The kernel's files change without a sign.
+            let is_kernels = path.starts_with(b"/proc/") || path.starts_with(b"/sys/");
+            Some(Stamp::of(&path_of(&path).metadata().ok().filter(|_| !is_kernels)?))
+        };
+        dependencies.iter().filter(|it| it.state() == State::Content).map(stamp).collect()
+    }
+
+    pub(super) fn root(&self, name: &str) -> Option<PathBuf> {
         match name {
             "" => Some(PathBuf::new()),
             WORKING => working_folder().ok(),
@@ -56,25 +102,32 @@ impl Checker {
     fn check_one(
         &self,
         dependency: &Dependency,
-        identities: &mut Vec<Identity>,
+        Seen { noted, digest_size, identities, contents }: &mut Seen<'_>,
     ) -> Result<(), String> {
         let Dependency { root: name, path, digest: expected, .. } = dependency;
         let root = self.root(name).ok_or_else(|| format!("this process has no {name} folder"))?;
         let path = [bytes_of(&root), path].concat();
         let path: &Path = path_of(&path);
+        let mut found_there =
+            |identity| identities.push((bytes_of(path).into(), dependency.state(), identity));
+        if let (State::Content, Some(stamps)) = (dependency.state(), noted) {
+            found_there(stamps.next().map(Stamp::identity));
+            return Ok(());
+        }
         let is_expected = |digest: Digest| digest.0 == expected[..];
         let is_answer = |question: Question| question.answer(path).is_ok_and(is_expected);
         let (holds, difference) = match dependency.state() {
             State::Content => match look::digest(path) {
                 Ok(Some((digest, identity))) => {
-                    identities.push(identity);
-                    (is_expected(digest), "changed")
+                    found_there(Some(identity));
+                    contents.push(digest.0);
+                    (digest.0[..*digest_size] == expected[..], "changed")
                 }
                 _ => (false, "is gone or cannot be read"),
             },
             state @ (State::Absent | State::Directory | State::File) => {
                 let found = look(path, false).ok().filter(|found| found.state() == state);
-                identities.extend(found.as_ref().and_then(|found| found.identity()));
+                found_there(found.as_ref().and_then(|found| found.identity()));
                 (
                     found.is_some(),
                     if state == State::Absent { "exists now" } else { "is gone or was replaced" },
@@ -96,7 +149,9 @@ impl Checker {
             }
             State::SameFiles if is_expected(same_files(identities)) => return Ok(()),
             State::SameFiles => return Err("other paths lead to one and the same file".to_owned()),
-            State::Unspecified => (false, "is listed in a way that this version does not know"),
+            State::Packed | State::Unspecified => {
+                (false, "is listed in a way that this version does not know")
+            }
         };
         if holds { Ok(()) } else { Err(format!("{} {difference}", path.display())) }
     }

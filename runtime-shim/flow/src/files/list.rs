@@ -11,17 +11,16 @@ use jitcache_client::Artifact;
 use jitcache_drivers::compilers::{Clock, RelativePaths, Table, UNKNOWN};
 use jitcache_proto::{
     Digest,
-    limits::MAX_ENTRY,
     v1::{Dependency, dependency::State},
 };
 use memchr::memmem;
-use prost::Message;
 
 use super::{
     Checker, Observations, Root, Sources, bytes_of, clock,
     look::{Found, Header, Identity, same_files},
     macros::{self, Macros},
     origin::{Origin, Origins},
+    packed,
     roots::{BASE, BASE_MARK, OWN_CACHE, WORKING, rest_of, working_folder},
     scan,
 };
@@ -66,11 +65,7 @@ impl Checker {
             headers,
         };
         ended.refuse_clock()?;
-        let list = ended.list();
-        if list.iter().map(Message::encoded_len).sum::<usize>() > MAX_ENTRY / 4 * 3 {
-            return Err(Reason::TooManyFiles.because(format_args!("{} paths", list.len())));
-        }
-        Ok(list)
+        packed::fit(ended.list())
     }
 }
 
@@ -155,8 +150,19 @@ impl Ended<'_> {
         list.extend(files.iter().map(|(((root, path), state), (digest, _))| {
             dependency(root, path, *state, digest.map(Digest::to_bytes).unwrap_or_default())
         }));
-        let identities: Vec<_> = files.values().filter_map(|it| it.1).collect();
-        if identities.len() > 1 {
+        let is_found = |state| {
+            matches!(state, State::Absent | State::Directory | State::File | State::Content)
+        };
+        let identities =
+            files.iter().filter(|it| is_found(it.0.1)).map(|(((root, path), state), it)| {
+                (
+                    [bytes_of(&self.checker.root(root).unwrap_or_default()), path].concat(),
+                    *state,
+                    it.1,
+                )
+            });
+        let identities: Vec<_> = identities.collect();
+        if identities.iter().filter(|it| it.2.is_some()).count() > 1 {
             list.push(dependency("", b"", State::SameFiles, same_files(&identities).to_bytes()));
         }
         list
@@ -167,7 +173,10 @@ impl Ended<'_> {
         let has_relative = paths.iter().any(|path| path[0] != b'/' && *path != b".");
         let is_literal = has_relative && self.table.relative_paths == RelativePaths::Kept;
         let is_unknown = self.table.relative_paths == RelativePaths::Unknown;
-        let folder = self.seen.folder.as_ref().filter(|_| self.seen.knows_folder && !is_literal);
+        // A command's key or code has its working folder, wherever that counts.
+        let may_be_made_absolute =
+            self.seen.knows_folder && !is_literal && !self.checker.is_command;
+        let folder = self.seen.folder.as_ref().filter(|_| may_be_made_absolute);
         let named =
             self.sources.roots.iter().filter(|root| root.source.is_some()).map(|it| it.path);
         let unasked = self.table.search_folders.iter().map(Path::new).filter(|it| it.is_absolute());

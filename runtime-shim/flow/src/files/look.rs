@@ -29,12 +29,28 @@ const MAX_KEPT: usize = 32 << 20;
 /// A file's device and inode. `#pragma once` and the search for headers tell files apart by them.
 pub(super) type Identity = (u64, u64);
 
-/// Says which of `identities` are equal, and nothing else.
-pub(super) fn same_files(identities: &[Identity]) -> Digest {
+/// Says which of these paths lead to one file or folder, and nothing else. Each has its state, and
+/// its identity if something is there. Folders in which nothing was looked for may be the same.
+pub(super) fn same_files(all: &[(Vec<u8>, State, Option<Identity>)]) -> Digest {
+    let plain = |path: &[u8]| match path {
+        [b'/', ..] | [b'.'] | [b'.', b'/', ..] => path.to_vec(),
+        _ => [b"./", path].concat(),
+    };
+    let mut paths = Vec::from_iter(all.iter().map(|it| plain(&it.0)));
+    paths.sort_unstable();
+    let is_used = |path: &[u8]| {
+        let start = [plain(path.strip_suffix(b"/").unwrap_or(path)), b"/".into()].concat();
+        let next = || paths.get(paths.partition_point(|other| *other <= start));
+        next().is_some_and(|next| next.starts_with(&start))
+    };
+    let present = || all.iter().filter_map(|(path, state, it)| Some((path, *state, (*it)?)));
     let (mut firsts, mut hasher) = (BTreeMap::new(), Hasher::default());
-    for (identity, index) in identities.iter().zip(0..) {
-        hasher.number(*firsts.entry(identity).or_insert(index));
+    for ((path, state, identity), index) in present().zip(0..) {
+        if state != State::Directory || is_used(path) {
+            firsts.entry(identity).or_insert(index);
+        }
     }
+    present().for_each(|it| _ = hasher.number(firsts.get(&it.2).copied().unwrap_or(u32::MAX)));
     hasher.finish()
 }
 

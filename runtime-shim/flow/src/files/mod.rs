@@ -10,9 +10,11 @@ mod look;
 mod macros;
 mod observations;
 mod origin;
+mod packed;
 mod roots;
 mod scan;
 mod trace;
+pub mod tree;
 
 use std::{
     borrow::Cow,
@@ -28,6 +30,7 @@ pub(crate) use self::{
 };
 pub use self::{
     observations::Observations,
+    packed::unpack,
     roots::{MayBeIn, Root, without_base},
     scan::replace,
     trace::{Access, observe},

@@ -75,7 +75,9 @@ impl Observations {
 
     /// The build uses the date or the time, and so cannot be cached.
     pub fn clock(&mut self) {
-        self.refuse(Reason::TimeMacro.because("the compiler asked for the date or the time"));
+        self.refuse(
+            Reason::TimeMacro.because("the compiler told the time, as for __DATE__ or __TIME__"),
+        );
     }
 
     pub(super) fn refuse(&mut self, bypass: Bypass) {

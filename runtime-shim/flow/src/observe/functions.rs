@@ -18,7 +18,17 @@ pub(super) enum Kind {
     Variable,
     Clock,
     WorkingFolder,
-    Program,
+    Fork,
+    /// The first argument names a program, which `searches` looks for in `PATH`.
+    Exec {
+        searches: bool,
+    },
+    /// The second argument does.
+    Spawn {
+        searches: bool,
+    },
+    /// The first argument is a line for the shell.
+    Shell,
     Thread,
     /// A library may have been loaded just before.
     Loader,
@@ -61,11 +71,16 @@ const FUNCTIONS: &[(&[&str], Kind)] = {
         (&["getenv", "secure_getenv", "__secure_getenv"], Variable),
         (&["localtime", "localtime_r", "gmtime", "gmtime_r", "ctime", "ctime_r"], Clock),
         (&["getcwd", "__getcwd_chk", "get_current_dir_name"], WorkingFolder),
-        (&["fork", "vfork", "posix_spawn", "posix_spawnp", "system", "popen"], Program),
+        (&["fork", "vfork"], Fork),
+        (&["execv", "execve", "execl", "execle"], Exec { searches: false }),
+        (&["execvp", "execvpe", "execlp"], Exec { searches: true }),
+        (&["posix_spawn"], Spawn { searches: false }),
+        (&["posix_spawnp"], Spawn { searches: true }),
+        (&["system", "popen"], Shell),
         (&["pthread_create"], Thread),
         (&["dlsym", "dlvsym", "dlopen"], Loader),
         (&["glob", "glob64", "nftw", "nftw64", "ftw", "ftw64", "fts_open", "wordexp"], Opaque),
-        (&["chdir", "fchdir"], Opaque),
+        (&["chdir", "fchdir", "connect", "fexecve", "execveat"], Opaque),
     ]
 };
 
@@ -106,9 +121,9 @@ impl Function {
             Kind::Variable => return text(0).map(Sight::Variable),
             Kind::Clock => return Some(Sight::Clock),
             Kind::WorkingFolder => return Some(Sight::WorkingFolder),
-            Kind::Program => return Some(Sight::Program),
+            Kind::Fork | Kind::Spawn { .. } | Kind::Shell => return Some(Sight::Program),
             Kind::Opaque => return Some(Sight::Opaque(self.name)),
-            Kind::Thread | Kind::Loader => return None,
+            Kind::Exec { .. } | Kind::Thread | Kind::Loader => return None,
         };
         let has = |at: usize, flags| arguments[at] as c_int & flags == flags;
         let used = match then {

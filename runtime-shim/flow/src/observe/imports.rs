@@ -62,8 +62,17 @@ struct Slot {
     real: usize,
 }
 
-/// Makes the hooks reach every library that is loaded now.
-pub(super) fn reach(route: Router) -> io::Result<()> {
+/// What becomes of an object that brings its own `malloc`. An allocator reads its settings under its
+/// own lock, so a hook that allocates must leave it out. That goes for the sanitizers too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    WithoutAllocators,
+    /// The program is hooked even so.
+    WithProgram,
+}
+
+/// Makes the hooks reach every library that is loaded now. Returns whether any was new.
+pub(super) fn reach(route: Router, scope: Scope) -> io::Result<bool> {
     // A try fails only if a library is unloaded meanwhile.
     for _ in 0..8 {
         let (mut new, mut unloads) = (BTreeSet::new(), 0);
@@ -75,8 +84,8 @@ pub(super) fn reach(route: Router) -> io::Result<()> {
             }
             new.extend(Some(start).filter(|start| !patched.objects.contains(start)));
         });
-        if new.is_empty() || patch_all(route, &new, unloads)? {
-            return Ok(());
+        if new.is_empty() || patch_all(route, scope, &new, unloads)? {
+            return Ok(!new.is_empty());
         }
     }
     Err(io::Error::other("libraries keep being unloaded"))
@@ -106,7 +115,7 @@ unsafe fn word<'a>(address: usize) -> &'a AtomicUsize {
     unsafe { AtomicUsize::from_ptr(address as *mut usize) }
 }
 
-fn patch_all(route: Router, new: &BTreeSet<usize>, unloads: u64) -> io::Result<bool> {
+fn patch_all(route: Router, scope: Scope, new: &BTreeSet<usize>, unloads: u64) -> io::Result<bool> {
     // An object is listed before it is relocated. This waits for the loader to finish.
     crate::identity::library_at(reach as Address);
     let is_new =
@@ -118,7 +127,7 @@ fn patch_all(route: Router, new: &BTreeSet<usize>, unloads: u64) -> io::Result<b
             program = object.range();
         }
         if is_new(object) {
-            slots.insert(object.range().start, slots_of(object, &functions));
+            slots.insert(object.range().start, slots_of(object, scope, &functions));
         }
     });
     let mut resolved = BTreeMap::new();
@@ -151,10 +160,10 @@ fn patch_all(route: Router, new: &BTreeSet<usize>, unloads: u64) -> io::Result<b
     result
 }
 
-fn slots_of(object: &Object<'_>, functions: &BTreeMap<&[u8], Function>) -> Vec<Slot> {
-    // An allocator reads its settings under its own lock, and a hook allocates. That leaves out
-    // libc and the sanitizers too. What the shim itself reads is no build's input.
-    if object.defines(c"malloc") || object.soname().is_some_and(is_shim) {
+fn slots_of(object: &Object<'_>, scope: Scope, functions: &BTreeMap<&[u8], Function>) -> Vec<Slot> {
+    let is_exempt = scope == Scope::WithProgram && object.path().as_os_str().is_empty();
+    // What the shim itself reads is no build's input.
+    if (object.defines(c"malloc") && !is_exempt) || is_shim(object) {
         return Vec::new();
     }
     let ours = thunk(0) as usize..thunk(THUNKS) as usize;
@@ -175,8 +184,8 @@ fn slots_of(object: &Object<'_>, functions: &BTreeMap<&[u8], Function>) -> Vec<S
     slots.filter(|slot| !ours.contains(&slot.real)).collect()
 }
 
-fn is_shim(soname: &CStr) -> bool {
-    soname.to_bytes().starts_with(b"libjitcache")
+pub(super) fn is_shim(object: &Object<'_>) -> bool {
+    object.soname().is_some_and(|name| name.to_bytes().starts_with(b"libjitcache"))
 }
 
 /// What the loader would bind: an interposer's function, or else libc's of that version.

@@ -6,6 +6,7 @@
 
 mod functions;
 mod imports;
+pub(crate) mod member;
 mod threads;
 
 use std::{os::fd::RawFd, path::Path};

@@ -26,7 +26,7 @@ use jitcache_arch::{Address, Call, finish};
 use super::{
     Sight, Witness,
     functions::{Function, Kind},
-    imports,
+    imports::{self, Scope},
 };
 use crate::process::{First, Lock};
 
@@ -131,7 +131,7 @@ pub(crate) fn watch<W: Witness + Any, T>(
     compiler: Range<usize>,
     build: impl FnOnce() -> T,
 ) -> (T, io::Result<W>) {
-    if let Err(error) = imports::reach(route) {
+    if let Err(error) = imports::reach(route, Scope::WithoutAllocators) {
         return (build(), Err(error));
     }
     let witness = Lock::new(Some(Box::new(witness) as Box<dyn AnyWitness>));
@@ -246,7 +246,8 @@ fn route(function: Function, real: Address, call: &mut Call) -> Address {
             (_, Some(own)) if is_handler() => own.was_interrupted.store(true, Relaxed),
             (Kind::Loader, Some(own)) => {
                 let _ours = Seated::at(ptr::null());
-                imports::reach(route).unwrap_or_else(|cause| own.blind(cause));
+                _ = imports::reach(route, Scope::WithoutAllocators)
+                    .map_err(|cause| own.blind(cause));
             }
             (Kind::Temporary, Some(_)) => {
                 let make: extern "C" fn(usize, usize, usize) -> usize = mem::transmute(real);

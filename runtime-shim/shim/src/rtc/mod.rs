@@ -3,7 +3,7 @@
 
 mod compile;
 mod dialect;
-mod folders;
+pub mod folders;
 mod handlers;
 mod library;
 pub mod probe;

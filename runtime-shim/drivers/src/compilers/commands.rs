@@ -1,0 +1,150 @@
+//! Compilers that run as programs: which commands compile, what they name, and what is harmless
+//! anywhere in their trees of processes. `runtime-shim/preload/stub/start.c` notices them.
+
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
+
+use super::{INTEL_CPU, INTEL_GPU, NVVM, Table};
+
+#[derive(Clone, Copy)]
+pub struct Command {
+    pub backend: &'static str,
+    /// The ends of the program's name.
+    pub names: &'static [&'static str],
+    /// The start of an argument without which it is left alone.
+    pub mark: &'static str,
+    /// The suffixes of its one source.
+    pub sources: &'static [&'static str],
+    /// The flags that make it compile and stop, each with the suffix of its usual output. A
+    /// command without any is a step: its source includes nothing, and it is served within others.
+    pub modes: &'static [(&'static str, &'static str)],
+    /// The flags that name the output, the list of headers for make, and a file of further options.
+    pub output: &'static [&'static str],
+    pub dependencies: &'static [&'static str],
+    pub options_file: &'static [&'static str],
+    /// The variables that hold further options.
+    pub options_variables: &'static [&'static str],
+    /// For what its libraries read while they load.
+    pub table: &'static Table,
+    /// Whether it compiles for this machine's processor. The key then has that, and its survey of
+    /// cores and memory in /proc and /sys is harmless.
+    pub is_native: bool,
+}
+
+const STEP: Command = Command {
+    backend: "",
+    names: &[],
+    mark: "",
+    sources: &[],
+    modes: &[],
+    output: &["-o", "--output-file"],
+    dependencies: &[],
+    options_file: &["-optf", "--options-file"],
+    options_variables: &[],
+    table: &NVVM,
+    is_native: false,
+};
+
+const SOURCES: &[&str] = &["cu", "c", "cc", "cpp", "cxx"];
+
+pub static COMMANDS: [Command; 6] = [
+    Command {
+        backend: "nvcc/compile",
+        names: &["/nvcc"],
+        sources: SOURCES,
+        modes: &[
+            ("-c", "o"),
+            ("--compile", "o"),
+            ("-dc", "o"),
+            ("--device-c", "o"),
+            ("-dw", "o"),
+            ("--device-w", "o"),
+            ("-cubin", "cubin"),
+            ("--cubin", "cubin"),
+            ("-ptx", "ptx"),
+            ("--ptx", "ptx"),
+            ("-fatbin", "fatbin"),
+            ("--fatbin", "fatbin"),
+        ],
+        dependencies: &["-MF", "--dependency-output"],
+        options_variables: &["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"],
+        ..STEP
+    },
+    Command { backend: "nvcc/cicc", names: &["/cicc"], sources: &["ii", "i"], ..STEP },
+    Command { backend: "nvcc/ptxas", names: &["/ptxas"], sources: &["ptx"], ..STEP },
+    Command {
+        backend: "nvcc/host",
+        names: &["c++", "g++", "cc"],
+        mark: "-DTORCH_EXTENSION_NAME=",
+        sources: SOURCES,
+        modes: &[("-c", "o")],
+        dependencies: &["-MF"],
+        ..STEP
+    },
+    Command {
+        backend: "aot/ocloc",
+        names: &["/ocloc"],
+        mark: "-output_no_suffix",
+        sources: &["spv"],
+        output: &["-output", "-o"],
+        table: &INTEL_GPU,
+        ..STEP
+    },
+    Command {
+        backend: "aot/opencl-aot",
+        names: &["/opencl-aot"],
+        mark: "--device=cpu",
+        sources: &["spv"],
+        table: &INTEL_CPU,
+        is_native: true,
+        ..STEP
+    },
+];
+
+impl Command {
+    pub fn of(program: &Path, arguments: &[Vec<u8>]) -> Option<&'static Self> {
+        let name = [b"/", program.file_name()?.as_bytes()].concat();
+        COMMANDS.iter().find(|command| {
+            command.names.iter().any(|end| name.ends_with(end.as_bytes()))
+                && arguments.iter().any(|it| it.starts_with(command.mark.as_bytes()))
+        })
+    }
+
+    pub fn is_step(&self) -> bool {
+        self.modes.is_empty()
+    }
+}
+
+/// How the names of nvcc's own files start. Two numbers of eight digits follow.
+pub const NVCC_TEMPORARY: &str = "tmpxft_";
+
+/// The working folder is observed, the streams are pipes, and the rest concern jobs and memory.
+pub const HARMLESS_VARIABLES: [&str; 5] =
+    ["PWD", "TERM", "MAKEFLAGS", "MALLOC_CONF", "OPENSSL_ia32cap"];
+
+/// Whether `path` is one of the process's own, or concerns the making of names in `temporary`.
+pub fn is_harmless(path: &Path, temporary: &Path) -> bool {
+    let own = [
+        "/dev/null",
+        "/dev/urandom",
+        "/proc/self/exe",
+        "/proc/self/fd",
+        "/proc/self/maps",
+        "/proc/sys/vm/overcommit_memory",
+    ];
+    let is_nvccs = |name: &OsStr| name.as_bytes().starts_with(NVCC_TEMPORARY.as_bytes());
+    own.iter().any(|it| path == Path::new(it))
+        || path.parent() == Some("/proc/self/fd".as_ref()) && !path.is_file()
+        || path == temporary
+        || (path.file_name().is_some_and(is_nvccs) && !path.exists())
+}
+
+/// These format the time in every run, and are given text that is already preprocessed.
+pub fn always_tells_time(program: &Path) -> bool {
+    ["cicc", "cudafe++"].iter().any(|name| program.ends_with(name))
+}
+
+pub fn is_cache(program: &Path) -> bool {
+    ["ccache", "sccache", "distcc", "icecc", "buildcache"]
+        .iter()
+        .any(|name| program.ends_with(name))
+}

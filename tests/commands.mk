@@ -1,0 +1,4 @@
+TEST_PARTS += commands
+
+LONG_PARTS += commands
+commands.tests := binary(commands)

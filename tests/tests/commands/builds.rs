@@ -1,0 +1,107 @@
+//! Commands within builds, and single steps.
+
+use std::fs;
+
+use jitcache_tests::nvcc::{self, runs};
+use jitcache_tests::{Run, need, source, toolchain};
+
+use crate::{rig, take, with};
+
+#[test]
+fn a_cmake_project_builds_again_without_a_compile_and_ninja_sees_its_headers() {
+    let (nvcc, mut rig) = (need!(nvcc::newest()), rig());
+    let (cmake, ninja) = (need!(nvcc::tool("cmake")), need!(nvcc::tool("ninja")));
+    rig.command("cp").arg("-R").arg(source("cuda/project")).arg(".").succeed();
+    // These packages have lib/, where nvcc's profile says lib64/.
+    rig.set("CUDACXX", &nvcc).set("LIBRARY_PATH", nvcc.ancestors().nth(2).unwrap().join("lib"));
+    let mut configure =
+        with(rig.cached(cmake), "-G Ninja -S project -B build -DCMAKE_CUDA_ARCHITECTURES=80");
+    configure.arg(format!("-DCMAKE_MAKE_PROGRAM={}", ninja.display())).succeed();
+    let build = |words: &str| {
+        let (output, calls) = rig.observe(with(rig.cached(&ninja), words).args(["-C", "build"]));
+        let objects = output.stdout.lines().filter_map(|line| line.strip_suffix(".cu.o"));
+        let mut objects = Vec::from_iter(objects.map(|line| line.rsplit('/').next().unwrap()));
+        objects.sort_unstable();
+        (objects.join(" "), ["cicc", "ptxas"].map(|name| runs(&calls, name)), calls.compiles() > 0)
+    };
+    assert_eq!(build(""), ("first second".into(), [2, 2], true));
+    build("clean");
+    assert_eq!(build(""), ("first second".into(), [0, 0], false), "{}", rig.daemon.explanations());
+    assert_eq!(build(""), (String::new(), [0, 0], false));
+    rig.write("work/project/first.h", "#define FIRST 3\n");
+    assert_eq!(build(""), ("first".into(), [1, 1], true));
+    let text = fs::read_to_string(rig.path("work/project/first.cu")).unwrap();
+    rig.write("work/project/first.cu", text.replace("return 1", "return 2"));
+    assert_eq!(build(""), ("first".into(), [1, 0], true), "{}", rig.daemon.explanations());
+    build("clean");
+    assert_eq!(build(""), ("first second".into(), [0, 0], false), "{}", rig.daemon.explanations());
+}
+
+#[test]
+fn eight_cold_builds_compile_each_file_once() {
+    let (nvcc, rig) = (need!(nvcc::newest()), rig());
+    rig.write("work/other.cu", "__global__ void other() {}\n");
+    let script = r#""$0" -c k.cu && "$0" -c other.cu"#;
+    let builds = [(); 8].map(|()| rig.cached("sh").args(["-c", script]).arg(&nvcc).start());
+    builds.into_iter().for_each(|mut build| drop(build.wait().success()));
+    let calls = rig.take_calls();
+    assert_eq!(["cicc", "ptxas"].map(|name| runs(&calls, name)), [2, 2]);
+    let plain = rig.observe(rig.command("sh").args(["-c", script]).arg(&nvcc)).1;
+    assert_eq!(calls.compiles(), plain.compiles(), "{calls:?}");
+}
+
+#[test]
+fn steps_hit_within_a_command_that_misses_and_for_another_caller() {
+    let (nvcc, rig) = (need!(nvcc::newest()), rig());
+    rig.miss(&mut with(rig.cached(&nvcc), "-c k.cu"));
+    let calls = rig.observe(&mut with(rig.cached(&nvcc), "-c k.cu -o again.o")).1;
+    assert_eq!(
+        ["cicc", "ptxas"].map(|name| runs(&calls, name)),
+        [0, 0],
+        "{}",
+        rig.daemon.explanations()
+    );
+    assert!(take(&rig, "k.o") == take(&rig, "again.o"));
+    // The command's entry has what its steps depend on.
+    rig.hit(&mut with(rig.cached(&nvcc), "-c k.cu -o again.o"));
+    let shown = rig.jitcache(&["ls", "--json", "--sort", "used", "--backend", "nvcc/compile"]);
+    for entry in { shown }.succeed().json().as_array().unwrap() {
+        let shown = rig.jitcache(&["show", "--json", entry["key"].as_str().unwrap()]).succeed();
+        assert!(shown.stdout.contains("/ptxas\"") && shown.stdout.contains("EDG_BASE"), "{shown}");
+    }
+
+    with(rig.command(&nvcc), "-ptx -arch=sm_80 k.cu").succeed();
+    let ptx = take(&rig, "k.ptx");
+    let cubins = [("a", 1), ("b", 0)].map(|(name, compiles)| {
+        let input = rig.write(format!("tmp/{name}.ptx"), &ptx);
+        let mut ptxas = with(rig.cached(nvcc.with_file_name("ptxas")), "-arch=sm_80");
+        let calls = rig.observe(ptxas.arg(&input).arg("-o").arg(input.with_extension("o"))).1;
+        assert_eq!(calls.compiles(), compiles, "{}", rig.daemon.explanations());
+        fs::read(input.with_extension("o")).unwrap()
+    });
+    assert!(cubins[0] == cubins[1]);
+}
+
+#[test]
+fn a_second_ahead_of_time_build_runs_no_device_compiler() {
+    let (sycl, mut rig) = (need!(toolchain::part("sycl")), rig());
+    need!(toolchain::file("/usr/bin/ocloc", "compilers"));
+    rig.set("PATH", format!("{}/bin:/usr/bin:/bin", sycl.display()));
+    rig.set("ICPXCFG", sycl.join("bin/x86_64-conda-linux-gnu-icpx.cfg"));
+    rig.set("OCL_ICD_VENDORS", sycl.join("etc/OpenCL/vendors"))
+        .set("LD_LIBRARY_PATH", sycl.join("lib"));
+    let program = "#include <sycl/sycl.hpp>\nint main() { sycl::queue queue; \
+        int *out = sycl::malloc_shared<int>(1, queue); \
+        queue.single_task([=] { *out = 42; }).wait(); std::cout << *out; }";
+    rig.write("work/app.cpp", program);
+    let targets = "-fsycl -fsycl-targets=spir64_x86_64,spir64_gen";
+    with(rig.cached("icpx"), targets).args(["-c", "app.cpp"]).succeed();
+    for expected in [[1, 1], [0, 0]] {
+        let mut link = with(rig.cached("icpx"), targets);
+        link.args(["-Xsycl-target-backend=spir64_gen", "-device tgllp", "app.o"]);
+        let calls = rig.observe(&mut link).1;
+        let counts = ["opencl-aot", "ocloc"].map(|name| runs(&calls, name));
+        assert_eq!(counts, expected, "{}", rig.daemon.explanations());
+        assert_eq!(rig.command("./a.out").succeed().stdout, "42");
+    }
+}
