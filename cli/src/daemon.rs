@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 pub use jitcache_client::discovery::{CHOSEN, Found, Origin, is_absent, listens};
 use jitcache_client::{Connection, Endpoint, Error, discovery};
 use jitcache_proto::v1::{FlushRequest, StatsRequest, StatsResponse};
@@ -23,6 +23,7 @@ const FLUSH_STEP: Duration = Duration::from_secs(5);
 /// The daemon that is named or already runs.
 pub fn find() -> anyhow::Result<Option<Found>> {
     match discovery::named().context("JITCACHE_ENDPOINT")?.or_else(discovery::system) {
+        None if discovery::is_system_only() => Ok(None),
         None => running_personal(),
         found => Ok(found),
     }
@@ -37,6 +38,11 @@ pub fn find_or_start() -> anyhow::Result<Found> {
     if let Some(found) = find()? {
         return Ok(found);
     }
+    ensure!(
+        !discovery::is_system_only(),
+        "the system's daemon does not answer, and {} allows no other",
+        discovery::SYSTEM_ONLY
+    );
     // Through a process that ends at once, or the daemon would be a child of the program that this
     // process becomes.
     let mut starter = Command::new(env::current_exe()?);

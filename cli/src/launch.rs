@@ -1,6 +1,8 @@
 //! The environment that loads the shim into a program.
 
+pub mod doubts;
 pub mod python;
+pub mod undo;
 pub mod unreached;
 
 use std::{
@@ -13,6 +15,7 @@ use std::{
 use jitcache_client::Endpoint;
 use jitcache_drivers::compilers::CACHES_OFF;
 use jitcache_flow::{Bypass, Reason};
+use jitcache_proto::written::Place;
 
 use crate::{
     daemon::{self, Found, Origin},
@@ -20,6 +23,8 @@ use crate::{
 };
 
 pub type Variables = Vec<(&'static str, OsString)>;
+
+const ANY_LINK_ORDER: &str = "verify_asan_link_order=0";
 
 #[derive(clap::Args, Default)]
 pub struct Modes {
@@ -63,7 +68,7 @@ fn preloading(
         ("LD_PRELOAD", preload.join(OsStr::new(":"))),
         ("OPENCL_LAYERS", layers.join(OsStr::new(":"))),
         // AddressSanitizer aborts when any library is loaded before it.
-        ("ASAN_OPTIONS", with_option("ASAN_OPTIONS", "verify_asan_link_order", "0")),
+        ("ASAN_OPTIONS", with_option("ASAN_OPTIONS", ANY_LINK_ORDER)),
         // pyopencl's own cache makes every source unique.
         ("PYOPENCL_NO_CACHE", env::var_os("PYOPENCL_NO_CACHE").unwrap_or("1".into())),
         (python::LIBRARY, shim.into()),
@@ -96,7 +101,8 @@ pub fn absolute_paths() -> impl Iterator<Item = (&'static str, OsString)> {
     ];
     names.into_iter().filter_map(|name| {
         let given = env::var_os(name).filter(|given| Path::new(given).is_relative())?;
-        Some((name, path::absolute(given).ok()?.into()))
+        let place = Place::of(given.as_ref(), "".as_ref()).ok().filter(|_| !given.is_empty())?;
+        Some((name, path::absolute(place.path).ok()?.into()))
     })
 }
 
@@ -135,10 +141,10 @@ pub fn preloaded_and_gone() -> impl Iterator<Item = PathBuf> {
     })
 }
 
-fn with_option(variable: &str, option: &str, value: &str) -> OsString {
+fn with_option(variable: &str, option: &str) -> OsString {
     let mut options = env::var_os(variable).unwrap_or_default();
-    if !options.to_string_lossy().contains(option) {
-        options.push(format!("{}{option}={value}", if options.is_empty() { "" } else { ":" }));
+    if !options.to_string_lossy().contains(option.trim_end_matches("=0")) {
+        options.push(format!("{}{option}", if options.is_empty() { "" } else { ":" }));
     }
     options
 }

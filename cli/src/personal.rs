@@ -9,8 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
-use bytesize::{ByteSize, GIB};
-use jitcache_proto::limits::is_file_system_trusted;
+use bytesize::GIB;
+use jitcache_proto::{
+    limits::is_file_system_trusted,
+    written::{self, Place},
+};
 
 use crate::folders::{self, Medium, Storage};
 
@@ -41,7 +44,14 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_env() -> anyhow::Result<Self> {
-        let size = parsed::<ByteSize>("JITCACHE_MAX_SIZE", "a size such as 10GiB")?;
+        let size = text("JITCACHE_MAX_SIZE")?.map(|text| {
+            let wrong = |_| {
+                anyhow!(
+                    "JITCACHE_MAX_SIZE is '{text}', but must be a size with its unit, such as 10GiB"
+                )
+            };
+            written::size(&text).map_err(wrong)
+        });
         let idle_exit = match text("JITCACHE_IDLE_EXIT")?.as_deref() {
             Some("never") => None,
             _ => Some(
@@ -49,11 +59,11 @@ impl Settings {
                     .map_or(DEFAULT_IDLE_EXIT, Into::into),
             ),
         };
-        let (folder, storage) = match env::var_os("JITCACHE_DIR").filter(|dir| !dir.is_empty()) {
-            Some(folder) => given_folder(path::absolute(folder)?)?,
+        let (folder, storage) = match named_folder()? {
+            Some(place) => given_folder(path::absolute(place.path)?)?,
             None => default_folder()?,
         };
-        let max_size = size_limit(size.map(|size| size.0), storage);
+        let max_size = size_limit(size.transpose()?, storage);
         Ok(Self { folder, max_size, idle_exit, remote: remote()? })
     }
 }
@@ -61,6 +71,13 @@ impl Settings {
 /// The log lies beside the socket, so that it can still be written when the store's disk is full.
 pub fn log(socket: &Path) -> PathBuf {
     socket.with_extension("log")
+}
+
+/// What `JITCACHE_DIR` names.
+pub fn named_folder() -> anyhow::Result<Option<Place>> {
+    let written = env::var_os("JITCACHE_DIR").filter(|folder| !folder.is_empty());
+    let place = written.map(|folder| Place::of(folder.as_ref(), "".as_ref()));
+    place.transpose().map_err(|error| anyhow!("JITCACHE_DIR: {error}"))
 }
 
 pub fn remote() -> anyhow::Result<Option<String>> {

@@ -22,6 +22,11 @@ use crate::{
 
 const VARIABLE: &str = "JITCACHE_EVENTS";
 
+const NOTHING_SEEN: &str = "no build was seen. Usually the runtime's own cache answered first, the \
+    code was compiled ahead of time, or the program ran without this environment, as in a container \
+    or on another node. `jitcache run --audit` turns such caches off, and `jitcache doctor` tries \
+    each backend";
+
 /// The file, removed when dropped.
 pub struct Events(NamedTempFile, Watch);
 
@@ -192,6 +197,9 @@ impl fmt::Display for Summary {
             output::size(self.miss_bytes),
             output::micros(self.build_micros)
         )?;
+        if self.tally.hit_rate().is_none() && self.audits + self.unjudged == 0 {
+            return write!(f, ". Note: {NOTHING_SEEN}");
+        }
         let mut remedies = python::REMEDIES.iter().filter(|it| bypass_reasons.contains_key(it.0));
         remedies.try_for_each(|(_, remedy)| write!(f, ". Note: {remedy}"))
     }

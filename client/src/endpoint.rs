@@ -10,9 +10,9 @@ use std::{
     str::FromStr,
 };
 
-use jitcache_proto::Digest;
+use jitcache_proto::{Digest, written::Place};
 
-use crate::Error;
+use crate::{Error, discovery::is_system_only};
 
 /// The socket of the system's service.
 pub const SYSTEM_SOCKET: &str = "/run/jitcache/jitcache.sock";
@@ -30,9 +30,14 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    /// The one that `JITCACHE_ENDPOINT` names, else the system's if there is one, else the user's.
+    /// The one that `JITCACHE_ENDPOINT` names, else the system's if there is one, else the usual one.
     pub fn from_env() -> Result<Self, Error> {
-        Ok(Self::named()?.or_else(Self::system).unwrap_or_else(Self::user))
+        Ok(Self::named()?.or_else(Self::system).unwrap_or_else(Self::usual))
+    }
+
+    /// Where a daemon that does not run yet will be: the user's, unless the site allows none.
+    pub fn usual() -> Self {
+        if is_system_only() { Self::Unix(SYSTEM_SOCKET.into()) } else { Self::user() }
     }
 
     /// The one that `JITCACHE_ENDPOINT` names.
@@ -55,7 +60,8 @@ impl Endpoint {
                 && folder.as_os_str().len() <= MAX_RUNTIME_FOLDER
                 && fs::metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() == uid)
         });
-        let mut store = variable("JITCACHE_DIR");
+        let mut store = variable("JITCACHE_DIR")
+            .map(|written| Place::of(&written, "".as_ref()).map_or(written, |place| place.path));
         let folder = match runtime {
             Some(runtime) => runtime.join("jitcache"),
             None => {

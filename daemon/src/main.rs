@@ -27,7 +27,7 @@ use crate::{
     lifecycle::Lifecycle,
     remote::{Remote, prune},
     rpc::{Access, Server, Service, listeners, socket_file},
-    settings::Settings,
+    settings::{Settings, advice},
     store::Store,
 };
 
@@ -47,7 +47,7 @@ fn main() {
         outcome
     });
     let Err(error) = outcome else { return };
-    let _ = writeln!(std::io::stderr(), "jitcached: {error:#}");
+    let _ = writeln!(std::io::stderr(), "jitcached: {}", advice::reworded(&format!("{error:#}")));
     let held = matches!(error.downcast_ref(), Some(store::Error::Held(_)))
         || matches!(
             error.downcast_ref(),
@@ -70,7 +70,7 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
     // A write past `ulimit -f` then fails like one to a full disk.
     let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
 
-    for Problem { cause, remedy } in confines::warnings() {
+    for Problem { cause, remedy } in confines::warnings().iter().chain(advice::doubts()) {
         tracing::warn!("{cause}; {remedy}");
     }
     let limits = settings.limits();

@@ -1,12 +1,18 @@
 //! `jitcache env`
 
-use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, process::ExitCode};
+mod shell;
+
+use std::{
+    collections::BTreeMap, env, ffi::OsString, os::unix::ffi::OsStrExt, path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::{Context, ensure};
+use shell::Shell;
 
 use crate::{
     daemon,
-    launch::{self, Modes},
+    launch::{self, Modes, doubts, undo},
     output,
 };
 
@@ -14,6 +20,15 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     modes: Modes,
+    /// The shell to print for
+    #[arg(long, value_enum, default_value_t, conflicts_with_all = ["json", "env_file"])]
+    shell: Shell,
+    /// Print what turns the cache off again
+    #[arg(long, conflicts_with_all = ["Modes", "json", "env_file"])]
+    undo: bool,
+    /// For a site's scripts: print nothing for a user who has opted out, and no warnings
+    #[arg(long, conflicts_with_all = ["undo", "json", "env_file"])]
+    site: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -23,13 +38,27 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.undo {
+        return print(args.shell, undo::changes());
+    }
+    if args.site && has_opted_out() {
+        return Ok(ExitCode::SUCCESS);
+    }
     let found = daemon::find_or_start()?;
-    let variables = if args.env_file {
+    if !args.site {
+        doubts::warn(&found);
+    }
+    if args.env_file {
+        let mut text = Vec::new();
         // A container cannot find this machine's daemon by itself.
-        launch::environment_of_container(&args.modes, &found.endpoint)?
-    } else {
-        launch::environment_for(&args.modes, &found)?
-    };
+        for (name, value) in launch::environment_of_container(&args.modes, &found.endpoint)? {
+            let value = value.as_bytes();
+            ensure!(!value.contains(&b'\n'), "{name} holds a line break, which the file cannot");
+            text.extend([name.as_bytes(), b"=", value, b"\n"].concat());
+        }
+        return output::raw(&text).map(|()| ExitCode::SUCCESS);
+    }
+    let mut variables = launch::environment_for(&args.modes, &found)?;
     if args.json {
         let object = variables.iter().map(|(name, value)| {
             Ok((name, value.to_str().with_context(|| format!("{name} is not UTF-8"))?))
@@ -37,17 +66,26 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::json(&object.collect::<anyhow::Result<BTreeMap<_, _>>>()?)?;
         return Ok(ExitCode::SUCCESS);
     }
+    variables.push(undo::record(&variables));
+    print(args.shell, variables.into_iter().map(|(name, value)| (name.into(), Some(value))))
+}
+
+/// A site's scripts run before the user's own, so a file must serve where a variable is too late.
+fn has_opted_out() -> bool {
+    let named = env::var_os("XDG_CONFIG_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let mut folders = named.into_iter().chain(env::home_dir().map(|home| home.join(".config")));
+    folders.any(|folder| folder.join("jitcache/off").exists())
+        || jitcache_flow::Settings::from_env().is_err_and(|why| launch::is_disabled(&why))
+}
+
+/// Prints all of them or none.
+fn print(
+    shell: Shell,
+    values: impl IntoIterator<Item = (String, Option<OsString>)>,
+) -> anyhow::Result<ExitCode> {
     let mut text = Vec::new();
-    for (name, value) in &variables {
-        let value = value.as_bytes();
-        if args.env_file {
-            ensure!(!value.contains(&b'\n'), "{name} holds a line break, which the file cannot");
-            text.extend([name.as_bytes(), b"=", value, b"\n"].concat());
-        } else {
-            let quoted = shlex::bytes::try_quote(value)?;
-            text.extend([b"export ", name.as_bytes(), b"=", &quoted, b"\n"].concat());
-        }
+    for (name, value) in values {
+        text.extend(shell.line(&name, value.as_deref().map(OsStrExt::as_bytes))?);
     }
-    output::raw(&text)?;
-    Ok(ExitCode::SUCCESS)
+    output::raw(&text).map(|()| ExitCode::SUCCESS)
 }

@@ -115,7 +115,7 @@ fn write(
     let bar = output::bytes_bar("exporting", sizes.sum());
     let mut exported = Exported { signed: key.is_some(), ..Exported::default() };
     let mut bundle = Writer::new(BufWriter::new(sink), key)?;
-    for Listing { key, variant, namespace, .. } in listings {
+    for Listing { key, variant, namespace, last_used, .. } in listings {
         let request = FetchRequest { key, variant, namespace };
         let mut replies = daemon.call(daemon.admin().fetch(request))?.into_inner();
         loop {
@@ -130,7 +130,7 @@ fn write(
                 Some(Reply::Entry(entry)) => {
                     exported.entries += 1;
                     exported.bytes += entry.size();
-                    bundle.entry(entry)?;
+                    bundle.entry(entry, last_used)?;
                 }
                 Some(Reply::Chunk(chunk)) => {
                     bundle.payload(&chunk)?;

@@ -133,6 +133,7 @@ fn put(
     audience: Audience,
     source: &Arc<Mutex<Source>>,
 ) -> Result<bool, Error> {
+    let last_used = lock(source).bundle.last_used;
     let (source, number) = (source.clone(), lock(source).bundle.number());
     let blocks = iter::from_fn(move || {
         // The stream of a refused Put can outlive this call, and must not read the next entry.
@@ -143,6 +144,8 @@ fn put(
     let pieces = iter::once(Piece::Header(header)).chain(blocks.map(Piece::Chunk));
     let requests =
         futures_util::stream::iter(pieces.map(|piece| PutRequest { piece: Some(piece) }));
+    let mut requests = tonic::Request::new(requests);
+    requests.metadata_mut().insert(jitcache_proto::LAST_USED, last_used.into());
     let mut replies = daemon.call(daemon.cache().put(requests))?.into_inner();
     let mut stored = false;
     while let Some(message) = daemon.call(replies.message())? {

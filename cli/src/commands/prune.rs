@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use bytesize::ByteSize;
+use jitcache_proto::written;
 
 use crate::{
     install,
@@ -24,8 +24,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", group = "limit")]
     older_than: Option<humantime::Duration>,
     /// Remove the least recently used of the largest namespace until the rest fits in this, such as 100GiB
-    #[arg(long, value_name = "SIZE", group = "limit")]
-    max_size: Option<ByteSize>,
+    #[arg(long, value_name = "SIZE", group = "limit", value_parser = written::size)]
+    max_size: Option<u64>,
     /// Only say what would be removed
     #[arg(long)]
     dry_run: bool,
@@ -61,7 +61,7 @@ fn prune(args: &Args) -> anyhow::Result<Totals> {
     let mut command = Command::new(install::daemon()?);
     command.arg("prune").args(args.dry_run.then_some("--dry-run"));
     command.args(args.older_than.map(|age| format!("--older-than-seconds={}", age.as_secs())));
-    command.args(args.max_size.map(|size| format!("--max-bytes={}", size.as_u64())));
+    command.args(args.max_size.map(|size| format!("--max-bytes={size}")));
     command.arg("--").arg(url).env("JITCACHE_LOG", "off");
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
 

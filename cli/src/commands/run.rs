@@ -15,7 +15,7 @@ use jitcache_proto::limits::MAX_SILENCE;
 
 use crate::{
     daemon::{self, Found, Origin},
-    launch::{self, Modes},
+    launch::{self, Modes, doubts},
     output, personal, process,
     summary::{Events, Summary},
 };
@@ -98,10 +98,11 @@ fn prepare(command: &mut Command, args: &Args) -> Option<Endpoint> {
     warn_of_launcher(&args.command);
     let found = daemon::find_or_start();
     // Without a daemon the shim still counts builds, and uses one that is started later.
-    let usual = Found::personal(Endpoint::user());
+    let usual = Found::personal(Endpoint::usual());
     let variables = launch::environment_for(&args.modes, found.as_ref().unwrap_or(&usual));
     let variables = variables.map(|variables| _ = command.envs(variables));
     let found = variables.and(found).map_err(uncached).ok()?;
+    doubts::warn(&found);
     let has_remote = personal::remote().is_ok_and(|remote| remote.is_some());
     (found.origin == Origin::Personal && has_remote).then_some(found.endpoint)
 }

@@ -98,8 +98,8 @@ fn spawn(settings: &Settings, endpoint: &Endpoint, log: &Path) -> anyhow::Result
     let log_start = log.metadata()?.len();
     let program = install::daemon()?;
     let mut command = Command::new(&program);
-    command.arg("--dir").arg(&settings.folder);
-    command.arg(format!("--listen={endpoint}")).arg(format!("--max-size={}", settings.max_size));
+    command.arg("--from-variables").arg("--dir").arg(&settings.folder);
+    command.arg(format!("--listen={endpoint}")).arg(format!("--max-size={}B", settings.max_size));
     command.args(settings.idle_exit.map(|idle| format!("--idle-exit={}ms", idle.as_millis())));
     command.args(settings.remote.as_ref().map(|url| format!("--remote={url}")));
     command.envs(launch::absolute_paths());

@@ -1,6 +1,6 @@
 //! `jitcache stats`
 
-use std::process::ExitCode;
+use std::{fs, os::unix::fs::MetadataExt, process::ExitCode};
 
 use jitcache_client::Endpoint;
 use jitcache_proto::v1::{Problem, RemoteState, StatsResponse};
@@ -85,7 +85,10 @@ fn rows(endpoint: &Endpoint, stats: &StatsResponse, tally: &Tally) -> Vec<[Strin
         let mismatches = output::count(counters.mismatches, "mismatch", "mismatches");
         format!("{}, with {mismatches}; {} unjudged", counters.audits, counters.unjudged)
     });
-    let told = |problem: &Problem| format!("{}: {}", problem.cause, problem.remedy);
+    let told = |Problem { cause, remedy }: &Problem| match is_anothers(stats) {
+        true => format!("{cause}: {}", for_administrator(remedy)),
+        false => format!("{cause}: {remedy}"),
+    };
     let sections = [
         ("hits", vec![format!("{}{}", tally.hits, rate.unwrap_or_default())]),
         ("misses", vec![tally.misses.to_string()]),
@@ -103,6 +106,17 @@ fn rows(endpoint: &Endpoint, stats: &StatsResponse, tally: &Tally) -> Vec<[Strin
         ("warnings", stats.warnings.iter().map(told).collect()),
     ];
     sections.into_iter().flat_map(|(label, lines)| output::labelled(label, lines)).collect()
+}
+
+/// Whether the daemon's problems are somebody else's to mend.
+pub fn is_anothers(stats: &StatsResponse) -> bool {
+    let user = rustix::process::geteuid();
+    let is_owner = fs::metadata(&stats.directory).is_ok_and(|store| store.uid() == user.as_raw());
+    stats.shared && !is_owner && !user.is_root()
+}
+
+pub fn for_administrator(remedy: &str) -> String {
+    format!("not yours to mend; tell the daemon's administrator: {remedy}")
 }
 
 pub fn usage(stats: &StatsResponse) -> String {

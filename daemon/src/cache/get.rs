@@ -6,7 +6,7 @@ use std::{
 };
 
 use jitcache_proto::{
-    Digest, Invalid, Key, Variant, field,
+    Digest, Invalid, Key, PROBE_PROGRAM, Variant, field,
     limits::{KEEP_ALIVE, MAX_LABEL, MAX_MESSAGE, MAX_STALE, MAX_TEXT, clip},
     v1::{Candidate, Description, Entry, Explanation, GetRequest, Kind, get_request::Mode},
 };
@@ -183,6 +183,7 @@ impl Cache {
             }
             if let (Found::Nothing, Some(remote)) = (&found, &self.cluster.remote)
                 && !(futile || query.newer_than.is_some() || self.store.fault().is_some())
+                && query.program != PROBE_PROGRAM
             {
                 found =
                     self.consult(remote, caller, &query, lease.as_ref(), &mut obstacles).await?;
@@ -328,12 +329,16 @@ impl Cache {
         let (id, entry, payload) = match found {
             Found::Hit(id, entry, payload) => (id, *entry, payload),
             Found::Candidates(candidates) => {
+                if waited {
+                    lock(&self.ledger).waits.note(&caller.namespace, query.key);
+                }
                 return Some(Answer::Candidates { candidates, waited });
             }
             Found::Nothing | Found::Undecided => return None,
         };
         self.count_rejection(caller, query, obstacles);
-        {
+        // A use is told to the remote store too.
+        if query.program != PROBE_PROGRAM {
             let mut uses = lock(&self.recency.unsaved);
             let used = uses.entry(id).or_default();
             used.clock = self.store.tick();
@@ -345,9 +350,10 @@ impl Cache {
             .usage
             .of(&caller.namespace, &query.program, query.backend())
             .count_hit(entry.build_micros);
+        let has_waited = waited || ledger.waits.take(&caller.namespace, query.key);
         let counters = ledger.count(&caller.namespace);
         counters.hits += 1;
-        counters.waits += u64::from(waited);
+        counters.waits += u64::from(has_waited);
         counters.saved_micros = counters.saved_micros.saturating_add(entry.build_micros);
         Some(Answer::Hit { entry, payload, waited })
     }

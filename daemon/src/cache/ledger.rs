@@ -21,6 +21,7 @@ const MAX_REASONS: usize = 64;
 #[derive(Default)]
 pub struct Ledger {
     pub(super) usage: Usage,
+    pub(super) waits: super::waits::Waits,
     counters: HashMap<Namespace, Counters>,
     notes: BTreeMap<u16, Note>,
     /// Each namespace's places in `notes`, oldest first.

@@ -23,6 +23,7 @@ mod space;
 mod upkeep;
 mod uploads;
 mod usage;
+mod waits;
 
 use std::{
     cmp::Reverse,
@@ -45,6 +46,7 @@ use crate::{
     confines,
     namespace::{Caller, Namespace},
     remote::{self, Remote},
+    settings::advice,
     store::{self, Store},
     sync::lock,
 };
@@ -61,8 +63,8 @@ pub enum Error {
     #[error("the payload stopped short of its size")]
     Abandoned,
     #[error(
-        "the entry takes {}, and the whole store is limited to {}; raise --max-size",
-        ByteSize(*size), ByteSize(*limit)
+        "the entry takes {}, and the whole store is limited to {}; raise {}",
+        ByteSize(*size), ByteSize(*limit), advice::setting("max-size")
     )]
     OverLimit { size: u64, limit: u64 },
     #[error("the entry takes {}, more than one user's share of the full store", ByteSize(*size))]
@@ -220,7 +222,7 @@ impl Cache {
                     .into(),
             }
         });
-        damage.into_iter().chain(confines::warnings()).collect()
+        damage.into_iter().chain(confines::warnings()).chain(advice::doubts().to_vec()).collect()
     }
 
     /// Deletes the files that no entry names. It blocks.

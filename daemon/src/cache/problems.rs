@@ -5,7 +5,7 @@ use std::{sync::Mutex, time::Duration};
 use jitcache_proto::v1::Problem;
 use tokio::time::Instant;
 
-use crate::{store, sync::lock};
+use crate::{settings::advice, store, sync::lock};
 
 /// A shortage of descriptors comes and goes quickly. It is reported for this long, so that a
 /// report, which needs a descriptor itself, can still learn of it.
@@ -29,7 +29,8 @@ impl Problems {
         } else {
             ("the store cannot be written", "make the store's folder writable, and check its disk")
         };
-        let problem = Problem { cause: format!("{cause}: {error}"), remedy: remedy.into() };
+        let remedy = advice::reworded(remedy);
+        let problem = Problem { cause: format!("{cause}: {error}"), remedy: remedy.clone() };
         let mut current = lock(&self.store);
         if current.is_none() {
             tracing::error!("{}; {remedy}", problem.cause);

@@ -5,7 +5,7 @@ use std::{pin::pin, sync::Arc};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use jitcache_proto::{
-    Digest, Hasher, Invalid, Variant,
+    Digest, Hasher, Invalid, PROBE_PROGRAM, Variant,
     limits::{MAX_LABEL, MAX_VARIANTS},
     v1::{Bypass, Entry, Explanation, Kind, PutHeader, put_header::Audience},
 };
@@ -25,7 +25,12 @@ use crate::{
 
 /// Where a new entry comes from.
 pub(super) enum Origin {
-    Client { writer: Namespace, upload: bool },
+    /// An import has `last_used`, which is 0 if its bundle does not say.
+    Client {
+        writer: Namespace,
+        upload: bool,
+        last_used: Option<u64>,
+    },
     Remote,
 }
 
@@ -35,6 +40,7 @@ impl Cache {
         self: &Arc<Self>,
         caller: &Caller,
         header: PutHeader,
+        last_used: Option<u64>,
         chunks: impl Stream<Item = Result<Bytes>>,
     ) -> Result<()> {
         let PutHeader { entry, lease, audience } = header;
@@ -43,7 +49,7 @@ impl Cache {
         let subject = caller.target().zip(binary.map(|description| description.key()));
         let size = entry.size();
 
-        let result = self.admit(caller, entry, audience, lease, chunks).await;
+        let result = self.admit(caller, entry, audience, lease, last_used, chunks).await;
         let (ending, cause) = match &result {
             Ok(()) => (Ending::Stored, None),
             Err(Error::Abandoned) => (Ending::Lost, Some(Cause::NotStored)),
@@ -127,6 +133,7 @@ impl Cache {
         entry: Entry,
         audience: i32,
         lease: u64,
+        last_used: Option<u64>,
         chunks: impl Stream<Item = Result<Bytes>>,
     ) -> Result<()> {
         let (key, digest) = entry.validate()?;
@@ -140,16 +147,22 @@ impl Cache {
         let space = self.renewing(caller, lease, self.reserve(&id.namespace, charge)).await?;
         let chunks = chunks.inspect(|_| _ = self.leases.renew(lease, &caller.namespace));
         let content = self.receive(size, digest, chunks).await?;
-        let upload = entry.kind() == Kind::Binary && self.has_room_to_upload();
-        if let Some(remote) = self.cluster.remote.as_ref().filter(|_| entry.kind() == Kind::Binary)
-        {
-            remote.count_build(caller, entry.build_micros);
-            if lease == 0 {
-                remote.insist(caller, key);
+        let is_probe = entry.program == PROBE_PROGRAM;
+        let upload = entry.kind() == Kind::Binary && !is_probe && self.has_room_to_upload();
+        match self.cluster.remote.as_ref().filter(|_| entry.kind() == Kind::Binary) {
+            Some(remote) if is_probe => {
+                self.renewing(caller, lease, remote.try_out(&id.namespace, key)).await;
             }
+            Some(remote) => {
+                remote.count_build(caller, entry.build_micros);
+                if lease == 0 {
+                    remote.insist(caller, key);
+                }
+            }
+            None => {}
         }
-        let (origin, queued) =
-            (Origin::Client { writer: caller.namespace.clone(), upload }, id.clone());
+        let origin = Origin::Client { writer: caller.namespace.clone(), upload, last_used };
+        let queued = id.clone();
         let commit = self.blocking(move |cache| cache.commit(origin, id, entry, content, space));
         self.renewing(caller, lease, commit).await?;
         if upload {
@@ -228,11 +241,17 @@ impl Cache {
         let _room = lock(&self.space.room);
         let kind = entry.kind;
         let now = now_seconds();
+        let mut used_seconds = now;
+        if let Origin::Client { last_used: Some(there), .. } = origin {
+            let here = self.store.find(&id)?.map(|old| self.with_unsaved_use(&old).used_seconds);
+            used_seconds =
+                here.max(Some(there)).filter(|time| (1..now).contains(time)).unwrap_or(now);
+        }
         let slot = Slot {
             charge: space.bytes,
             class: eviction::class(entry.build_micros, space.bytes),
             created_seconds: now,
-            used_seconds: now,
+            used_seconds,
             unsent: matches!(origin, Origin::Client { upload: true, .. }),
             ..Slot::default()
         };

@@ -50,7 +50,7 @@ async fn put(cache: &Arc<Cache>, uid: u32, key: u8, size: usize, build_micros: u
         ..Entry::default()
     };
     let header = PutHeader { entry: Some(entry), ..PutHeader::default() };
-    cache.put(&user(uid), header, stream::iter([Ok(payload)])).await
+    cache.put(&user(uid), header, None, stream::iter([Ok(payload)])).await
 }
 
 /// The size of the payload that a lookup finds.

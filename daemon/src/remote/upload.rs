@@ -3,6 +3,7 @@
 use std::{
     io::{self, Read},
     sync::atomic::Ordering::Relaxed,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -29,6 +30,8 @@ pub const MEMORY: usize = 4 * PART;
 
 /// Bans share a key's records with its variants.
 const MAX_BANS: usize = 8;
+/// How long `jitcache doctor` waits for each probe's requests.
+const TRY_OUT: Duration = Duration::from_secs(5);
 
 type Opened = Vec<(Entry, SealedRecord)>;
 type Source = Box<dyn Read + Send>;
@@ -66,6 +69,22 @@ impl Remote {
         self.uploads.fetch_add(1, Relaxed);
         self.failed_bids.store(0, Relaxed);
         Ok(())
+    }
+
+    /// Tries what a build of `key` would do to the store, and leaves nothing there. A failure counts
+    /// among the errors.
+    pub async fn try_out(&self, namespace: &Namespace, key: Key) {
+        // Any writer may remove a lease, and `prune` collects one that stays.
+        let name = Stem::new(namespace, key).lease();
+        let attempt = async {
+            self.send(0, self.bucket.exists(&name)).await?;
+            if self.is_writable() {
+                self.send(0, self.bucket.put(&name, Bytes::new())).await?;
+                self.send(0, self.bucket.delete(&name)).await?;
+            }
+            Result::Ok(())
+        };
+        let _ = tokio::time::timeout(TRY_OUT, attempt).await;
     }
 
     /// Whether `records` ban the entry, or have one that is as good and whose content is there.

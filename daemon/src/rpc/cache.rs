@@ -80,6 +80,8 @@ impl cache_server::Cache for Service {
         &self,
         request: Request<Streaming<PutRequest>>,
     ) -> Result<Response<Self::PutStream>, Status> {
+        let last_used = request.metadata().get(jitcache_proto::LAST_USED);
+        let last_used = last_used.and_then(|text| text.to_str().ok()?.parse().ok());
         let (peer, mut pieces) = Peer::of(request)?;
         let cache = self.cache.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
@@ -97,7 +99,7 @@ impl cache_server::Cache for Service {
                         Err(Error::Abandoned)
                     }
                 });
-                let stored = cache.put(&peer.caller, header, chunks).await;
+                let stored = cache.put(&peer.caller, header, last_used, chunks).await;
                 stored.map_err(|error| broken.unwrap_or_else(|| error.into()))
             };
             let reply = |reply| PutResponse { reply: Some(reply) };

@@ -1,5 +1,6 @@
 //! The daemon's flags and its configuration file. A flag wins over the file.
 
+pub mod advice;
 mod cluster;
 mod network;
 mod values;
@@ -11,7 +12,9 @@ use std::{
     time::Duration,
 };
 
+use advice::Source;
 use clap::Parser;
+use jitcache_proto::{v1::Problem, written::Place};
 pub use network::{Credential, Proof, Tls};
 use serde::Deserialize;
 pub use values::Endpoint;
@@ -28,6 +31,8 @@ pub enum Error {
     // The line itself is not shown, since a secret may have been put there by mistake.
     #[error("{}, line {line}: {message}", path.display())]
     Invalid { path: PathBuf, line: usize, message: String },
+    #[error("{0}")]
+    Path(String),
     #[error("{name}: {message}")]
     Setting { name: &'static str, message: String },
 }
@@ -41,6 +46,10 @@ pub struct Settings {
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     config: Option<PathBuf>,
+    /// `jitcache` made these flags from a user's variables
+    #[arg(long, hide = true)]
+    #[serde(skip)]
+    from_variables: bool,
     /// The store's folder, on a local file system
     #[arg(long)]
     pub dir: Option<PathBuf>,
@@ -105,16 +114,38 @@ pub struct Settings {
     #[arg(skip)]
     #[serde(rename = "credential")]
     pub credentials: Vec<Credential>,
+    #[arg(skip)]
+    #[serde(skip)]
+    doubts: Vec<Problem>,
 }
 
 impl Settings {
     /// Exits on a bad flag.
     pub fn load() -> Result<Self, Error> {
-        let flags = Self::parse();
-        let Some(path) = &flags.config else { return Ok(flags) };
-        let text = fs::read_to_string(path).map_err(|e| Error::Unreadable(path.clone(), e))?;
-        let file = Self::from_text(path, &text)?;
-        Ok(flags.over(file))
+        let mut settings = Self::parse();
+        let mut source = Source::Variables;
+        if !settings.from_variables {
+            source = Source::Flags;
+            settings.place_paths("".as_ref())?;
+        }
+        if let Some(path) = settings.config.clone() {
+            let text = fs::read_to_string(&path).map_err(|e| Error::Unreadable(path.clone(), e))?;
+            let file = Self::from_text(&path, &text)?;
+            // A flag would override what is changed in the file.
+            if settings.max_size.is_none() {
+                source = Source::File(path);
+            }
+            settings = settings.over(file);
+        }
+        if settings.publishers.is_some() && !settings.shared {
+            settings.doubts.push(Problem {
+                cause: "`publishers` is set without `shared`, so no other local user is served"
+                    .into(),
+                remedy: "set `shared` too".into(),
+            });
+        }
+        advice::adopt(source, settings.doubts.clone());
+        Ok(settings)
     }
 
     pub fn limits(&self) -> Limits {
@@ -140,11 +171,22 @@ impl Settings {
             let line = 1 + before.iter().filter(|byte| **byte == b'\n').count();
             Error::Invalid { path: path.into(), line, message: error.message().into() }
         })?;
-        let folder = path.parent().unwrap_or(path);
-        for relative in file.paths() {
-            *relative = folder.join(&relative);
-        }
+        file.place_paths(path.parent().unwrap_or(path))?;
         Ok(file)
+    }
+
+    fn place_paths(&mut self, base: &Path) -> Result<(), Error> {
+        let mut doubts = Vec::new();
+        for written in self.paths() {
+            let Place { path, doubt } = Place::of(written, base).map_err(Error::Path)?;
+            *written = path;
+            doubts.extend(doubt.map(|cause| Problem {
+                cause,
+                remedy: "move it, if it is not the one that you meant".into(),
+            }));
+        }
+        self.doubts = doubts;
+        Ok(())
     }
 
     fn paths(&mut self) -> Vec<&mut PathBuf> {
@@ -185,6 +227,7 @@ impl Settings {
             signing_key_file: self.signing_key_file.or(file.signing_key_file),
             trusted_keys_file: self.trusted_keys_file.or(file.trusted_keys_file),
             trust_remote_writers: self.trust_remote_writers || file.trust_remote_writers,
+            doubts: [self.doubts, file.doubts].concat(),
             ..file
         }
     }

@@ -24,7 +24,8 @@ fn the_example_shows_the_defaults_and_holds_with_every_line_enabled() {
 fn a_mistake_is_named_with_its_line() {
     for (text, expected) in [
         ("shared = true\n\nmax-sise = 1", "line 3: unknown field `max-sise`"),
-        ("\nmax-size = \"lots\"", "line 2: invalid value: string \"lots\""),
+        ("\nmax-size = \"lots\"", "line 2: \"lots\" is not a size"),
+        ("max-size = 50", "line 1: 50 has no unit"),
         ("max-size = \"0\"", "line 1: the size must be more than zero"),
         ("\r\n\r\nmax-lease = \"10\"", "line 3: \"10\" is not a time"),
         ("\npublishers = \"no such group\"", "line 2: there is no group"),

@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use jitcache_proto::written;
 use serde::{Deserialize, Deserializer, de};
 
 /// Reads each of these types from a string in the file, as it is read from a flag.
@@ -131,26 +132,26 @@ impl FromStr for Period {
 }
 
 /// A number of bytes that is not zero.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "bytesize::ByteSize")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size(pub u64);
 
-impl TryFrom<bytesize::ByteSize> for Size {
-    type Error = String;
+impl FromStr for Size {
+    type Err = String;
 
-    fn try_from(size: bytesize::ByteSize) -> Result<Self, String> {
-        match size.as_u64() {
+    fn from_str(text: &str) -> Result<Self, String> {
+        match written::size(text)? {
             0 => Err("the size must be more than zero".into()),
             bytes => Ok(Self(bytes)),
         }
     }
 }
 
-impl FromStr for Size {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let size = text.trim().parse::<bytesize::ByteSize>();
-        size.map_err(|_| format!("{text:?} is not a size such as 500MB or 10GiB"))?.try_into()
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let text = match toml::Value::deserialize(source)? {
+            toml::Value::String(text) => text,
+            number => number.to_string(),
+        };
+        text.parse().map_err(de::Error::custom)
     }
 }

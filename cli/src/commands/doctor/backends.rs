@@ -9,7 +9,10 @@ use std::{
 
 use anyhow::{anyhow, bail};
 use jitcache_client::Endpoint;
-use jitcache_proto::v1::{ExplainRequest, Filter};
+use jitcache_proto::{
+    PROBE_PROGRAM as PROGRAM,
+    v1::{ExplainRequest, Filter},
+};
 
 use super::{Checks, Status};
 use crate::{
@@ -20,9 +23,6 @@ use crate::{
     probe::{self, Answer},
     summary::{Events, Summary},
 };
-
-/// What the probes are called in the daemon's reports.
-const PROGRAM: &str = "jitcache-doctor";
 
 #[derive(Debug, thiserror::Error)]
 enum Died {

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use jitcache_client::{Endpoint, Error};
+use jitcache_client::{Endpoint, Error, discovery};
 use jitcache_proto::v1::{FlushRequest, RemoteState, StatsResponse};
 
-use super::Checks;
+use super::{Check, Checks, Status};
 use crate::{
     commands::stats,
     daemon::{self, Found, Origin},
@@ -14,19 +14,23 @@ use crate::{
 };
 
 const RESTART: &str = "`jitcache stop`; the next command starts it with the present settings";
+const ASK: &str = "ask an administrator to look at the jitcache service";
 /// How long the probes' uploads get to succeed or fail.
 const UPLOAD_MILLIS: u32 = 5000;
 
 /// The daemon, if it answers.
 pub fn reach(checks: &mut Checks) -> Option<Found> {
-    let remedy = "mend that, or point JITCACHE_ENDPOINT at a daemon that runs";
+    let remedy = match discovery::is_system_only() {
+        true => ASK,
+        false => "mend that, or point JITCACHE_ENDPOINT at a daemon that runs",
+    };
     let found =
         daemon::find_or_start().map_err(|error| checks.error("daemon", error, remedy)).ok()?;
     if found.origin == Origin::Personal
         && let Some(system) = Endpoint::system()
     {
         let detail = format!("{system} does not answer, so your own daemon is used");
-        checks.warning("daemon", detail, "ask an administrator to look at the jitcache service");
+        checks.warning("daemon", detail, ASK);
     }
     ask(checks, &found).map(|_| found)
 }
@@ -60,22 +64,38 @@ pub fn check(checks: &mut Checks, found: &Found) {
     }
     let Some(stats) = ask(checks, found) else { return };
     checks.ok("daemon", stats::identity(&found.endpoint, &stats));
+    if stats::is_anothers(&stats) {
+        let mut theirs = Checks::default();
+        check_state(&mut theirs, &stats);
+        checks.0.extend(theirs.0.into_iter().map(blame_the_administrator));
+    } else {
+        check_state(checks, &stats);
+    }
+    match (found.origin, &found.endpoint) {
+        (Origin::Personal, Endpoint::Unix(socket)) => check_personal(checks, &stats, socket),
+        _ => check_unused_settings(checks),
+    }
+}
+
+/// What the user cannot mend is no error of theirs. The probes tell whether it harms them.
+fn blame_the_administrator(check: Check) -> Check {
+    let Some(remedy) = &check.remedy else { return check };
+    Check { status: Status::Warning, remedy: Some(stats::for_administrator(remedy)), ..check }
+}
+
+fn check_state(checks: &mut Checks, stats: &StatsResponse) {
     if stats.version != env!("CARGO_PKG_VERSION") {
         let detail = format!("this command is version {}", env!("CARGO_PKG_VERSION"));
         checks.warning("daemon", detail, "restart the daemon after an upgrade");
     }
     if stats.problems.is_empty() {
-        checks.ok("store", format_args!("{}: {}", stats.directory, stats::usage(&stats)));
+        checks.ok("store", format_args!("{}: {}", stats.directory, stats::usage(stats)));
     }
     for problem in &stats.problems {
         checks.error("store", &problem.cause, &problem.remedy);
     }
     for warning in &stats.warnings {
         checks.warning("daemon", &warning.cause, &warning.remedy);
-    }
-    match (found.origin, &found.endpoint) {
-        (Origin::Personal, Endpoint::Unix(socket)) => check_personal(checks, &stats, socket),
-        _ => check_unused_settings(checks),
     }
     if let Some(remote) = &stats.remote {
         check_remote(checks, remote);

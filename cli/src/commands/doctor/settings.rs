@@ -28,7 +28,7 @@ const VARIABLES: [&str; 14] = [
 pub fn check(checks: &mut Checks) {
     let mut set: Vec<_> =
         env::vars_os().map(|(name, value)| (name.display().to_string(), value)).collect();
-    let internal = [daemon::CHOSEN, launch::python::SET_PYOPENCL];
+    let internal = [daemon::CHOSEN, launch::python::SET_PYOPENCL, launch::undo::RECORD];
     set.retain(|(name, _)| name.starts_with("JITCACHE_") && !internal.contains(&name.as_str()));
     set.sort();
     if set.is_empty() {
@@ -44,6 +44,9 @@ pub fn check(checks: &mut Checks) {
             let detail = format!("{name} is not a setting of jitcache");
             checks.warning("settings", detail, "check its spelling against docs/settings.md");
         }
+    }
+    for (cause, remedy) in launch::doubts::of_variables() {
+        checks.warning("settings", cause, &remedy);
     }
     for library in launch::preloaded_and_gone() {
         let detail = format!("LD_PRELOAD names {}, which is gone", library.display());

@@ -57,10 +57,12 @@ impl<W: Write> Writer<W> {
     }
 
     /// Starts an entry. All of its payload must follow.
-    pub fn entry(&mut self, entry: Entry) -> io::Result<()> {
+    pub fn entry(&mut self, entry: Entry, last_used: u64) -> io::Result<()> {
         self.end_block()?;
         self.entries += 1;
-        self.frame(&SealedRecord::new(entry, PLACE, self.key.as_ref()).encode_to_vec())
+        self.frame(
+            &SealedRecord::used_at(last_used, entry, PLACE, self.key.as_ref()).encode_to_vec(),
+        )
     }
 
     pub fn payload(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -99,6 +101,8 @@ pub struct Reader<R> {
     source: R,
     trusted: TrustedKeys,
     entries: u64,
+    /// Of the current entry, or 0.
+    pub last_used: u64,
     /// Of the current entry's payload.
     left: u64,
     digest: Bytes,
@@ -117,7 +121,7 @@ impl<R: BufRead> Reader<R> {
             other => return Err(Error::Version(other.unwrap_or(version).into())),
         }
         let (digest, hasher) = Default::default();
-        Ok(Self { source, trusted, entries: 0, left: 0, digest, hasher })
+        Ok(Self { source, trusted, entries: 0, last_used: 0, left: 0, digest, hasher })
     }
 
     /// The current entry's, counting from 1.
@@ -140,6 +144,7 @@ impl<R: BufRead> Reader<R> {
         let sealed = SealedRecord::decode(Bytes::from(frame)).map_err(|_| altered())?;
         let entry = sealed.open(PLACE, &self.trusted).map_err(|why| Error::Record(number, why))?;
         (self.entries, self.left, self.digest) = (number, entry.size(), entry.digest.clone());
+        self.last_used = sealed.last_used();
         self.hasher.reset();
         Ok(Some(entry))
     }
@@ -193,7 +198,7 @@ mod tests {
                 digest,
                 ..Entry::default()
             };
-            writer.entry(entry).unwrap();
+            writer.entry(entry, 1).unwrap();
             payload.chunks(300_001).for_each(|chunk| writer.payload(chunk).unwrap());
         }
         writer.finish().unwrap();

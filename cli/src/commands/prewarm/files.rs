@@ -166,7 +166,7 @@ fn task<'a>(
         recipe.library = loader.clone().into_vec();
         Ok(recipe)
     });
-    (size, Task { build, device: device.name.clone(), recipe })
+    (size, Task { build, program: file.name.clone(), device: device.name.clone(), recipe })
 }
 
 /// Why the application will not compile this image as it is.

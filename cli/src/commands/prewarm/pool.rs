@@ -17,6 +17,8 @@ type MakeRecipe<'a> = Box<dyn Fn() -> anyhow::Result<Recipe> + Send + 'a>;
 
 pub struct Task<'a> {
     pub build: Build,
+    /// What reports call the program that the build is for.
+    pub program: String,
     /// Part of the name of the devices to build for. Empty for all.
     pub device: String,
     /// Called when its turn comes, so that few inputs are in memory at once.
@@ -59,7 +61,7 @@ fn build(
     kept: &mut Option<(Setting, Worker)>,
 ) -> anyhow::Result<Outcome> {
     let recipe = (task.recipe)()?;
-    let setting = Setting::of(&recipe);
+    let setting = Setting::of(&recipe, &task.program);
     let mut worker = match kept.take().filter(|(had, _)| *had == setting) {
         Some((_, worker)) => worker,
         None => launcher.start(&setting)?,

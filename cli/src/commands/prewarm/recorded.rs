@@ -44,7 +44,12 @@ impl Recordings {
                 outcome: Outcome::Planned,
             };
             let device = device.unwrap_or_default().into();
-            Task { build, device, recipe: Box::new(|| self.fetch(listing)) }
+            Task {
+                build,
+                program: program.to_string(),
+                device,
+                recipe: Box::new(|| self.fetch(listing)),
+            }
         });
         tasks.collect()
     }

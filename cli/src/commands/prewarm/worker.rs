@@ -11,6 +11,7 @@ use std::io::{BufRead, BufReader, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
 
@@ -45,14 +46,16 @@ pub enum Order {
 /// What a recipe needs of the process that it runs in.
 #[derive(Default, PartialEq)]
 pub struct Setting {
+    program: String,
     library: Vec<u8>,
     directory: Vec<u8>,
     environment: Vec<Variable>,
 }
 
 impl Setting {
-    pub fn of(recipe: &Recipe) -> Self {
+    pub fn of(recipe: &Recipe, program: &str) -> Self {
         Self {
+            program: program.replace('\0', ""),
             library: recipe.library.clone(),
             directory: recipe.directory.clone(),
             environment: recipe.environment.clone(),
@@ -75,7 +78,8 @@ impl Launcher {
         let log = log.context("cannot make a temporary file")?;
         let mut command = Command::new(env::current_exe()?);
         let search_path = env::var_os(SEARCH_PATH).unwrap_or_default();
-        command.args(["prewarm", "--worker"]).arg(&search_path);
+        // The shim names a program by this.
+        command.arg0(&setting.program).args(["prewarm", "--worker"]).arg(&search_path);
         command.envs(self.0.iter().cloned()).envs(events.variable());
         // Intel's loader finds its own libraries only through the application's RPATH.
         let library = Path::new(OsStr::from_bytes(&setting.library));

@@ -1,0 +1,61 @@
+//! The settings that work, but hardly as they were meant.
+
+use jitcache_flow::Settings;
+
+use crate::{
+    daemon::{Found, Origin},
+    output, personal,
+};
+
+/// Each API that jitcache itself serves, with its steps.
+const BACKENDS: [(&str, &[&str]); 14] = [
+    ("aot", &["ocloc", "opencl-aot"]),
+    ("cuda", &["load", "add", "link"]),
+    ("hiprtc", &["compile"]),
+    ("jax", &["executable"]),
+    ("level-zero", &["build", "link"]),
+    ("llvm", &["link"]),
+    ("nvcc", &["compile", "host", "cicc", "ptxas"]),
+    ("nvjitlink", &["add", "link"]),
+    ("nvrtc", &["compile"]),
+    ("nvvm", &["compile"]),
+    ("opencl", &["build", "compile", "link"]),
+    ("program-manager", &["opencl"]),
+    ("torch", &["graph", "autograd", "autotune", "cpp", "probe"]),
+    ("triton", &["kernel", "launcher", "autotune"]),
+];
+
+/// Each as a cause and its remedy.
+pub fn of_variables() -> Vec<(String, String)> {
+    let skipped = Settings::from_env().map(|settings| settings.skipped).unwrap_or_default();
+    let folder = personal::named_folder().ok().flatten().and_then(|place| place.doubt);
+    let folder = folder.map(|doubt| {
+        (format!("JITCACHE_DIR: {doubt}"), "move it, if it is not the one that you meant".into())
+    });
+    skipped.iter().filter_map(|name| unknown_backend(name)).chain(folder).collect()
+}
+
+/// A runtime that embeds the cache chooses its own name, so an unknown one is no error.
+fn unknown_backend(name: &str) -> Option<(String, String)> {
+    let (api, step) = name.split_once('/').map_or((name, None), |(api, step)| (api, Some(step)));
+    let choices = match BACKENDS.iter().find(|known| known.0 == api) {
+        Some((_, steps)) if step.is_none_or(|step| steps.contains(&step)) => return None,
+        Some((_, steps)) => Vec::from_iter(steps.iter().map(|step| format!("{api}/{step}"))),
+        None => BACKENDS.map(|known| known.0.to_owned()).into(),
+    };
+    let cause = format!("JITCACHE_SKIP names {name:?}, which is none of jitcache's own backends");
+    Some((cause, format!("write one of {}", choices.join(", "))))
+}
+
+/// Says them on standard error, for a program that is to use `daemon`.
+pub fn warn(daemon: &Found) {
+    for (cause, remedy) in of_variables() {
+        output::warn(format_args!("{cause}; {remedy}"));
+    }
+    if daemon.origin == Origin::System && personal::remote().is_ok_and(|url| url.is_some()) {
+        output::warn(
+            "JITCACHE_REMOTE has no effect on the system's daemon, whose administrator chooses \
+             its remote store; `jitcache stats` shows that",
+        );
+    }
+}
