@@ -52,6 +52,9 @@ for scope in system user; do
 done
 write lib/sysusers.d/jitcache.conf <"$checkout/deploy/systemd/jitcache.sysusers"
 copy 644 share/jitcache "$checkout"/deploy/{jitcached.toml,grafana-dashboard.json}
+copy 644 share/jitcache/profile.d "$checkout"/deploy/profile.d/*
+copy 755 share/jitcache/slurm "$checkout"/deploy/slurm/*
+write "share/jitcache/modulefiles/jitcache/$version" <"$checkout/deploy/modulefile.tcl"
 copy 644 share/doc/jitcache "$checkout"/{README.md,LICENSE}
 copy 644 share/doc/jitcache/docs "$checkout"/docs/*.md
 

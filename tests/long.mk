@@ -1,10 +1,15 @@
-LONG_PARTS += applications packages opencl inputs differential released hosts
+LONG_PARTS += applications packages opencl inputs differential released hosts site
+TEST_PARTS += shells
 
 applications.tests := binary(applications)
 applications.setup := applications
 
 packages.tests := binary(packages)
-packages.setup := package
+packages.setup := package site
+test-long-packages: package
+
+site.tests := binary(site)
+site.setup := site
 
 opencl.tests := binary(/^opencl_/) | binary(preload)
 

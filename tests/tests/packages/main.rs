@@ -1,11 +1,12 @@
 //! Each way of installing gives a jitcache that works with the checkout and the toolchain gone.
 
+mod booted;
+
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 
 use jitcache_tests::opencl::{Runtime, kernel};
 use jitcache_tests::{
@@ -27,11 +28,9 @@ fn build_tool(program: &str) -> Command {
 
 /// The file of `make package` whose name has this ending.
 fn package(ending: &str) -> PathBuf {
-    static FILES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-        build_tool("make").arg("package").start().wait_within(12 * DEADLINE).success();
-        files_under(&product::checkout().join("target/dist"))
-    });
-    FILES.iter().find(|file| file.to_string_lossy().ends_with(ending)).expect(ending).clone()
+    let files = files_under(&product::checkout().join("target/dist"));
+    let found = files.into_iter().find(|file| file.to_string_lossy().ends_with(ending));
+    found.expect("`make package` has run")
 }
 
 fn unpack_tarball(sandbox: &Sandbox) -> PathBuf {
@@ -53,9 +52,8 @@ fn bare_machine() -> Option<Sandbox> {
         return toolchain::missing("mounting needs root");
     }
     let (runtime, mut sandbox) = (Runtime::system_pocl()?, personal::sandbox()?);
-    let scripts = ["cli/hide.sh", "cli/deb.sh"].map(source);
     let programs = [runtime.program("compute"), runtime.counter()];
-    sandbox.command("cp").args(scripts).args(programs).arg(sandbox.root()).succeed();
+    sandbox.command("cp").arg(source("cli/hide.sh")).args(programs).arg(sandbox.root()).succeed();
     let calls = sandbox.write("calls", "");
     fs::set_permissions(&calls, fs::Permissions::from_mode(0o666)).unwrap();
     sandbox.set("COUNTER_LOG", calls).set("COUNTER_DRIVER", &runtime.driver);
@@ -155,30 +153,6 @@ fn the_packaged_files_need_only_an_old_glibc() {
         let output = loader.arg("--version").succeed();
         assert!(output.stdout.starts_with(program) && output.stderr.is_empty(), "{output}");
     }
-}
-
-#[test]
-#[ignore = "long suite"]
-fn the_deb_sets_up_a_service_for_everybody_and_purges_cleanly() {
-    let mut sandbox = need!(bare_machine());
-    need!(toolchain::file("/usr/bin/systemd-socket-activate", "service"));
-    let accounts = fs::read("/etc/passwd").unwrap();
-    fs::copy(package(".deb"), sandbox.path("jitcache.deb")).unwrap();
-    let root = sandbox.root().to_owned();
-    let mut command = sandbox.set("SANDBOX", &root).command("unshare");
-    command.args(["--mount", "--pid", "--fork", "--kill-child", "sh"]);
-    command.args(["deb.sh", "jitcache.deb", "compute"].map(|name| root.join(name)));
-    let output = command.arg(kernel("42")).succeed();
-    let expected = [
-        "socket: enabled",
-        "account: /var/cache/jitcache:/usr/sbin/nologin",
-        "store: /var/cache/jitcache",
-        "cold: 42, 1 compiled",
-        "warm: 42, 0 compiled",
-        "left: .",
-    ];
-    assert_eq!(Vec::from_iter(output.stdout.lines()), expected, "{output}");
-    assert_eq!(fs::read("/etc/passwd").unwrap(), accounts);
 }
 
 #[test]
