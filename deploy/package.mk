@@ -7,7 +7,7 @@ BINARIES ?= target/release
 install: $(if $(SUDO_USER),,build)
 	deploy/install.sh "$(BINARIES)" "$(PREFIX)" "$(DESTDIR)$(PREFIX)"
 
-## Leaves a relocatable .tar.gz and a .deb in target/dist/.
+## Leaves a relocatable .tar.gz, a .deb, an .rpm and a wheel in target/dist/.
 package: setup-build
 	$(SETUP) package
 	CARGO="$(CARGO)" deploy/package.sh

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the .tar.gz, the .deb and the wheel into target/dist/. `make package` sets up, and runs this.
+# Builds the .tar.gz, the .deb, the .rpm and the wheel into target/dist/. `make package` sets up, and runs this.
 set -euo pipefail
 umask 022
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -72,6 +72,14 @@ make_deb() {
   dpkg-deb --root-owner-group -Zxz --build "$root" "$dist" >/dev/null
 }
 
+make_rpm() {
+  local root=$PWD/$work/rpm
+  lay_out /usr "$root/usr"
+  install -D --mode=644 --target-directory="$root/etc/jitcache" deploy/jitcached.toml
+  rpmbuild --quiet -bb --define "_topdir $PWD/$work/rpmbuild" --define "_rpmdir $PWD/$dist" \
+    --define "version $version" --define "glibc $glibc" --define "staged $root" deploy/jitcache.spec
+}
+
 # The commands go into the environment's bin/, and find their libraries in its lib/.
 make_wheel() {
   local root=$work/wheel whole=$work/for-wheel
@@ -100,6 +108,11 @@ if command -v dpkg-deb >/dev/null; then
   make_deb
 else
   echo "package: there is no dpkg-deb, so no .deb is made" >&2
+fi
+if command -v rpmbuild >/dev/null; then
+  make_rpm
+else
+  echo "package: there is no rpmbuild, so no .rpm is made" >&2
 fi
 rm -rf "$work"
 echo "These need glibc $glibc:"

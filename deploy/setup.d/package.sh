@@ -8,3 +8,4 @@ else
   left_out "no micromamba, mamba or conda: the packages will need this machine's glibc"
 fi
 python_env wheel wheel==0.45.1 || left_out "no Python with venv: the wheel is left out"
+debian_packages rpm || left_out "the .rpm is left out"

@@ -13,7 +13,7 @@ pub fn newest() -> Option<PathBuf> {
     folders.map(|folder| folder.path().join("bin/nvcc")).find(|nvcc| nvcc.exists())
 }
 
-/// `cmake`, `ninja`, `ccache` or `sccache`.
+/// `cmake`, `ninja`, `ccache`, `sccache`, or a second GCC.
 pub fn tool(name: &str) -> Option<PathBuf> {
     Some(toolchain::part("commands")?.join("bin").join(name))
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use jitcache_tests::{Rig, Run, need, nvcc, toolchain};
+use jitcache_tests::{Rig, Run, need, nvcc};
 
 use crate::{take, with};
 
@@ -143,8 +143,7 @@ fn relink(target: impl AsRef<Path>, link: PathBuf) {
 
 /// Changes each of `first` and back, and then takes random steps.
 fn walk(nvcc: PathBuf, first: &[usize], steps: usize) {
-    let other_host = need!(toolchain::part("sycl")).join("bin/x86_64-conda-linux-gnu-gcc");
-    need!(nvcc::tool("ccache"));
+    let other_host = need!(nvcc::tool("x86_64-conda-linux-gnu-gcc"));
     let mut rig = nvcc::rig();
     let path = format!("{}:/usr/bin:/bin", rig.path("bin").display());
     rig.set("PATH", path);

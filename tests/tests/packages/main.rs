@@ -121,6 +121,18 @@ fn the_tarball_works_wherever_it_is_unpacked() {
 
 #[test]
 #[ignore = "long suite"]
+fn the_rpm_works_from_a_scratch_root() {
+    let sandbox = need!(bare_machine());
+    let root = sandbox.path("root");
+    let mut rpm = sandbox.command(need!(toolchain::file("/usr/bin/rpm", "package")));
+    rpm.args(["--install", "--nodeps", "--noscripts", "--root"]).arg(&root);
+    rpm.arg(package(".rpm")).succeed();
+    assert!(root.join("etc/jitcache/jitcached.toml").is_file());
+    does_the_main_job(&sandbox, &root.join("usr/bin/jitcache"));
+}
+
+#[test]
+#[ignore = "long suite"]
 fn the_packaged_files_need_only_an_old_glibc() {
     let sandbox = Sandbox::new();
     let prefix = unpack_tarball(&sandbox);

@@ -16,7 +16,7 @@ fn a_build_in_apptainer_is_cached_by_the_hosts_daemon() {
     let (calls, app) = (machine.sandbox.path("calls"), machine.sandbox.path("work/app"));
     let workloads = product::jitcache().with_file_name("workloads");
     let bound = ["/usr".into(), toolchain::folder().into(), workloads, calls, app];
-    machine.run("sh", "mkdir -p IMAGE.sif/etc && cp -P /bin /lib /lib64 IMAGE.sif/");
+    machine.run("sh", "mkdir IMAGE.sif; cd IMAGE.sif; mkdir -p dev etc proc root sys tmp usr var/tmp; cp -P /bin /lib /lib64 .; cp /etc/passwd /etc/group etc");
     assert!(image.is_dir());
     let bound = bound.map(|path| path.display().to_string()).join(",");
     let variables = [("BIND", &*bound), ("USERNS", "1"), ("CONTAIN", "1"), ("QUIET", "1")];
