@@ -12,20 +12,22 @@ use std::{
 use jitcache_drivers::compilers::means_on;
 use jitcache_proto::Digest;
 
-use crate::{Bypass, Facts, Reason, recipe::Variable};
+use crate::{Bypass, Facts, Reason, process::Lock, recipe::Variable};
 
 /// Variables by name. `None` is one that is not set.
 pub(crate) type Values = BTreeMap<OsString, Option<OsString>>;
 
 /// Watches part of a process's environment.
 ///
-/// A driver may read a setting once, when it starts, or at each build. So make this when the driver
-/// starts: if a setting differs by the time of a build, the key holds both values.
+/// A driver may read a setting when it starts, when it first finds it set, or at each build. So make
+/// this when the driver starts: a build's key holds each value that a setting has had since.
 #[derive(Clone)]
 pub struct Environment {
     matters: Arc<dyn Fn(&str) -> bool + Send + Sync>,
     files: Vec<(&'static str, PathBuf)>,
     at_start: Vec<Setting>,
+    /// The other states that builds have met, in order.
+    since: Arc<Lock<Vec<Vec<Setting>>>>,
     /// Whether the variables are guesses, whose values stay out of keys and recipes.
     is_secret: bool,
 }
@@ -39,8 +41,9 @@ enum Setting {
 impl Environment {
     /// Watches the variables whose names `matters` picks.
     pub fn new(matters: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        let (files, at_start, since) = Default::default();
         let mut watched =
-            Self { matters: Arc::new(matters), files: vec![], at_start: vec![], is_secret: false };
+            Self { matters: Arc::new(matters), files, at_start, since, is_secret: false };
         watched.at_start = watched.now();
         watched
     }
@@ -58,7 +61,7 @@ impl Environment {
     #[must_use]
     pub(crate) fn narrowed(mut self, keep: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         self.at_start.retain(|it| !matches!(it, Setting::Variable(name, _) if !keep(name)));
-        self.matters = Arc::new(keep);
+        (self.matters, self.since) = (Arc::new(keep), Arc::default());
         self
     }
 
@@ -117,11 +120,21 @@ impl Environment {
     pub fn facts(&self) -> Result<Facts, Bypass> {
         let (mut facts, now) = (Facts::default(), self.now());
         now.iter().try_for_each(|setting| setting.add_to(&mut facts, "", self.is_secret))?;
-        if now != self.at_start {
+        let mut since = self.since.lock();
+        if now != self.at_start && !since.contains(&now) {
+            since.push(now.clone());
+        }
+        if !since.is_empty() {
             facts.text("changed", "since the driver started");
             self.at_start
                 .iter()
                 .try_for_each(|setting| setting.add_to(&mut facts, "at first ", self.is_secret))?;
+        }
+        for state in since.iter().filter(|_| since[..] != [&now[..]]) {
+            facts.text("changed", "for an earlier build");
+            state
+                .iter()
+                .try_for_each(|setting| setting.add_to(&mut facts, "then ", self.is_secret))?;
         }
         Ok(facts)
     }

@@ -105,6 +105,12 @@ impl<'a> Walk<'a> {
             if step > 0 {
                 history.push(tree.change());
             }
+            // PoCL 3.1 keeps a value once it has read one, so each process would need its own oracle.
+            let is_sticky = matches!(self.compiler, Compiler::Pocl(it) if it.prefix.is_none());
+            if is_sticky && history.last().is_none_or(|change| change.starts_with("set ")) {
+                self.uncached = Builder::start(&mut self.rig.command(self.compiler.program()));
+                builders = [(); 2].map(|()| self.start(&tree));
+            }
             let turn = random.usize(..2);
             if random.u8(..16) == 0 {
                 builders[turn] = self.start(&tree);

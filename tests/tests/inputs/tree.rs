@@ -76,9 +76,12 @@ impl Tree {
         compiler.source(&prelude, &sum)
     }
 
-    /// What is read through `/proc` need not be cached.
+    /// What is read through `/proc`, or beside a loop of links, need not be cached.
     pub fn must_hit(&self) -> bool {
-        !self.options.contains("/proc/")
+        let folders = ROOTS.iter().flat_map(|root| FOLDERS.map(|it| self.top.join(root).join(it)));
+        let mut files = folders.flat_map(|folder| NAMES.map(|name| folder.join(name)));
+        let is_loop = |error: std::io::Error| error.raw_os_error() == Some(libc::ELOOP);
+        !self.options.contains("/proc/") && !files.any(|file| file.metadata().is_err_and(is_loop))
     }
 
     /// Changes one thing, and says what.

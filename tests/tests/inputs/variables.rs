@@ -146,3 +146,19 @@ fn payloads(rig: &Rig) -> Vec<(String, Vec<u8>)> {
     };
     listings.into_iter().map(fetch).collect()
 }
+
+/// PoCL 3.1 goes on using a setting that is gone again.
+#[test]
+fn a_setting_that_came_and_went_spoils_nobody_elses_entry() {
+    let compiler = jitcache_tests::need!(Compiler::oldest_pocl());
+    let rig = compiler.rig();
+    let start = || Builder::start(&mut rig.cached(compiler.program()));
+    let source = compiler.source("#ifndef SET\n#define SET 0\n#endif\n", "SET");
+    let mut changing = start();
+    changing.counted(&rig, &compiler.source("", "7"), "");
+    for value in [Some("-DSET=1"), None] {
+        changing.set("POCL_EXTRA_BUILD_FLAGS", value);
+        assert_eq!(changing.counted(&rig, &source, "-w").0, "1");
+    }
+    assert_eq!(start().counted(&rig, &source, "-w").0, "0");
+}

@@ -28,6 +28,9 @@ mount -t sysfs -o ro sysfs sys
 mount -t cgroup2 cgroup2 sys/fs/cgroup
 for folder in dev run; do mount -t tmpfs -o mode=755 "$folder" "$folder"; done
 cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/fd /dev/std* dev/
+mkdir dev/pts
+mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
+ln -s pts/ptmx dev/ptmx
 mount -t tmpfs tmp tmp
 mkdir -p ".$SANDBOX" old
 mount --bind "$SANDBOX" ".$SANDBOX"
@@ -37,13 +40,14 @@ cd /
 
 # Nothing starts that would set up hardware, and packages may start their services.
 rm -rf /lib/systemd/system/*.wants /etc/systemd/system/*.wants /etc/fstab /usr/sbin/policy-rc.d
-hostname localhost
+echo localhost >/etc/hostname
 env | grep -E '^(SANDBOX|HIDDEN|COUNTER_|OCL_|POCL_)' >/etc/scenario
 cat >/etc/systemd/system/scenario.service <<UNIT
 [Unit]
 SuccessAction=exit-force
 FailureAction=exit-force
 [Service]
+RuntimeMaxSec=100
 EnvironmentFile=/etc/scenario
 WorkingDirectory=$SANDBOX
 ExecStart=/bin/bash -eu -c '. site/common.sh; . site/$2'

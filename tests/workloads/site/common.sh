@@ -2,6 +2,8 @@
 # What the scenarios share: two users, a program, and the manual's commands.
 
 export DEBIAN_FRONTEND=noninteractive
+trap 'journalctl --lines=30 --no-pager >&2' EXIT
+systemctl start systemd-journald
 ip link set lo up
 useradd --create-home --shell /bin/bash --uid 4321 alice
 useradd --create-home --shell /bin/bash --uid 4322 bob
@@ -19,7 +21,7 @@ as() {
 # page BLOCK: the administrator follows a block of docs/site.md, and agrees to every question.
 page() {
   # shellcheck source=/dev/null
-  . "page/$1.sh" >&2 < <(yes)
+  . "page/$1.sh" >&2 <<<y
 }
 
 # counted USER COMMANDS: what they print, and how often the driver compiled meanwhile.

@@ -5,6 +5,7 @@ page install-1
 systemctl stop jitcached.socket
 ip address add 127.0.0.2/8 dev lo
 install -d -o slurm /var/spool/slurm /var/log/slurm
+install -d /var/spool/one /var/spool/two
 install -d -o munge /run/munge
 cat >/etc/slurm/slurm.conf <<'CONF'
 ClusterName=test
@@ -20,6 +21,8 @@ NodeName=one NodeHostname=localhost NodeAddr=127.0.0.1 Port=6821 CPUs=2
 NodeName=two NodeHostname=localhost NodeAddr=127.0.0.2 Port=6822 CPUs=2
 PartitionName=all Nodes=ALL Default=YES
 CONF
+# This release refuses a machine with both versions of control groups, and no task needs one.
+echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
 systemctl start munge
 slurmctld -D >&2 &
 
