@@ -42,11 +42,16 @@ impl Compiler for Compute {
 }
 
 header_tests!(intel_build, Runtime::intel().map(build));
-header_tests!(pocl_build, Runtime::pocl().map(with_own_cache));
+header_tests!(pocl_build, Runtime::pocl().map(with_own_cache), edited_header shadowing_header base_folder);
 
 // A compile finds its files as a build does. What is new is that a link takes them over.
 header_tests!(intel_link, Runtime::intel().map(link), shadowing_header);
 header_tests!(pocl_link, Runtime::pocl().map(link), edited_header);
+header_tests!(
+    #[ignore = "long suite"]
+    pocl_build_in_full,
+    Runtime::pocl().map(with_own_cache)
+);
 header_tests!(
     #[ignore = "long suite"]
     intel_link_in_full,

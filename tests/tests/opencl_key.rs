@@ -8,7 +8,7 @@ use std::process::Command;
 use jitcache_tests::opencl::{Runtime, kernel};
 use jitcache_tests::{Rig, Run, need, on_each_runtime};
 
-on_each_runtime!(options, circumstances_do_not_count; modes);
+on_each_runtime!(circumstances_do_not_count; options, modes);
 
 fn compute(runtime: &Runtime, rig: &Rig, flags: &[&str]) -> Command {
     let mut command = rig.cached(runtime.program("compute"));

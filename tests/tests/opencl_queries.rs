@@ -5,19 +5,19 @@ use jitcache_tests::{Run, need, on_each_runtime};
 
 on_each_runtime!(
     build,
-    source_in_pieces,
     rebuild,
+    lifetimes,
+    compile_and_link,
+    specialization_constants,
+    sub_devices;
+    source_in_pieces,
     second_thoughts,
     failed_builds,
     bad_calls,
     callbacks,
-    lifetimes,
     own_binaries,
-    compile_and_link,
     embedded_headers,
-    specialization_constants,
-    late_constant,
-    sub_devices,
+    late_constant
 );
 
 #[track_caller]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jitcache_tests::opencl::{Runtime, kernel};
 use jitcache_tests::{Process, Rig, Run, Signal, Stall, need, on_each_runtime};
 
-on_each_runtime!(sixteen_processes, sixteen_processes_with_threads);
+on_each_runtime!(sixteen_processes; sixteen_processes_with_threads);
 
 /// A lease ends after six renewals that do not come.
 const SHORT_LEASES: &[&str] = &["--lease-renewal", "400ms"];

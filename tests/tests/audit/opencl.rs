@@ -4,7 +4,7 @@ use jitcache_tests::{level_zero, need, on_each_runtime};
 use crate::entries::{audit, audited, finds_a_stale_entry};
 
 on_each_runtime!(
-    a_stale_build_is_found,
+    a_stale_build_is_found;
     a_stale_step_is_found,
     what_differs_between_real_builds_is_no_alarm
 );
@@ -32,6 +32,7 @@ fn a_stale_step_is_found(runtime: &Runtime) {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn a_stale_build_is_found_on_the_systems_pocl() {
     a_stale_build_is_found(&need!(Runtime::system_pocl()));
 }

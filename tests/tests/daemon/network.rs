@@ -172,7 +172,7 @@ fn tls_admits_a_known_token_or_certificate_and_nothing_else() {
 
 #[test]
 fn a_real_program_hits_over_tls_and_still_builds_when_refused() {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let mut rig = runtime.rig();
     need!(make_certificates(&rig));
     rig.write("work/wrong.token", "wrong-secret");

@@ -8,11 +8,9 @@ use jitcache_tests::{Run, need, source};
 use crate::node::{Cluster, Node, Release, arguments};
 
 on_each_release!(
+    [each_change_is_seen_in_the_same_home_and_on_a_second_node],
     [
-        each_change_is_seen_in_the_same_home_and_on_a_second_node,
-        a_job_ends_with_one_rank_warm_and_one_cold
-    ],
-    [
+        a_job_ends_with_one_rank_warm_and_one_cold,
         another_setting_or_cpu_compiles_again,
         ranks_that_compile_together_are_left_to_it,
         eight_ranks_compile_once_though_the_first_is_killed,

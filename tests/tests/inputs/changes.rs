@@ -12,7 +12,7 @@ use crate::{assert_none, folders, on};
 
 on!(usually: nvrtc, pinned_nvrtc, intel, #[ignore = "long suite"] pocl,
     #[ignore = "long suite"] oldest_nvrtc, #[ignore = "long suite"] newest_intel);
-on!(inside_a_warm_vendor_cache: nvrtc, pocl);
+on!(inside_a_warm_vendor_cache: nvrtc, #[ignore = "long suite"] pocl);
 on!(as_a_layer_alone: intel, #[ignore = "long suite"] pocl);
 on!(on_a_poisoned_store: nvrtc, intel, #[ignore = "long suite"] pocl);
 

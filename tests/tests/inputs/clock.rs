@@ -4,7 +4,7 @@ use jitcache_tests::builder::{Builder, Compiler};
 
 use crate::{assert_none, on};
 
-on!(expanded: nvrtc, pinned_nvrtc, intel, pocl);
+on!(expanded: nvrtc, pinned_nvrtc, intel, #[ignore = "long suite"] pocl);
 on!(only_mentioned: nvrtc, intel, #[ignore = "long suite"] pocl);
 
 const PASTE: &str = "#define J(a, b) a##b\n";

@@ -47,7 +47,7 @@ cat >/etc/systemd/system/scenario.service <<UNIT
 SuccessAction=exit-force
 FailureAction=exit-force
 [Service]
-RuntimeMaxSec=100
+RuntimeMaxSec=200
 EnvironmentFile=/etc/scenario
 WorkingDirectory=$SANDBOX
 ExecStart=/bin/bash -eu -c '. site/common.sh; . site/$2'

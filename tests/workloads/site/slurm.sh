@@ -36,6 +36,11 @@ start_nodes() {
   until [ "$(sinfo --noheader --format='%t %D')" = "idle 2" ]; do sleep 0.2; done
 }
 
+# The nodes read their configuration a moment after the controller.
+wait_for_nodes_with_cache() {
+  until [ "$(as alice 'srun --nodes=2 env' | grep -c ^JITCACHE_LIBRARY=)" = "$1" ]; do sleep 0.2; done
+}
+
 job='JITCACHE_DIR=/tmp/store sbatch --quiet --wait --nodes=2 --ntasks-per-node=2 --output=$HOME/out \
   /usr/share/jitcache/slurm/job.sh ./app; cat ~/out'
 start_nodes
@@ -47,11 +52,11 @@ systemctl start jitcached.socket
 step='srun --nodes=2 --ntasks=2 ./app'
 echo "no prolog: $(counted bob "$step")"
 page under-slurm-1
-start_nodes
+wait_for_nodes_with_cache 2
 echo "prolog, cold: $(counted bob "$step")"
 echo "prolog, warm: $(counted bob "$step")"
 as bob "$(<page/opting-out-1.sh)"
 echo "opted out: $(counted bob "$step")"
 page the-way-back-1
-start_nodes
+wait_for_nodes_with_cache 0
 echo "prolog removed: $(counted alice "$step")"

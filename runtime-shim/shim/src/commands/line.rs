@@ -96,6 +96,14 @@ impl Line {
         masks.fold(text.to_vec(), |text, (mask, number)| replace(&text, mask, &[0, number]))
     }
 
+    /// A given file's content as the key holds it.
+    pub fn keyed_content(&self, content: Vec<u8>) -> Vec<u8> {
+        let stem = self.arguments.iter().find_map(|word| nvcc_stem(word));
+        stem.filter(|_| !content.contains(&0))
+            .map(|it| replace(&content, it, &[0]))
+            .unwrap_or(content)
+    }
+
     /// A stored text as this command would have written it.
     pub fn show(&self, text: &[u8]) -> Vec<u8> {
         let masks = self.masks.iter().zip(b'0'..);

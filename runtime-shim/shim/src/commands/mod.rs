@@ -105,8 +105,7 @@ fn describe(program: &Path, line: &Line) -> Result<Description, Bypass> {
     key.inputs.text("source", line.hide(line.source.as_os_str().as_bytes()));
     for path in &line.given {
         let content = fs::read(path).map_err(|error| Reason::FilesUnknown.because(error))?;
-        let content = if content.contains(&0) { content } else { line.hide(&content) };
-        key.inputs.content("given", content);
+        key.inputs.content("given", line.keyed_content(content));
     }
     key.inputs.text("outputs", line.outputs.len().to_string());
     line.keyed().for_each(|it| _ = key.compile_options.options(it));
