@@ -50,7 +50,7 @@ pub fn costs(report: &mut Report) {
 fn private_memory(mut cat: Command) -> f64 {
     cat.arg("/proc/self/smaps_rollup");
     let sample = |_| {
-        let lines = cat.succeed().stdout;
+        let lines = String::from_utf8(cat.output().unwrap().stdout).unwrap();
         let private = lines.lines().filter(|line| line.starts_with("Private_"));
         private.filter_map(|line| line.split_whitespace().nth(1)?.parse::<f64>().ok()).sum()
     };
