@@ -105,3 +105,13 @@ fn a_second_ahead_of_time_build_runs_no_device_compiler() {
         assert_eq!(rig.command("./a.out").succeed().stdout, "42");
     }
 }
+
+/// Nobody writes to the pipe, so whoever opens it waits.
+#[test]
+fn a_steps_input_is_left_to_it_if_that_is_a_pipe() {
+    let (nvcc, rig) = (need!(nvcc::newest()), rig());
+    rig.command("mkfifo").arg("pipe.ptx").succeed();
+    let mut ptxas = with(rig.cached(nvcc.with_file_name("ptxas")), "pipe.ptx -o out").start();
+    ptxas.wait_for("ptxas itself runs", |_| rig.take_calls().compiles() > 0);
+    assert!(rig.daemon.explanations().contains("pipe.ptx is no regular file"));
+}

@@ -104,6 +104,12 @@ fn describe(program: &Path, line: &Line) -> Result<Description, Bypass> {
     add_libraries(&mut key.compiler, "file", [program.to_owned()])?;
     key.inputs.text("source", line.hide(line.source.as_os_str().as_bytes()));
     for path in &line.given {
+        // Reading a pipe would take its bytes from the compiler.
+        if !path.is_file() {
+            return Err(
+                Reason::FilesUnknown.because(format_args!("{} is no regular file", path.display()))
+            );
+        }
         let content = fs::read(path).map_err(|error| Reason::FilesUnknown.because(error))?;
         key.inputs.content("given", line.keyed_content(content));
     }
