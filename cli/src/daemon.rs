@@ -2,7 +2,8 @@
 
 use std::{
     env,
-    process::{Command, Stdio},
+    io::{self, BufRead, BufReader},
+    process::{Child, ChildStdout, Command, Stdio},
     time::{Duration, Instant},
 };
 
@@ -35,24 +36,41 @@ pub fn running_personal() -> anyhow::Result<Option<Found>> {
 
 /// Like [`find`], but starts the user's daemon when there is none.
 pub fn find_or_start() -> anyhow::Result<Found> {
-    if let Some(found) = find()? {
-        return Ok(found);
+    find()?.map_or_else(|| Starter::spawn()?.finish(), Ok)
+}
+
+/// The process that starts the user's daemon. It ends at once, or the daemon would be a child of the
+/// program that this process becomes.
+pub struct Starter {
+    process: Child,
+    said: BufReader<ChildStdout>,
+}
+
+impl Starter {
+    pub fn spawn() -> anyhow::Result<Self> {
+        ensure!(
+            !discovery::is_system_only(),
+            "the system's daemon does not answer, and {} allows no other",
+            discovery::SYSTEM_ONLY
+        );
+        let mut starter = Command::new(env::current_exe()?);
+        starter.arg(STARTER).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut process = starter.spawn().context("cannot start the daemon")?;
+        Ok(Self { said: BufReader::new(process.stdout.take().expect("it is piped")), process })
     }
-    ensure!(
-        !discovery::is_system_only(),
-        "the system's daemon does not answer, and {} allows no other",
-        discovery::SYSTEM_ONLY
-    );
-    // Through a process that ends at once, or the daemon would be a child of the program that this
-    // process becomes.
-    let mut starter = Command::new(env::current_exe()?);
-    starter.arg(STARTER).stdin(Stdio::null());
-    let output = starter.output().context("cannot start the daemon")?;
-    let said = String::from_utf8_lossy(&output.stdout);
-    if !output.status.success() {
-        bail!("cannot start the daemon: {said}");
+
+    /// Whether a daemon is on its way to the usual endpoint. A program's builds wait for that one.
+    pub fn is_under_way(&mut self) -> bool {
+        self.said.fill_buf().is_ok_and(|said| said.starts_with(b"\n"))
     }
-    Ok(Found::personal(said.parse()?))
+
+    pub fn finish(mut self) -> anyhow::Result<Found> {
+        let said = io::read_to_string(self.said)?;
+        if !self.process.wait()?.success() {
+            bail!("cannot start the daemon: {}", said.trim_start());
+        }
+        Ok(Found::personal(said.trim_start().parse()?))
+    }
 }
 
 pub fn ensure() -> anyhow::Result<Endpoint> {

@@ -25,6 +25,29 @@ pub struct Hit {
     pub waited: bool,
 }
 
+impl Hit {
+    fn new(hit: v1::Hit, payload: Bytes) -> Result<Self, Error> {
+        Ok(Self {
+            artifact: Artifact::from_payload(hit.parts, payload)?,
+            digest: Digest::try_from(&hit.digest[..])
+                .map_err(|_| Error::Protocol("a bad digest"))?,
+            build_time: Duration::from_micros(hit.build_micros),
+            waited: hit.waited,
+        })
+    }
+}
+
+/// One whose data is its whole payload.
+impl TryFrom<v1::Hit> for Hit {
+    type Error = Error;
+
+    fn try_from(hit: v1::Hit) -> Result<Self, Error> {
+        // A copy, which is aligned as a binary must be.
+        let payload = Bytes::copy_from_slice(&hit.data);
+        Self::new(hit, payload)
+    }
+}
+
 pub(crate) enum Answer {
     Hit(Hit),
     Candidates(v1::Candidates),
@@ -88,12 +111,7 @@ async fn receive(
             payload.into()
         }
     };
-    Ok(Hit {
-        artifact: Artifact::from_payload(hit.parts, payload)?,
-        digest: Digest::try_from(&hit.digest[..]).map_err(|_| Error::Protocol("a bad digest"))?,
-        build_time: Duration::from_micros(hit.build_micros),
-        waited: hit.waited,
-    })
+    Hit::new(hit, payload)
 }
 
 pub(crate) const NO_DESCRIPTOR: &str = "a passed descriptor did not arrive";

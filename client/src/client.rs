@@ -13,14 +13,15 @@ use std::{
 use jitcache_proto::{
     limits::MAX_SILENCE,
     v1::{
-        Candidates, Entry, GetRequest, PutHeader, RenewRequest, ReportAuditRequest,
-        ReportBypassRequest,
+        Candidates, Entry, ForeseeRequest, Foreseen, GetRequest, PutHeader, RenewRequest,
+        ReportAuditRequest, ReportBypassRequest,
     },
 };
 
 use crate::{
     Artifact, Connection, Endpoint, Error, Hit, Lease,
     calls::{self, Answer, NO_DESCRIPTOR},
+    discovery::{await_start, is_absent},
     without_signals,
 };
 
@@ -130,6 +131,15 @@ impl Client {
         })
     }
 
+    pub fn foresee(&self, request: ForeseeRequest) -> Result<Vec<Foreseen>, Error> {
+        let mut entries = Vec::new();
+        self.with_connection(|connection| {
+            entries = connection.call(connection.cache().foresee(request))?.into_inner().entries;
+            Ok(())
+        })?;
+        Ok(entries)
+    }
+
     fn with_connection(
         &self,
         call: impl FnOnce(&mut Connection) -> Result<(), Error>,
@@ -159,7 +169,14 @@ impl Client {
                 return Ok(connection);
             }
         }
-        Connection::open_sharing(endpoint, MAX_SILENCE, Arc::clone(given_up))
+        let open = || Connection::open_sharing(endpoint, MAX_SILENCE, Arc::clone(given_up));
+        open().or_else(|error| match (&error, endpoint) {
+            (Error::Unreachable { cause, .. }, Endpoint::Unix(socket)) if is_absent(cause) => {
+                await_start(socket);
+                open()
+            }
+            _ => Err(error),
+        })
     }
 
     /// Takes back a connection whose last call ended well.

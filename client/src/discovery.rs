@@ -4,8 +4,11 @@ use std::{
     env,
     fs::{File, TryLockError},
     io::{self, BufRead, BufReader},
+    os::unix::fs::OpenOptionsExt,
     path::{self, Path, PathBuf},
-    time::Duration,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
 };
 
 use crate::{Connection, Endpoint, Error};
@@ -16,6 +19,9 @@ pub const CHOSEN: &str = "JITCACHE_CHOSEN_ENDPOINT";
 
 /// While this file exists, no user's own daemon is started or used.
 pub const SYSTEM_ONLY: &str = "/etc/jitcache/system-only";
+
+/// How long a program waits for the daemon that is starting beside it.
+const MAX_START: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -79,6 +85,33 @@ pub fn listens(endpoint: &Endpoint) -> Result<bool, Error> {
         Ok(_) | Err(Error::Silent(_)) => Ok(true),
         Err(error @ Error::Untrusted { .. }) => Err(error),
         Err(_) => Ok(false),
+    }
+}
+
+/// The file that a launcher keeps locked while it starts the daemon of `socket`.
+pub fn start_lock(socket: &Path) -> PathBuf {
+    socket.with_extension("start")
+}
+
+/// Waits while that lock is held, unless this process has done so in vain.
+pub(crate) fn await_start(socket: &Path) {
+    static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
+    let is_held = || {
+        let lock =
+            File::options().read(true).custom_flags(libc::O_NONBLOCK).open(start_lock(socket));
+        lock.is_ok_and(|lock| match lock.try_lock_shared() {
+            // Closing is not enough, if a child was forked meanwhile.
+            Ok(()) => {
+                _ = lock.unlock();
+                false
+            }
+            Err(error) => matches!(error, TryLockError::WouldBlock),
+        })
+    };
+    let start = Instant::now();
+    while !HAS_GIVEN_UP.load(Relaxed) && is_held() {
+        HAS_GIVEN_UP.fetch_or(start.elapsed() > MAX_START, Relaxed);
+        thread::sleep(Duration::from_millis(1));
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use jitcache_client::{Artifact, Client, Endpoint, Error, Reply};
+use jitcache_client::{Artifact, Client, Endpoint, Error, Reply, discovery};
 use jitcache_proto::{
     Digest,
     v1::{Description, Entry, Field, GetRequest, StatsRequest},
@@ -99,4 +99,17 @@ async fn a_program_on_tokio_makes_the_same_calls() {
     let channel = jitcache_client::connect(&endpoint, DEADLINE).await.unwrap();
     let stats = channel.admin().stats(StatsRequest {}).await.unwrap().into_inner();
     assert_eq!((stats.pid, stats.entries), (daemon.pid(), 1));
+}
+
+#[test]
+fn a_daemon_that_a_launcher_is_starting_is_waited_for() {
+    let sandbox = Sandbox::new();
+    let turn = std::fs::File::create(discovery::start_lock(&sandbox.socket())).unwrap();
+    let client = Client::new(sandbox.endpoint().parse().unwrap());
+    assert!(matches!(get(&client), Err(Error::Unreachable { .. })));
+    turn.lock().unwrap();
+    let asking = thread::spawn(move || get(&client).is_ok());
+    let _daemon = sandbox.daemon();
+    turn.unlock().unwrap();
+    assert!(asking.join().unwrap());
 }

@@ -10,11 +10,11 @@ use std::{
 
 use anyhow::Context;
 use clap::ValueHint;
-use jitcache_client::{Connection, Endpoint, Error};
+use jitcache_client::{Connection, Endpoint, Error, without_signals};
 use jitcache_proto::limits::MAX_SILENCE;
 
 use crate::{
-    daemon::{self, Found, Origin},
+    daemon::{self, Found, Origin, Starter},
     launch::{self, Modes, doubts},
     output, personal, process,
     summary::{Events, Summary},
@@ -23,6 +23,9 @@ use crate::{
 /// Programs that start their command on other nodes.
 const LAUNCHERS: [&str; 9] =
     ["srun", "mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "jsrun", "aprun", "ibrun"];
+
+/// Gives the daemon whose uploads are waited for, once it has started.
+type Uploader = Box<dyn FnOnce() -> Option<Endpoint>>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,7 +73,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(summary) = &summary {
         report(summary, &args, summary_file);
     }
-    if let Some(endpoint) = uploader
+    if let Some(endpoint) = uploader.and_then(|endpoint| endpoint())
         && !summary.as_ref().is_some_and(Summary::found_the_daemon_silent)
     {
         flush(&endpoint).unwrap_or_else(|error| {
@@ -87,8 +90,7 @@ fn create(path: &Path) -> anyhow::Result<File> {
 
 /// Gives `command` the cache, or says in one line why not. Returns the daemon if its uploads must
 /// be waited for: a scheduler kills a job's daemon with the job.
-fn prepare(command: &mut Command, args: &Args) -> Option<Endpoint> {
-    let uncached = |error| output::warn(format_args!("running without the cache: {error:#}"));
+fn prepare(command: &mut Command, args: &Args) -> Option<Uploader> {
     if let Err(why_not) = jitcache_flow::Settings::from_env() {
         if !launch::is_disabled(&why_not) {
             uncached(why_not.into());
@@ -96,15 +98,30 @@ fn prepare(command: &mut Command, args: &Args) -> Option<Endpoint> {
         return None;
     }
     warn_of_launcher(&args.command);
-    let found = daemon::find_or_start();
+    let (has_remote, mut starting) = (personal::remote().is_ok_and(|it| it.is_some()), None);
+    let found = daemon::find().transpose().unwrap_or_else(|| {
+        let mut starter = Starter::spawn()?;
+        // This process then stays, so the program need not wait for the daemon until it builds.
+        if !(has_remote && starter.is_under_way()) {
+            return starter.finish();
+        }
+        let finish = || starter.finish().map_err(uncached).ok();
+        starting = Some(without_signals(|thread| thread.spawn(finish))?);
+        Ok(Found::personal(Endpoint::user()))
+    });
     // Without a daemon the shim still counts builds, and uses one that is started later.
     let usual = Found::personal(Endpoint::usual());
     let variables = launch::environment_for(&args.modes, found.as_ref().unwrap_or(&usual));
     let variables = variables.map(|variables| _ = command.envs(variables));
     let found = variables.and(found).map_err(uncached).ok()?;
     doubts::warn(&found);
-    let has_remote = personal::remote().is_ok_and(|remote| remote.is_some());
-    (found.origin == Origin::Personal && has_remote).then_some(found.endpoint)
+    let is_uploader = found.origin == Origin::Personal && has_remote;
+    let started = move || Some(starting.map_or(Some(found), |it| it.join().ok()?)?.endpoint);
+    is_uploader.then(|| Box::new(started) as Uploader)
+}
+
+fn uncached(error: anyhow::Error) {
+    output::warn(format_args!("running without the cache: {error:#}"));
 }
 
 fn warn_of_launcher(command: &[OsString]) {

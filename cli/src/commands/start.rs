@@ -1,6 +1,7 @@
 //! Starts the user's daemon. Other commands run this; it is not for people.
 //!
-//! It prints the endpoint, or why there is none.
+//! It prints the endpoint, or why there is none. An empty line before that says that a daemon is
+//! on its way.
 
 mod shed;
 
@@ -15,7 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use jitcache_client::Endpoint;
+use jitcache_client::{Endpoint, discovery};
 
 use crate::{
     daemon, folders, install, launch, output,
@@ -29,7 +30,7 @@ pub const NAME: &str = daemon::STARTER;
 const START_LIMIT: Duration = Duration::from_secs(30);
 /// For a daemon that holds the store to answer or to leave.
 const HOLDER_LIMIT: Duration = Duration::from_secs(3);
-const POLL: Duration = Duration::from_millis(4);
+const POLL: Duration = Duration::from_millis(1);
 /// The exit status of a daemon that found another one on its store or socket.
 const TAKEN: i32 = 3;
 const LONGEST_LOG: u64 = 1 << 20;
@@ -53,7 +54,7 @@ fn start() -> anyhow::Result<Endpoint> {
     folders::create_own(folder).with_context(|| format!("cannot use {}", folder.display()))?;
 
     // Launchers take turns, so that the first one starts a daemon and the rest find it.
-    let turn = append_to(&socket.with_extension("start"))?;
+    let turn = append_to(&discovery::start_lock(socket))?;
     loop {
         if let Some(running) = daemon::running_personal()? {
             return Ok(running.endpoint);
@@ -62,7 +63,7 @@ fn start() -> anyhow::Result<Endpoint> {
             if began.elapsed() > START_LIMIT {
                 bail!("another jitcache has been starting it for {START_LIMIT:?}");
             }
-            sleep(4 * POLL);
+            sleep(16 * POLL);
             continue;
         }
         // The last holder of the turn may have finished since the look above.
@@ -71,6 +72,8 @@ fn start() -> anyhow::Result<Endpoint> {
         }
         let log = personal::log(socket);
         let (child, log_start) = spawn(&settings, &endpoint, &log)?;
+        // From here on, a program can wait for the turn to end.
+        _ = output::raw(b"\n");
         let Some(status) = wait_until_ready(child, &endpoint, began)
             .with_context(|| format!("see {}", log.display()))?
         else {
@@ -80,7 +83,7 @@ fn start() -> anyhow::Result<Endpoint> {
             let failure = last_line(&log, log_start).unwrap_or(format!("jitcached: {status}"));
             return daemon::running_personal()?.map(|found| found.endpoint).context(failure);
         }
-        sleep(25 * POLL);
+        sleep(100 * POLL);
     }
 }
 

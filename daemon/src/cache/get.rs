@@ -19,6 +19,7 @@ use super::{
     explain::Cause,
     lease::{Ending, Lease, Turn},
     now_seconds,
+    order::Served,
 };
 use crate::{
     namespace::{Caller, EntryId, Namespace},
@@ -33,7 +34,7 @@ static NO_DEPENDENCIES: LazyLock<Variant> = LazyLock::new(|| Variant::of(&[]));
 /// A well-formed `GetRequest`.
 pub struct Query {
     pub(super) description: Description,
-    pub(super) key: Key,
+    pub key: Key,
     pub(super) reader: Namespace,
     program: String,
     read_only: bool,
@@ -141,14 +142,25 @@ impl Cache {
         if query.newer_than.is_some() || query.rejected.is_some() || query.is_stale(variant) {
             return Ok(None);
         }
-        for namespace in caller.sources().into_iter().filter(|it| query.reads(caller, it)) {
-            let id = EntryId { namespace, key: query.key, variant };
+        self.exactly(caller, query.read_only, (query.key, variant), check, query.maps)
+    }
+
+    pub(super) fn exactly(
+        &self,
+        caller: &Caller,
+        read_only: bool,
+        (key, variant): (Key, Variant),
+        check: Check,
+        maps: bool,
+    ) -> store::Result<Option<Found>> {
+        for namespace in caller.sources().into_iter().filter(|it| reads(caller, it, read_only)) {
+            let id = EntryId { namespace, key, variant };
             let record = self.store.record_for(&id, check)?;
             if let Some(record) = record.filter(|record| record.entry.kind() == Kind::Binary) {
-                if self.bans.forbid(&query.reader, query.key, &record.entry) {
+                if self.bans.forbid(&caller.namespace, key, &record.entry) {
                     break;
                 }
-                let payload = self.store.payload_for(&record, check, query.maps)?;
+                let payload = self.store.payload_for(&record, check, maps)?;
                 let Opened::Sound(payload) = payload else { break };
                 return Ok(Some(Found::Hit(id, record.entry.into(), payload)));
             }
@@ -337,8 +349,19 @@ impl Cache {
             Found::Nothing | Found::Undecided => return None,
         };
         self.count_rejection(caller, query, obstacles);
+        let served =
+            Served { id, backend: query.backend().into(), build_micros: entry.build_micros };
+        if let Payload::Inline(_) = payload {
+            lock(&self.orders).note(&caller.namespace, served.clone());
+        }
+        self.count_hit(caller, &query.program, served, waited);
+        Some(Answer::Hit { entry, payload, waited })
+    }
+
+    pub(super) fn count_hit(&self, caller: &Caller, program: &str, served: Served, waited: bool) {
+        let (key, Served { id, backend, build_micros }) = (served.id.key, served);
         // A use is told to the remote store too.
-        if query.program != PROBE_PROGRAM {
+        if program != PROBE_PROGRAM {
             let mut uses = lock(&self.recency.unsaved);
             let used = uses.entry(id).or_default();
             used.clock = self.store.tick();
@@ -346,16 +369,12 @@ impl Cache {
             used.hits += 1;
         }
         let mut ledger = lock(&self.ledger);
-        ledger
-            .usage
-            .of(&caller.namespace, &query.program, query.backend())
-            .count_hit(entry.build_micros);
-        let has_waited = waited || ledger.waits.take(&caller.namespace, query.key);
+        ledger.usage.of(&caller.namespace, program, &backend).count_hit(build_micros);
+        let has_waited = waited || ledger.waits.take(&caller.namespace, key);
         let counters = ledger.count(&caller.namespace);
         counters.hits += 1;
         counters.waits += u64::from(has_waited);
-        counters.saved_micros = counters.saved_micros.saturating_add(entry.build_micros);
-        Some(Answer::Hit { entry, payload, waited })
+        counters.saved_micros = counters.saved_micros.saturating_add(build_micros);
     }
 
     fn count_miss(&self, caller: &Caller, query: &Query, obstacles: &Obstacles) {
@@ -388,15 +407,19 @@ impl Cache {
     }
 }
 
+/// A publisher's run must leave a published entry, and a private one may have been imported from
+/// anywhere, so it builds afresh.
+fn reads(caller: &Caller, source: &Namespace, read_only: bool) -> bool {
+    source.is_published() || read_only || !caller.rights.publish
+}
+
 impl Query {
     fn backend(&self) -> &str {
         clip(self.description.summary(field::BACKEND), MAX_LABEL)
     }
 
-    /// A publisher's run must leave a published entry, and a private one may have been imported
-    /// from anywhere, so it builds afresh.
     pub(super) fn reads(&self, caller: &Caller, source: &Namespace) -> bool {
-        source.is_published() || self.read_only || !caller.rights.publish
+        reads(caller, source, self.read_only)
     }
 
     fn admits(&self, Stored { id, slot }: &Stored) -> bool {

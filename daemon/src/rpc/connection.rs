@@ -159,7 +159,18 @@ impl Connection {
                 match self.server.access.remote(request.headers(), certified.as_ref()) {
                     Ok(caller) => {
                         let quota = self.introduce(&caller)?;
-                        (Some(Peer { caller, pid: None, socket: Weak::new() }.into()), quota)
+                        (
+                            Some(
+                                Peer {
+                                    caller,
+                                    pid: None,
+                                    socket: Weak::new(),
+                                    trail: Default::default(),
+                                }
+                                .into(),
+                            ),
+                            quota,
+                        )
                     }
                     Err(_) if request.uri().path() == HEALTH_CHECK => {
                         (None, lock(&self.state).seat.quota.clone())

@@ -12,7 +12,7 @@ use jitcache_proto::{
 
 use super::{
     Root, bytes_of,
-    look::{self, Identity, Question, look, same_files},
+    look::{self, Found, Identity, Question, look, same_files},
     packed, path_of,
     roots::{self, WORKING, working_folder},
 };
@@ -20,7 +20,7 @@ use crate::{Compiler, environment::value_of, hashes::Note, stamp::Stamp, variabl
 
 /// What one build's lists mean in this process.
 pub(crate) struct Checker {
-    pub(super) key: Key,
+    pub key: Key,
     pub compiler: Option<Compiler>,
     /// The roots that the backend names, and those of the compiler.
     pub(super) declared: Vec<(&'static str, PathBuf)>,
@@ -36,6 +36,32 @@ struct Seen<'a> {
     digest_size: usize,
     identities: Vec<(Vec<u8>, State, Option<Identity>)>,
     contents: Vec<[u8; 32]>,
+    gaps: Gaps,
+}
+
+/// A search for headers tries many names in each folder that is not there.
+#[derive(Default)]
+struct Gaps {
+    /// The last folders that were found to be missing and to be there, each with its final slash.
+    missing: Option<Vec<u8>>,
+    present: Vec<u8>,
+}
+
+impl Gaps {
+    fn is_absent(&mut self, path: &[u8]) -> bool {
+        let is_absent = |path| matches!(look(path_of(path), false), Ok(Found::Absent));
+        if self.missing.as_ref().is_some_and(|folder| path.starts_with(folder)) {
+            return true;
+        }
+        for folder in memchr::memrchr_iter(b'/', path).map(|at| &path[..=at]) {
+            if self.present.starts_with(folder) || !is_absent(folder) {
+                self.present = folder.into();
+                break;
+            }
+            self.missing = Some(folder.into());
+        }
+        self.missing.as_ref().is_some_and(|folder| path.starts_with(folder)) || is_absent(path)
+    }
 }
 
 impl Checker {
@@ -62,6 +88,7 @@ impl Checker {
             digest_size: if whole.is_some() { packed::KEPT } else { size_of::<Digest>() },
             identities: Vec::new(),
             contents: Vec::new(),
+            gaps: Gaps::default(),
         };
         dependencies.iter().try_for_each(|it| self.check_one(it, &mut seen))?;
         if noted.is_none() {
@@ -102,7 +129,7 @@ impl Checker {
     fn check_one(
         &self,
         dependency: &Dependency,
-        Seen { noted, digest_size, identities, contents }: &mut Seen<'_>,
+        Seen { noted, digest_size, identities, contents, gaps }: &mut Seen<'_>,
     ) -> Result<(), String> {
         let Dependency { root: name, path, digest: expected, .. } = dependency;
         let root = self.root(name).ok_or_else(|| format!("this process has no {name} folder"))?;
@@ -125,13 +152,14 @@ impl Checker {
                 }
                 _ => (false, "is gone or cannot be read"),
             },
-            state @ (State::Absent | State::Directory | State::File) => {
+            State::Absent => {
+                found_there(None);
+                (gaps.is_absent(bytes_of(path)), "exists now")
+            }
+            state @ (State::Directory | State::File) => {
                 let found = look(path, false).ok().filter(|found| found.state() == state);
                 found_there(found.as_ref().and_then(|found| found.identity()));
-                (
-                    found.is_some(),
-                    if state == State::Absent { "exists now" } else { "is gone or was replaced" },
-                )
+                (found.is_some(), "is gone or was replaced")
             }
             State::SameRoot => {
                 (is_expected(Digest::of(bytes_of(&root))), "is not the path that the code names")
