@@ -39,6 +39,9 @@ conda_env() {
   echo "${*:2}" >"$toolchain/$1/.pins"
 }
 
+# link_cpp_statically NAME: so that what this environment's compiler links needs none of its libraries.
+link_cpp_statically() { find "$toolchain/$1" -name 'libstdc++.so' -delete; }
+
 # python_env NAME PIN...: a virtual environment in $toolchain/NAME.
 python_env() {
   is_current "$@" && return

@@ -1,1 +1,1 @@
-TEST_PARTS += hip
+TEST_PARTS += hip rusticl warp

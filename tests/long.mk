@@ -12,6 +12,7 @@ site.tests := binary(site)
 site.setup := site
 
 opencl.tests := binary(/^opencl_/) | binary(preload)
+opencl.setup := releases
 
 inputs.tests := binary(inputs) & not test(differential::long)
 inputs.setup := releases

@@ -2,7 +2,7 @@
 # A prebuilt RocksDB, and the libclang that its bindings need. The choice is left in
 # .cargo/config.toml, so that a plain `cargo build` afterwards makes the same one.
 
-if conda_env build rocksdb=11.8.1 libclang=21.1.8 libstdcxx-devel_linux-64=15.2.0; then
+if [ "$(uname -m)" = x86_64 ] && conda_env build rocksdb=11.8.1 libclang=21.1.8 libstdcxx-devel_linux-64=15.2.0; then
   # This RocksDB needs a newer libstdc++ than many systems have. The linker is shown a folder with
   # only the two static libraries, so jitcached needs nothing from the toolchain when it runs.
   static=$toolchain/build/static
@@ -20,6 +20,6 @@ LIBCLANG_PATH = '''$toolchain/build/lib'''
 BINDGEN_EXTRA_CLANG_ARGS = '''-isystem $(cc -print-file-name=include)'''
 TOML
 else
-  say "no micromamba, mamba or conda: cargo compiles its bundled RocksDB, 20 to 55 minutes on two cores"
+  say "no conda, or no x86-64: cargo compiles its bundled RocksDB, 20 to 55 minutes on two cores"
   debian_packages libclang-dev g++ || say "the build needs libclang and a C++ compiler"
 fi

@@ -12,32 +12,24 @@ fn main() -> io::Result<()> {
     fs::write(out.join("hooks.inc"), hooks.collect::<String>())?;
     let starts = names.lines().map(|name| &name[..3]).collect::<BTreeSet<_>>();
 
-    let link = |name: &str| {
-        // Without the environment's flags: a sanitizer or a profiler has no place in it.
-        let mut cc = Command::new(cc::Build::new().get_compiler().path());
-        cc.args(["-shared", "-s", "-nostartfiles", "-Wl,-soname,libjitcache-preload.so"]);
-        // Each further segment costs every process a system call and a page fault.
-        cc.args(["-Wl,-z,noexecstack,-z,noseparate-code,-z,norelro,--hash-style=gnu", "-o"]);
-        cc.arg(out.join(name));
-        cc
-    };
-    let mut stub = link("stub.so");
+    let arch = format!("arch/{}", env::var("CARGO_CFG_TARGET_ARCH").expect("cargo sets it"));
+    // Without the environment's flags: a sanitizer or a profiler has no place in it.
+    let mut stub = Command::new(cc::Build::new().get_compiler().path());
+    stub.args(["-shared", "-s", "-nostartfiles", "-Wl,-soname,libjitcache-preload.so"]);
+    // Each further segment costs every process a system call and a page fault.
+    stub.args(["-Wl,-z,noexecstack,-z,noseparate-code,-z,norelro,--hash-style=gnu", "-o"]);
+    stub.arg(out.join("stub.so"));
     stub.args(["-O2", "-fPIC", "-Wall", "-Wextra", "-fno-builtin", "-I"]).arg(&out);
     for (name, value) in [
         ("VERSION", env!("CARGO_PKG_VERSION")),
         ("FOLDER", "jitcache-preload"),
         ("STARTS", &starts.into_iter().collect::<String>()),
-        ("OLDEST_GLIBC", &jitcache_arch::OLDEST_GLIBC.to_string_lossy()),
+        ("ARCH_HEADER", &format!("../{arch}.h")),
     ] {
         stub.arg(format!("-D{name}={value:?}"));
     }
-    let arch = format!("arch/{}", env::var("CARGO_CFG_TARGET_ARCH").expect("cargo sets it"));
     stub.args(["stub/route.c", "stub/start.c", "stub/weak.c", &format!("{arch}.S")]);
     stub.args([&format!("-Wl,--version-script={arch}.map"), "-Wl,--as-needed", "-ldl"]);
-    let mut empty = link("narrow.so");
-    empty.args([jitcache_arch::NARROW_FLAG, "-nostdlib", "-x", "c", "/dev/null"]);
-    for mut command in [stub, empty] {
-        assert!(command.status()?.success(), "{command:?} failed");
-    }
+    assert!(stub.status()?.success(), "{stub:?} failed");
     Ok(())
 }

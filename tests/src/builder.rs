@@ -15,7 +15,10 @@ use crate::{DEADLINE, Process, Rig, Run, Sandbox, Workload, cuda, toolchain};
 pub enum Compiler {
     /// The library.
     Nvrtc(PathBuf),
+    /// The folder of the libraries.
+    Hiprtc(PathBuf),
     Intel(Runtime),
+    Rusticl(Runtime),
     Pocl(Runtime),
 }
 
@@ -69,12 +72,21 @@ impl Compiler {
             .map(Self::Pocl)
     }
 
-    /// A sandbox with this compiler, and no counter if it is NVRTC.
+    pub fn hiprtc() -> Option<Self> {
+        Some(Self::Hiprtc(toolchain::part("hip")?.join("lib")))
+    }
+
+    pub fn rusticl() -> Option<Self> {
+        Runtime::rusticl().map(Self::Rusticl)
+    }
+
+    /// A sandbox with this compiler, and a counter only if it is an OpenCL driver.
     pub fn sandbox(&self) -> Sandbox {
         let (mut sandbox, library) = match self {
             Self::Nvrtc(library) => (Sandbox::new(), library),
             Self::Intel(runtime) => (runtime.sandbox(), &runtime.driver),
-            Self::Pocl(runtime) => return runtime.sandbox(),
+            Self::Hiprtc(folder) => (Sandbox::new(), &folder.join("libhiprtc.so.6")),
+            Self::Pocl(runtime) | Self::Rusticl(runtime) => return runtime.sandbox(),
         };
         // Libraries from a wheel do not find their neighbours. Intel's brings the Khronos loader.
         sandbox.set("LD_LIBRARY_PATH", library.parent().expect("a folder"));
@@ -87,8 +99,10 @@ impl Compiler {
 
     pub fn rig(&self) -> Rig {
         let mut sandbox = self.sandbox();
-        if let Self::Nvrtc(_) = self {
-            sandbox.set("LD_PRELOAD", cuda::counter());
+        match self {
+            Self::Nvrtc(_) => _ = sandbox.set("LD_PRELOAD", cuda::counter()),
+            Self::Hiprtc(_) => _ = sandbox.set("LD_PRELOAD", hip_counter()),
+            _ => {}
         }
         Rig::new(sandbox)
     }
@@ -97,7 +111,10 @@ impl Compiler {
     pub fn workload(&self, main: impl AsRef<Path>) -> Workload {
         let workload = match self {
             Self::Nvrtc(_) => Workload::c(main).args(["-DNVRTC", "-ldl"]),
-            Self::Intel(runtime) | Self::Pocl(runtime) => runtime.workload(main).arg("-lOpenCL"),
+            Self::Hiprtc(_) => Workload::c(main).args(["-DHIPRTC", "-ldl"]),
+            Self::Intel(runtime) | Self::Pocl(runtime) | Self::Rusticl(runtime) => {
+                runtime.workload(main).arg("-lOpenCL")
+            }
         };
         workload.depends_on("builder/compiler.h").depends_on("opencl/host.h")
     }
@@ -111,9 +128,17 @@ impl Compiler {
     pub fn source(&self, prelude: &str, expression: &str) -> String {
         match self {
             Self::Nvrtc(_) => format!("{prelude}\n__device__ int value = {expression};\n"),
+            Self::Hiprtc(_) => {
+                format!("{prelude}\n__device__ int value[] = {{0x216d756e, {expression}}};\n")
+            }
             _ => format!("{prelude}\n{}", kernel(expression)),
         }
     }
+}
+
+/// The library that counts hipRTC's work, for `LD_PRELOAD`.
+pub fn hip_counter() -> PathBuf {
+    Workload::c("counter/hiprtc.c").shared("libcounter.so").build()
 }
 
 /// A running `tests/workloads/builder/builder.c`.

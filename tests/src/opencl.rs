@@ -56,6 +56,12 @@ impl Runtime {
         Self::registered("intel-ocl-cpu.icd", toolchain::part("sycl")?, "sycl")
     }
 
+    /// Mesa's, on the CPU. It brings its own C library.
+    pub fn rusticl() -> Option<Self> {
+        let folder = toolchain::part("rusticl")?.join("usr/lib/x86_64-linux-gnu");
+        Some(Self { driver: folder.join("libRusticlOpenCL.so.1"), ..Self::recent_pocl()? })
+    }
+
     pub(crate) fn registered(icd: &str, prefix: PathBuf, part: &str) -> Option<Self> {
         let icd = toolchain::file(prefix.join("etc/OpenCL/vendors").join(icd), part)?;
         Some(Self { driver: driver_in(&icd), prefix: Some(prefix) })
@@ -63,7 +69,12 @@ impl Runtime {
 
     /// A C program that sees this runtime's headers and loader, and is not linked to the loader.
     pub fn workload(&self, main: impl AsRef<Path>) -> Workload {
-        let workload = Workload::c(main).arg("-ldl");
+        let mut workload = Workload::c(main).arg("-ldl");
+        let loader = self.driver.with_file_name("ld-linux-x86-64.so.2");
+        if let Some(folder) = loader.parent().filter(|_| loader.exists()) {
+            let flag = format!("-Wl,--disable-new-dtags,--dynamic-linker={}", loader.display());
+            workload = workload.arg(flag).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(folder);
+        }
         let Some(prefix) = &self.prefix else { return workload };
         workload.arg("-isystem").arg(prefix.join("include")).library_folder(&prefix.join("lib"))
     }
@@ -82,6 +93,7 @@ impl Runtime {
     pub fn sandbox(&self) -> Sandbox {
         let mut sandbox = Sandbox::new();
         sandbox.set("OCL_ICD_VENDORS", self.counter()).set("COUNTER_DRIVER", &self.driver);
+        sandbox.set("RUSTICL_ENABLE", "llvmpipe");
         sandbox
     }
 

@@ -46,6 +46,7 @@ impl Sandbox {
         sandbox.set("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin");
         sandbox.set("POCL_KERNEL_CACHE", "0").set("NEO_CACHE_PERSISTENT", "0");
         sandbox.set("SYCL_CACHE_PERSISTENT", "0").set("CUDA_CACHE_DISABLE", "1");
+        sandbox.set("MESA_SHADER_CACHE_DISABLE", "true");
         sandbox
     }
 

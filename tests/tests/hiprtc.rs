@@ -7,6 +7,7 @@ mod entries;
 use std::path::PathBuf;
 use std::process::Command;
 
+use jitcache_tests::builder::hip_counter;
 use jitcache_tests::cuda::{self, kernel};
 use jitcache_tests::gpu::in_new_home;
 use jitcache_tests::{Rig, Run, Sandbox, Workload, need, toolchain};
@@ -28,9 +29,18 @@ impl Hip {
     fn new() -> Option<Self> {
         let (folder, mut sandbox) = (toolchain::part("hip")?.join("lib"), Sandbox::new());
         sandbox.set("LD_LIBRARY_PATH", &folder);
-        sandbox.set("LD_PRELOAD", Workload::c("counter/hiprtc.c").shared("libcounter.so").build());
+        sandbox.set("LD_PRELOAD", hip_counter());
         let linked = workload().arg(folder.join("libhiprtc.so.6")).library_folder(&folder).build();
         Some(Self { rig: Rig::new(sandbox), linked })
+    }
+
+    /// The compiler is real, and only the device that it asks for is made up.
+    fn with_gpu(name: &str) -> Option<Self> {
+        let mut hip = Self::new()?;
+        let runtime = Workload::c("hip/runtime.c").arg("-Wl,-soname,libamdhip64.so");
+        let both = [hip_counter(), runtime.shared("libamdhip64.so").build()];
+        hip.rig.set("LD_PRELOAD", std::env::join_paths(both).unwrap()).set("FAKE_GPU", name);
+        Some(hip)
     }
 
     fn cached(&self, arguments: &[&str]) -> Command {
@@ -138,4 +148,50 @@ fn an_audit_finds_a_stale_entry_and_sees_past_the_random_id() {
     let (second, [_, alarms, _]) =
         entries::audit(&rig, entries::audited(&rig, &linked).args(TARGET).arg(&seven));
     assert!(first != second && alarms == 0, "{}", rig.daemon.explanations());
+}
+
+#[test]
+fn without_a_target_the_current_device_counts() {
+    let (mut hip, source) = (need!(Hip::with_gpu("gfx90a")), kernel("5"));
+    for gpu in ["gfx90a", "gfx90a:xnack-"] {
+        hip.rig.set("FAKE_GPU", gpu);
+        let output = hip.rig.caches(&hip.linked, &["-o", "-fuse-cuid=none", &source]);
+        assert!(output.contains(&format!("amdhsa--{gpu}")), "{output}");
+    }
+}
+
+#[test]
+fn a_link_depends_on_its_inputs_its_options_and_the_device() {
+    let mut hip = need!(Hip::with_gpu("gfx90a"));
+    let folder = need!(toolchain::part("hip")).join("lib");
+    let link = Workload::c("hip/link.c").depends_on("cuda/host.h");
+    let link = link.arg(folder.join("libhiprtc.so.6")).library_folder(&folder).build();
+    let caller = "__device__ int f();\n".to_owned() + &kernel("f()");
+    for (name, source) in [
+        ("k", &caller[..]),
+        ("5", "__device__ int f() { return 5; }"),
+        ("6", "__device__ int f() { return 6; }"),
+    ] {
+        let mut compile = hip.rig.command(&hip.linked);
+        compile.args(TARGET).args(["-o", "-fgpu-rdc", source]).env("SAVE_PREFIX", name).succeed();
+    }
+    let mut outputs = std::collections::BTreeSet::new();
+    for (gpu, arguments) in [
+        ("gfx90a", "k.Bitcode 5.Bitcode"),
+        ("gfx90a", "k.Bitcode 6.Bitcode"),
+        ("gfx90a", "-O0 k.Bitcode 6.Bitcode"),
+        ("gfx90a", "-o -O0 k.Bitcode 5.Bitcode"),
+        ("gfx90a:xnack-", "k.Bitcode 5.Bitcode"),
+    ] {
+        hip.rig.set("FAKE_GPU", gpu).set("JITCACHE_RECORD", "1");
+        let output = hip.rig.caches(&link, &Vec::from_iter(arguments.split(' ')));
+        assert!(output.starts_with("linked: 0\n\\7fELF") && outputs.insert(output), "{arguments}");
+    }
+    let (rig, both) = (&hip.rig, ["k.Bitcode", "5.Bitcode"]);
+    cuda::remove_binaries(rig);
+    rig.miss(&mut rig.jitcache(&["prewarm", "--recorded"]));
+    rig.hit(rig.cached(&link).args(["-o", "-O0"]).args(both));
+
+    assert_eq!(rig.compare(&link, &["-l", both[0], both[1]]).1.compiles(), 1);
+    assert!(!rig.compare(&link, &both[..1]).0.starts_with("linked: 0"));
 }

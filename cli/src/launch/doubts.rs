@@ -8,10 +8,11 @@ use crate::{
 };
 
 /// Each API that jitcache itself serves, with its steps.
-const BACKENDS: [(&str, &[&str]); 14] = [
+const BACKENDS: [(&str, &[&str]); 16] = [
     ("aot", &["ocloc", "opencl-aot"]),
     ("cuda", &["load", "add", "link"]),
-    ("hiprtc", &["compile"]),
+    ("hipcc", &["compile"]),
+    ("hiprtc", &["compile", "link"]),
     ("jax", &["executable"]),
     ("level-zero", &["build", "link"]),
     ("llvm", &["link"]),
@@ -23,6 +24,7 @@ const BACKENDS: [(&str, &[&str]); 14] = [
     ("program-manager", &["opencl"]),
     ("torch", &["graph", "autograd", "autotune", "cpp", "probe"]),
     ("triton", &["kernel", "launcher", "autotune"]),
+    ("warp", &["module"]),
 ];
 
 /// Each as a cause and its remedy.

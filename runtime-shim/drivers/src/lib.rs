@@ -6,6 +6,7 @@
 pub mod compilers;
 pub mod cuda;
 pub mod ffi;
+pub mod hip;
 pub mod level_zero;
 pub mod nvjitlink;
 pub mod nvvm;

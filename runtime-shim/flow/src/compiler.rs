@@ -124,14 +124,7 @@ impl Compiler {
     }
 
     pub(crate) fn find(&self, parts: &[Parts]) -> Vec<PathBuf> {
-        let library = self.0.library.canonicalize().unwrap_or_else(|_| self.0.library.clone());
-        let folder = library.parent().unwrap_or(Path::new("/"));
-        let find = |parts: &Parts| match *parts {
-            Parts::In(inside, prefixes) => files_in(&folder.join(inside), prefixes),
-            Parts::Near(prefixes) => libraries_near(&library, prefixes),
-            Parts::Needed(prefixes) => needed(&library, prefixes),
-        };
-        parts.iter().flat_map(find).collect()
+        parts_of(&self.0.library, parts)
     }
 
     /// Whether the key already holds what is at `path`.
@@ -159,6 +152,17 @@ impl fmt::Debug for Compiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} in {}", self.0.table.name, self.0.library.display())
     }
+}
+
+pub(crate) fn parts_of(library: &Path, parts: &[Parts]) -> Vec<PathBuf> {
+    let library = library.canonicalize().unwrap_or_else(|_| library.into());
+    let folder = library.parent().unwrap_or(Path::new("/"));
+    let find = |parts: &Parts| match *parts {
+        Parts::In(inside, prefixes) => files_in(&folder.join(inside), prefixes),
+        Parts::Near(prefixes) => libraries_near(&library, prefixes),
+        Parts::Needed(prefixes) => needed(&library, prefixes),
+    };
+    parts.iter().flat_map(find).collect()
 }
 
 pub(crate) fn refuse_settings(table: &Table) -> Result<(), Bypass> {

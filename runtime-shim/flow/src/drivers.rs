@@ -4,7 +4,11 @@ use std::path::{Path, PathBuf};
 
 use jitcache_drivers::compilers::{self, Table};
 
-use crate::{Bypass, Compiler, Environment, Facts, Reason, compiler::refuse_settings};
+use crate::{
+    Bypass, Compiler, Environment, Facts, Reason,
+    compiler::{self, refuse_settings},
+    identity::{self, is_named, loaded_libraries},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -15,6 +19,7 @@ pub enum Family {
     Nvidia,
     Amd,
     Other,
+    Rusticl,
 }
 
 impl Family {
@@ -25,6 +30,7 @@ impl Family {
             Self::Pocl => &compilers::POCL,
             Self::Nvidia => &compilers::NVIDIA_OPENCL,
             Self::Amd => &compilers::AMD_OPENCL,
+            Self::Rusticl => &compilers::RUSTICL,
             Self::Other => &compilers::UNKNOWN,
         }
     }
@@ -54,6 +60,14 @@ impl Family {
     /// Where the driver may keep its own cache. The first is the folder in use.
     pub fn private_folders(self) -> Vec<PathBuf> {
         self.table().own_cache.map(|cache| (cache.folders)()).unwrap_or_default()
+    }
+}
+
+/// Starts to identify Intel's CPU runtime, if it is loaded. Its files are large, and have no build id.
+pub fn prepare() {
+    let table = Family::IntelCpu.table();
+    for library in loaded_libraries().into_iter().filter(|it| is_named(it, table.libraries)) {
+        identity::prepare(library.clone(), move || compiler::parts_of(&library, table.parts));
     }
 }
 

@@ -36,7 +36,7 @@ pub fn of(file: &File, notes: &Notes) -> io::Result<Digest> {
         return hash(file, metadata.len());
     };
     // A symbolic link is a small file that appears whole and is read in one call.
-    let note = notes.join(Digest::of(format!("{stamp:?}").as_bytes()).to_string());
+    let note = note_of(notes, stamp);
     let noted = || fs::read_link(&note).ok()?.to_str()?.parse().ok();
     let mut turn = None;
     // The ranks of a job all start at once, and one of them is enough.
@@ -51,6 +51,16 @@ pub fn of(file: &File, notes: &Notes) -> io::Result<Digest> {
         _ = symlink(digest.to_string(), &note);
     }
     Ok(digest)
+}
+
+fn note_of(notes: &Path, stamp: Stamp) -> PathBuf {
+    notes.join(Digest::of(format!("{stamp:?}").as_bytes()).to_string())
+}
+
+/// Whether hashing `file` now would leave a note that is not there yet.
+pub fn would_note(file: &File) -> bool {
+    let stamp = file.metadata().ok().map(|it| Stamp::of(&it)).filter(Stamp::is_settled);
+    stamp.zip(folder()).is_some_and(|(stamp, notes)| fs::read_link(note_of(&notes, stamp)).is_err())
 }
 
 /// Says that files with certain stamps were found to have certain hashes.

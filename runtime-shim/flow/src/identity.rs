@@ -53,6 +53,20 @@ pub fn file(path: &Path) -> io::Result<Digest> {
     identity(path, &Notes::default())
 }
 
+/// On a new node, hashes a compiler's files while the program goes on starting. `parts` lists those
+/// beside `library`, on another thread.
+pub(crate) fn prepare(library: PathBuf, parts: impl FnOnce() -> Vec<PathBuf> + Send + 'static) {
+    let is_new =
+        |file: File| build_id(&ReadCache::new(&file)).is_none() && hashes::would_note(&file);
+    if File::open(&library).is_ok_and(is_new) {
+        let hash_all = move || {
+            let notes = Notes::default();
+            [library].into_iter().chain(parts()).for_each(|path| _ = identity(&path, &notes));
+        };
+        _ = jitcache_client::without_signals(|thread| thread.spawn(hash_all));
+    }
+}
+
 fn identity(path: &Path, notes: &Notes) -> io::Result<Digest> {
     let file = File::open(path)?;
     build_id(&ReadCache::new(&file)).map_or_else(|| hashes::of(&file, notes), Ok)
@@ -182,9 +196,14 @@ pub fn cpu_features() -> String {
 }
 
 /// The instruction sets of this machine, which a CPU device's name does not tell.
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
 pub fn cpu_features() -> String {
     // SAFETY: `getauxval` has no preconditions.
     let bits = unsafe { [libc::getauxval(libc::AT_HWCAP), libc::getauxval(libc::AT_HWCAP2)] };
-    format!("{} {bits:x?}", env::consts::ARCH)
+    let model = fs::read_to_string("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1");
+    // Code may be made for one length of SVE's vectors, which this asks for.
+    const PR_SVE_GET_VL: libc::c_int = 51;
+    // SAFETY: that request takes no arguments.
+    let vectors = unsafe { libc::prctl(PR_SVE_GET_VL) };
+    format!("aarch64 {} {bits:x?} {vectors}", model.unwrap_or_default().trim())
 }

@@ -71,6 +71,13 @@ impl<'a> Object<'a> {
         segments.any(|(range, it)| range.contains(&address) && it.p_flags & libc::PF_W != 0)
     }
 
+    /// Its data that stays writable, in whole words.
+    pub fn variables(&self) -> Range<usize> {
+        let data = self.segments(libc::PT_LOAD).filter(|it| it.1.p_flags & libc::PF_W != 0).last();
+        let data = data.map(|it| it.0).unwrap_or_default();
+        data.start.max(self.sealed().end).next_multiple_of(8)..data.end & !7
+    }
+
     /// What the loader makes read-only once it has relocated the object.
     pub(crate) fn sealed(&self) -> Range<usize> {
         self.segments(libc::PT_GNU_RELRO).next().map(|it| it.0).unwrap_or_default()

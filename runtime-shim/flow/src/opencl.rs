@@ -65,6 +65,7 @@ impl Target {
             name if name.starts_with("Intel") => Family::IntelCpu,
             name if name.starts_with("NVIDIA") => Family::Nvidia,
             name if name.starts_with("AMD") => Family::Amd,
+            "rusticl" => Family::Rusticl,
             _ => Family::Other,
         };
         let library = driver_library(device, family)

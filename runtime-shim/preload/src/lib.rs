@@ -3,6 +3,8 @@
 //! The variable holds `${PLATFORM}`, which glibc's loader replaces with the processor's name. So a
 //! 32-bit child gets an empty library, and musl's loader finds no file and says nothing.
 
+mod narrow;
+
 use std::ffi::CStr;
 
 use jitcache_arch::{NARROW_PLATFORMS, PLATFORMS};
@@ -11,7 +13,6 @@ pub const FOLDER: &str = "jitcache-preload";
 pub const LIBRARY: &str = "libjitcache-preload.so";
 
 const STUB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stub.so"));
-const NARROW: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/narrow.so"));
 
 /// Each file's name, with the folder's, and its content.
 pub fn files() -> impl Iterator<Item = (String, &'static [u8])> {
@@ -20,7 +21,7 @@ pub fn files() -> impl Iterator<Item = (String, &'static [u8])> {
     };
     // A shell or make that expands the variable leaves nothing in its place.
     let plain = (format!("{FOLDER}/{LIBRARY}"), STUB);
-    each(PLATFORMS, STUB).chain(each(NARROW_PLATFORMS, NARROW)).chain([plain])
+    each(PLATFORMS, STUB).chain(each(NARROW_PLATFORMS, &narrow::LIBRARY)).chain([plain])
 }
 
 /// The name for `LD_PRELOAD`, with the folder's.

@@ -23,6 +23,6 @@ __attribute__((constructor)) static void start(int count, char **arguments, char
   const char *program = (const char *)getauxval(AT_EXECFN);
   if (!program || count < 1) return;
   if (is_compiler(program) || any_starts(arguments, "-DTORCH_EXTENSION_NAME=") ||
-      any_starts(variables, "JITCACHE_TREE="))
+      any_starts(arguments, "--offload-arch=gfx") || any_starts(variables, "JITCACHE_TREE="))
     start_command(program, count, arguments);
 }

@@ -8,11 +8,8 @@
 
 #pragma GCC visibility push(hidden)
 
-// A call that has not been made yet, as `jitcache_arch::Call`.
-struct call {
-  uintptr_t arguments[6], vectors;
-  void *caller;
-};
+// `struct call`, a call that has not been made yet.
+#include ARCH_HEADER
 
 // The index of the hook called `name`, or -1. It calls nothing, since a sanitizer may not be ready.
 int hook_named(const char *name);

@@ -30,6 +30,17 @@ static struct tables tables_of(const struct link_map *object) {
   return it;
 }
 
+// The symbols that an object needs come before those that its hash table has. A table that has none
+// does not say where that is.
+static uint32_t end_of_needed(const struct tables *it) {
+  if (!it->relocations) return 0;
+  if (it->hashes && it->hashes[1] > 1) return it->hashes[1];
+  uint32_t end = 0;
+  for (size_t at = 0; at < it->relocation_bytes / sizeof *it->relocations; at++)
+    if (ELF64_R_SYM(it->relocations[at].r_info) >= end) end = ELF64_R_SYM(it->relocations[at].r_info) + 1;
+  return end;
+}
+
 // Clears the word at `slot` if it is this object's, through the loader's seal.
 static int clear(struct dl_phdr_info *object, size_t size, void *slot) {
   (void)size;
@@ -49,8 +60,7 @@ static int clear(struct dl_phdr_info *object, size_t size, void *slot) {
 __attribute__((constructor)) static void clear_weak_references(void) {
   for (const struct link_map *object = _r_debug.r_map; object; object = object->l_next) {
     struct tables it = tables_of(object);
-    // The symbols that an object needs come before those that its hash table has.
-    for (uint32_t index = 1; it.hashes && it.relocations && index < it.hashes[1]; index++) {
+    for (uint32_t index = 1, end = end_of_needed(&it); index < end; index++) {
       const char *name = it.strings + it.symbols[index].st_name;
       if (ELF64_ST_BIND(it.symbols[index].st_info) != STB_WEAK || hook_named(name) < 0 || find_next(name))
         continue;

@@ -1,4 +1,4 @@
-"""Shares what Triton, torch.compile and JAX compile, between processes, containers and nodes.
+"""Shares what Triton, torch.compile, JAX and Warp compile, between processes, containers and nodes.
 
 `jitcache run -- python train.py` needs nothing from here. In a notebook, call `enable()`.
 """
@@ -30,7 +30,9 @@ _HOOKS = {
     "torch._inductor.codecache": "_torch.graphs.hook_codecache",
     "torch._inductor.compile_fx": "_torch.graphs.hook_compiler",
     "torch._functorch._aot_autograd.autograd_cache": "_torch.graphs.hook_autograd",
+    "jax._src.xla_bridge": "_jax.hook_backends",
     "jax._src.compiler": "_jax.hook",
+    "warp._src.build": "_warp.hook",
 }
 
 

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import os
 import time
+from collections.abc import Callable
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -220,6 +221,35 @@ def lookup(
     )
     options = _Options(ctypes.sizeof(_Options), no_lease, replace, deadline_millis)
     return _answer(_library().jitcache_lookup, byref(description), byref(options))
+
+
+def enclosed_nvrtc(
+    *,
+    backend: str,
+    device: str,
+    compiler: str,
+    library: str,
+    inputs: list[bytes],
+    words: str,
+    home: str,
+    output: str,
+    compile: Callable[[bool], int],
+) -> int:
+    """As `jitcache_private_enclosed_nvrtc`."""
+    files = (c_char_p * 1)(os.fsencode(library))
+    description = _Description(
+        struct_size=ctypes.sizeof(_Description),
+        backend=_text(backend),
+        device=_text(device),
+        compiler=_text(compiler),
+        compiler_files=ctypes.addressof(files),
+        compiler_file_count=1,
+        inputs=(_Bytes * len(inputs))(*map(_Bytes.of, inputs)),
+        input_count=len(inputs),
+        compile_options=_text(words),
+    )
+    paths, callback = map(os.fsencode, (home, output)), ctypes.CFUNCTYPE(c_int, c_bool)(compile)
+    return int(_library().jitcache_private_enclosed_nvrtc(byref(description), *paths, callback))
 
 
 def is_enabled(backend: str) -> bool:

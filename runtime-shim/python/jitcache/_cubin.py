@@ -13,7 +13,7 @@ PART = "instructions"
 
 
 def instructions(cubin: bytes) -> bytes:
-    """A hash of the code and the constant banks."""
+    """A hash of the code and the constant banks, in a cubin or in AMD's code object."""
     (table,) = struct.unpack_from("<Q", cubin, 0x28)
     size, count, names_at = struct.unpack_from("<3H", cubin, 0x3A)
     sections = [struct.unpack_from("<I20xQQ", cubin, table + at * size) for at in range(count)]

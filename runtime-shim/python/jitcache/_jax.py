@@ -6,6 +6,7 @@ here, so that nobody who waited wakes to no entry.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import glob
@@ -13,6 +14,7 @@ import os
 import re
 import shutil
 import sys
+import threading
 from importlib import import_module
 from typing import Any
 
@@ -39,6 +41,29 @@ def hook(patcher: Patcher) -> None:
     patcher.wrap("compile_or_get_cached", needs, _compile)
     patcher.wrap("_cache_read", "cache_key compile_options backend executable_devices", _read)
     patcher.wrap("_cache_write", "cache_key backend executable", _write)
+
+
+def hook_backends(patcher: Patcher) -> None:
+    """Only a matter of speed, so a release may lack it."""
+    with contextlib.suppress(AttributeError, TypeError):
+        patcher.wrap("_init_backend", "platform", _start_backend)
+
+
+def _start_backend(call: Call) -> Any:
+    """A new node hashes the libraries while the program traces. XLA has threads by now anyway."""
+    backend = call.proceed()
+    if call["platform"] in ("cpu", "cuda"):
+        with contextlib.suppress(RuntimeError):
+            threading.Thread(target=_hash_libraries, args=[call["platform"]], daemon=True).start()
+    return backend
+
+
+def _hash_libraries(platform: str) -> None:
+    # The facts are dropped, since more may be loaded before the first compile.
+    with contextlib.suppress(Exception):
+        _jaxlib.__wrapped__()
+        if platform == "cuda":
+            _cuda.__wrapped__()
 
 
 def _compile(call: Call) -> Any:

@@ -17,7 +17,7 @@ from . import _api
 
 T = TypeVar("T")
 
-OLDEST = {"triton": (3, 4), "torch": (2, 8), "jax": (0, 6)}
+OLDEST = {"triton": (3, 4), "torch": (2, 8), "jax": (0, 6), "warp": (1, 20)}
 
 # The frameworks whose hooks do nothing, each with the reason.
 left_alone: dict[str, str] = {}
@@ -150,5 +150,7 @@ def check_version(framework: str, version: str) -> None:
 
 
 def version_of(framework: str) -> str:
-    # JAX imports its compiler before it has a version of its own.
+    # These import their compilers before they have a version of their own.
+    if framework == "warp":
+        return str(import_module("warp.config").version)
     return str(import_module("jax.version" if framework == "jax" else framework).__version__)

@@ -10,16 +10,25 @@ import os
 import shutil
 import sys
 import sysconfig
+import time
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from . import _cubin, _key
-from ._api import Ticket
+from . import _amd, _cubin, _key
+from ._api import Hit, Ticket
 from ._flow import Job, take
 from ._patch import Bypass, Call, Patcher, Scope, shielded, version_of
 
 KERNEL, LAUNCHER, AUTOTUNE = "triton/kernel", "triton/launcher", "triton/autotune"
+
+# The backends that we know, and what each calls an architecture.
+_TARGETS = {"cuda": "sm_{}", "hip": "{}"}
+
+# Benchmarks run the user's kernel, which may wait for the very ranks that wait for its timings.
+_TUNING_DEADLINE_MILLIS = 15_000
+# The kernels whose timings we waited for in vain.
+_tuned_together: set[str] = set()
 
 
 @dataclasses.dataclass
@@ -88,8 +97,10 @@ def _installation_key(call: Call) -> Any:
     return call.proceed()
 
 
-def compiler(architecture: int) -> list[str]:
-    """What turns a kernel into a cubin."""
+def compiler(architecture: int | str) -> list[str]:
+    """What turns a kernel into machine code. NVIDIA's architectures are numbers."""
+    if isinstance(architecture, str):
+        return [_installation(), *_amd.compiler()]
     backend = import_module("triton.backends.nvidia.compiler")
     choose = backend.get_ptxas
     ptxas = choose(architecture) if choose.__code__.co_argcount else choose()
@@ -122,7 +133,7 @@ def _compile(call: Call) -> Any:
 
 def _check(source: Any, target: Any, options: dict[str, Any]) -> None:
     knobs = _knobs()
-    if target.backend != "cuda":
+    if target.backend not in _TARGETS:
         raise Bypass("unknown-device", str(target.backend))
     if not hasattr(source, "fn"):
         raise Bypass("not-a-kernel", "the source is a file of IR")
@@ -144,6 +155,8 @@ def _check(source: Any, target: Any, options: dict[str, Any]) -> None:
     }
     for name in filter(changes.get, changes):
         raise Bypass("side-effect", f"{name} is set")
+    if target.backend == "hip":
+        _amd.check()
 
 
 def _prepare(call: Call) -> tuple[_Compile | None, Any]:
@@ -170,10 +183,10 @@ def _prepare(call: Call) -> tuple[_Compile | None, Any]:
     build = _key.Build(
         KERNEL,
         name=source.name,
-        device=f"sm_{target.arch}",
+        device=_TARGETS[target.backend].format(target.arch),
         compiler=compiler(target.arch),
         options=[*_arguments(source, vars(options)), f"{source.name}#{code}"],
-        environment=settings(),
+        environment=settings() + (_amd.settings() if target.backend == "hip" else []),
     )
     # This copy has our key, and spares Triton a second run of the front end.
     source = copy.copy(source)
@@ -234,7 +247,7 @@ def _share_kernel(job: _Compile, key: str, manager: Any) -> None:
         if job.ticket:
             with shielded(KERNEL):
                 parts = {name: written[name] for name in paths}
-                (cubin,) = (parts[name] for name in parts if name.endswith(".cubin"))
+                (cubin,) = (parts[name] for name in parts if name.endswith((".cubin", ".hsaco")))
                 job.ticket.store(parts, stable={_cubin.PART: _cubin.instructions(cubin)})
         return put_group(group, paths)
 
@@ -254,7 +267,7 @@ def _autotune(call: Call) -> Any:
     with shielded(AUTOTUNE):
         driver = import_module("triton.runtime.driver").driver.active
         target = driver.get_current_target()
-        if target.backend == "cuda" and not _is_cache_read_only():
+        if target.backend in _TARGETS and not _is_cache_read_only():
             gpu = driver.get_device_interface().get_device_name(driver.get_current_device())
             name, key = call["self"].base_fn.__name__, _key.word("key", call["tuning_key"])
             job = _Compile(
@@ -262,6 +275,18 @@ def _autotune(call: Call) -> Any:
             )
     with _tuning.holding(job), (job or Job()).running():
         return call.proceed()
+
+
+def _look_up_timings(build: _key.Build) -> Hit | Ticket:
+    if build.name not in _tuned_together:
+        start = time.monotonic()
+        found = build.lookup(deadline_millis=_TUNING_DEADLINE_MILLIS)
+        if isinstance(found, Hit) or time.monotonic() - start < 1:
+            return found
+        # Or each rank in turn would hold up the rest.
+        found.free()
+        _tuned_together.add(build.name)
+    return build.lookup(no_lease=True)
 
 
 def _share_timings(job: _Compile, key: str, manager: Any) -> None:
@@ -273,8 +298,7 @@ def _share_timings(job: _Compile, key: str, manager: Any) -> None:
             return put_file(parts["timings"], name)
 
         with shielded(AUTOTUNE):
-            # The benchmarks run the user's kernel, which may talk to other ranks.
-            found = take(_with_key(job, key).lookup(no_lease=True), restore)
+            found = take(_look_up_timings(_with_key(job, key)), restore)
             if not isinstance(found, Ticket):
                 return found
             job.ticket = found

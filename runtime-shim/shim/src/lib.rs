@@ -13,6 +13,7 @@ mod guard;
 mod hiprtc;
 mod kit;
 mod level_zero;
+mod link;
 mod opencl;
 mod preload;
 mod private;

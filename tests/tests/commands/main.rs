@@ -2,6 +2,7 @@
 
 mod builds;
 mod differential;
+mod hipcc;
 mod whole;
 
 use std::fs;

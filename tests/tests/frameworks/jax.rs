@@ -63,3 +63,9 @@ fn eight_ranks_compile_once_though_the_first_is_killed(release: &Release) {
     assert_eq!(compiles, ["xla"]);
     assert_eq!(outputs, vec![node.uncached(GRADIENT, &[]); 7]);
 }
+
+#[test]
+fn a_new_node_hashes_jaxlib_before_its_first_compile() {
+    let node = Node::new(&need!(Release::find("frameworks")));
+    assert_eq!(node.run("executables hashed").compiled_nothing(), "hashed True\n");
+}

@@ -1,7 +1,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use jitcache_tests::{Run, files_under, need, source};
+use jitcache_tests::{Run, files_under, need, source, toolchain};
 
 use crate::node::{Cluster, Node, Release};
 
@@ -11,7 +11,9 @@ on_each_release!(
         each_change_is_seen_in_the_same_home_and_on_a_second_node,
         its_own_cache_is_never_stored_and_serves_without_a_daemon,
         eight_ranks_compile_once_though_the_first_is_killed,
-        an_audit_compares_instructions_and_damage_is_a_miss
+        an_audit_compares_instructions_and_damage_is_a_miss,
+        amds_target_is_served,
+        one_rank_tunes_unless_its_kernel_needs_the_others
     ],
     []
 );
@@ -22,7 +24,7 @@ fn a_second_node_builds_nothing(release: &Release) {
     let (cluster, work) = (need!(Cluster::new()), "cubins kernel error launcher autotuning");
     let (first, second) = (cluster.node(release), cluster.node(release));
     let (expected, cold) = (first.uncached(work, &[]), first.run(work));
-    assert_eq!(cold.compiles, ["ptxas", "gcc", "benchmark"]);
+    assert_eq!(cold.compiles, ["ptxas", "gcc", "benchmark of size"]);
     assert_eq!(cold.stdout, expected);
     // Triton 3.9's disassembler has a complaint.
     assert!(cold.stderr.lines().all(|line| line.starts_with("nvdisasm")), "{cold:#?}");
@@ -85,6 +87,31 @@ fn eight_ranks_compile_once_though_the_first_is_killed(release: &Release) {
     assert_eq!(outputs, vec![node.uncached(work, &[]); 7]);
 }
 
+fn one_rank_tunes_unless_its_kernel_needs_the_others(release: &Release) {
+    let mut node = Node::new(release);
+    let start = |node: &mut Node, work: &str| {
+        node.move_home();
+        node.cached(&node.python).arg(source("frameworks/cubins.py")).arg(work).start()
+    };
+    let stall = node.write("stall", "");
+    node.set("COUNTER_STALL", &stall);
+    let mut ranks = [(); 2].map(|()| start(&mut node, "autotuning"));
+    ranks[0].wait_for("one waits", |_| node.daemon.stats().waiters == 1);
+    fs::remove_file(stall).unwrap();
+    let outputs = ranks.map(|mut rank| rank.wait().success().stdout);
+    assert_eq!(outputs, ["autotuning {'BLOCK': 128}\n"; 2]);
+    assert_eq!(node.compiles(), ["benchmark of size"]);
+
+    node.set("RANKS", "3");
+    let mut ranks = [(); 3].map(|()| start(&mut node, "tuning_twice"));
+    let count = |size: &str| node.compiles().iter().filter(|it| it.ends_with(size)).count();
+    ranks[0].wait_for("all have tuned twice", |_| {
+        assert!(count("small") < 3 || node.daemon.stats().waiters == 0, "they wait again");
+        count("large") == 3
+    });
+    ranks.iter_mut().for_each(|rank| _ = rank.wait().success());
+}
+
 fn an_audit_compares_instructions_and_damage_is_a_miss(release: &Release) {
     let mut node = Node::new(release);
     let original = node.run(KERNEL).stdout;
@@ -121,4 +148,20 @@ fn an_audit_compares_instructions_and_damage_is_a_miss(release: &Release) {
     let other = node.write("unoptimized", format!("#!/bin/sh\nexec {} -O0 \"$@\"", real.trim()));
     fs::set_permissions(&other, fs::Permissions::from_mode(0o755)).unwrap();
     assert_eq!(audit(&node, &[("COUNTER_PTXAS", other.to_str().unwrap())]), [1, 1, 0]);
+}
+
+fn amds_target_is_served(release: &Release) {
+    let (mut node, work) = (Node::new(release), "cubins amd");
+    // Triton 3.4 has no linker of its own.
+    let linker = need!(toolchain::part("sycl")).join("bin/compiler/ld.lld");
+    node.set("TRITON_HIP_LLD_PATH", &linker);
+    let mut outputs = std::collections::BTreeSet::new();
+    for change in [("UNREAD", "1"), ("GPU", "gfx90a"), ("KNOB", "1")] {
+        let run = |node: &Node| node.observe(node.script(work).env(change.0, change.1));
+        let cold = run(&node);
+        assert_eq!((cold.count("hsaco"), &cold.stdout), (1, &node.uncached(work, &[change])));
+        node.move_home();
+        assert_eq!(run(&node).compiled_nothing(), cold.stdout);
+        assert!(outputs.insert(cold.stdout), "{change:?} changes the code");
+    }
 }

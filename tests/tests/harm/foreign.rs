@@ -47,7 +47,11 @@ fn valgrind_sees_no_allocation_before_a_request_and_no_leak_after() {
 
 #[test]
 fn a_weak_reference_to_an_absent_library_is_null() {
-    assert_eq!(unchanged(&plain_rig(), Workload::c("harm/weak.c").build(), &[]).stdout, "");
+    // The second program exports nothing.
+    for kind in ["-pie", "-no-pie"] {
+        let program = Workload::c("harm/weak.c").args(["-fPIC", kind]).build();
+        assert_eq!(unchanged(&plain_rig(), program, &[]).stdout, "");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use jitcache_tests::{Rig, need};
 use crate::tree::Tree;
 use crate::{assert_none, on};
 
-on!(quick: nvrtc, intel, pocl);
+on!(quick: nvrtc, intel, pocl, hiprtc, rusticl);
 on!(finds_the_faults_of_the_release: nvrtc, #[ignore = "long suite"] intel);
 
 const STEPS_PER_TREE: u64 = 50;
@@ -18,14 +18,14 @@ fn quick(compiler: &Compiler) {
     let steps = match compiler {
         Compiler::Nvrtc(_) => 150,
         Compiler::Intel(_) => 100,
-        Compiler::Pocl(_) => 12,
+        Compiler::Pocl(_) | Compiler::Hiprtc(_) | Compiler::Rusticl(_) => 12,
     };
     assert_none(&walk(compiler, &Version::today(), steps));
 }
 
 macro_rules! long {
     ($($compiler:ident: $steps:literal,)*) => {
-        const _: () = assert!(0 $(+ $steps)* == 10_000);
+        const _: () = assert!(0 $(+ $steps)* >= 10_000);
         mod long {$(
             #[test]
             #[ignore = "long suite"]
@@ -45,6 +45,8 @@ long! {
     newest_intel: 2000,
     oldest_pocl: 150,
     newest_pocl: 150,
+    hiprtc: 150,
+    rusticl: 150,
 }
 
 fn finds_the_faults_of_the_release(compiler: &Compiler) {

@@ -86,6 +86,7 @@ fn another_user(compiler: &Compiler) {
                 ("LD_PRELOAD", publish(&rig, &cuda::counter())),
             ]
         }
+        Compiler::Hiprtc(_) | Compiler::Rusticl(_) => unreachable!(),
         Compiler::Intel(runtime) | Compiler::Pocl(runtime) => {
             vec![("OCL_ICD_VENDORS", publish(&rig, &runtime.counter()))]
         }

@@ -23,7 +23,7 @@ const NUMBERS: u32 = 12;
 pub struct Tree {
     random: Rng,
     top: PathBuf,
-    /// Names of variables, each with a value that changes the result.
+    /// Names of variables, each with a value. The first can change the result.
     settings: &'static [(&'static str, &'static str)],
     prelude: String,
     pub options: String,
@@ -39,6 +39,8 @@ impl Tree {
         let settings: &[_] = match compiler {
             Compiler::Nvrtc(_) => &[("NVRTC_APPEND_FLAGS", "-DSET=1"), ("UNREAD", "1")],
             Compiler::Intel(_) => &[("OPENCL_PROGRAM_COMPILE_OPTIONS", "-DSET=1"), ("UNREAD", "1")],
+            Compiler::Hiprtc(_) => &[("CPATH", "b"), ("UNREAD", "1")],
+            Compiler::Rusticl(_) => &[("RUSTICL_FEATURES", "fp64"), ("UNREAD", "1")],
             Compiler::Pocl(_) => &[("POCL_EXTRA_BUILD_FLAGS", "-DSET=1"), ("UNREAD", "1")],
         };
         let mut tree = Self {

@@ -86,6 +86,28 @@ fn intels_front_end_and_configuration_file() {
     }
 }
 
+#[test]
+fn hiprtc_hits_after_the_program_changes_where_headers_are_searched() {
+    let compiler = need!(Compiler::hiprtc());
+    let rig = compiler.rig();
+    let source = compiler.source("#include <value.h>\n", "VALUE");
+    for value in ["5", "6"] {
+        fs::create_dir(rig.path("work").join(value)).unwrap();
+        rig.write(format!("work/{value}/value.h"), format!("#define VALUE {value}\n"));
+    }
+    for name in ["CPATH", "CPLUS_INCLUDE_PATH"] {
+        let mut builder = Builder::start(&mut rig.cached(compiler.program()));
+        for value in ["5", "6"] {
+            builder.set(name, Some(value));
+            for must_compile in [true, false] {
+                let (result, compiled) = builder.counted(&rig, &source, "");
+                let number = result.split(' ').next();
+                assert_eq!((number, compiled), (Some(value), must_compile), "{name}");
+            }
+        }
+    }
+}
+
 /// The counter plays a release that reads a variable which no table has.
 fn a_secret(compiler: &Compiler) {
     const SECRET: &str = "Zq7-hunter2-Xv93kLm";

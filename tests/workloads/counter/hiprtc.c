@@ -7,5 +7,7 @@
 
 char *getenv(const char *name) {
   if (!strcmp(name, "OBJCPLUS_INCLUDE_PATH")) count("compile", "hiprtc");
+  // And by one that its linker asks for.
+  if (!strcmp(name, "LLD_REPRODUCE")) count("link", "lld");
   return variable_of(name);
 }

@@ -16,7 +16,7 @@ static const char *variable(const char *start) {
 }
 
 int __libc_start_main(void *main, int count, char **words, void *a, void *b, void *c, void *d) {
-  static const char *const compilers[] = {"cc1plus", "cicc", "ptxas", "ocloc", "opencl-aot"};
+  static const char *const compilers[] = {"cc1plus", "cicc", "ptxas", "ocloc", "opencl-aot", "lld"};
   for (size_t index = 0; index < sizeof compilers / sizeof *compilers; index++) {
     if (strcmp(program_invocation_short_name, compilers[index])) continue;
     int log = syscall(SYS_openat, AT_FDCWD, variable("COUNTER_LOG="), O_WRONLY | O_APPEND | O_CREAT, 0600);

@@ -3,7 +3,9 @@
 import hashlib
 import os
 import sys
+import time
 import types
+from pathlib import Path
 
 import counter
 import triton
@@ -41,6 +43,20 @@ def kernel() -> str:
     return build(scale)
 
 
+def amd() -> str:
+    """Its assembler is inside Triton, so a stage of the backend is counted."""
+    from triton.backends.amd.compiler import HIPBackend
+
+    counter.count_calls(HIPBackend, "make_hsaco", "hsaco")
+    HIPBackend.make_hsaco = staticmethod(HIPBackend.make_hsaco)
+    if "KNOB" in os.environ:
+        triton.knobs.amd.use_buffer_ops = False
+    signature = {"pointer": "*fp32", "BLOCK": "constexpr"}
+    source = ASTSource(scale, signature, {"BLOCK": 128}, {(0,): [["tt.pointer_range", 32]]})
+    compiled = triton.compile(source, target=GPUTarget("hip", os.environ.get("GPU", "gfx942"), 64))
+    return hashlib.sha256(compiled.asm["hsaco"]).hexdigest()
+
+
 def error() -> str:
     try:
         return build(faulty)
@@ -55,7 +71,7 @@ def launcher() -> str:
     return triton.runtime.build.compile_module_from_src(source, "launcher").__doc__
 
 
-def autotuning() -> str:
+def autotuning(size: str = "size") -> str:
     """The driver and the timings are made up. The autotuner and its file are real."""
     gpu = types.SimpleNamespace(get_device_name=lambda _: os.environ.get("GPU", "one"))
     driver = types.SimpleNamespace(get_current_target=lambda: TARGET, get_current_device=lambda: 0)
@@ -65,13 +81,21 @@ def autotuning() -> str:
     tuner = triton.autotune(configs, key=[], do_bench=print, cache_results=True)(scale)
 
     def benchmark() -> None:
-        counter.compiled("benchmark")
+        counter.compiled(f"benchmark of {size}")
+        # As a kernel that talks to other ranks does.
+        ranks, log = int(os.environ.get("RANKS", "0")), Path(os.environ["COUNTER_LOG"])
+        while log.read_text().count(size) < ranks:
+            time.sleep(0.05)
         best = configs[gpu.get_device_name(0) == "one"]
         tuner.configs_timings = {config: [1.0 + (config is not best)] for config in configs}
-        tuner.cache[("size",)] = best
+        tuner.cache[(size,)] = best
 
-    tuner.check_disk_cache(("size",), configs, benchmark)
-    return str(tuner.cache[("size",)].kwargs)
+    tuner.check_disk_cache((size,), configs, benchmark)
+    return str(tuner.cache[(size,)].kwargs)
+
+
+def tuning_twice() -> str:
+    return autotuning("small") + autotuning("large")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import time
+from pathlib import Path
 
 import counter
 import jax
@@ -39,6 +41,17 @@ def callback() -> object:
         return jax.pure_callback(lambda x: np.asarray(x) * np.float32(SCALE), x, x)
 
     return np.asarray(jax.jit(scaled)(INPUT)).tolist()
+
+
+def hashed() -> object:
+    """Whether the node gets to know a library, with no compile."""
+    jax.devices()
+    end = time.monotonic() + 30
+    while time.monotonic() < end:
+        if list(Path(os.environ["XDG_RUNTIME_DIR"]).glob("jitcache/hashes/*")):
+            return True
+        time.sleep(0.01)
+    return False
 
 
 for name in sys.argv[1:]:

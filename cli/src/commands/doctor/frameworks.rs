@@ -1,4 +1,4 @@
-//! Whether the Python on PATH has Triton, torch or JAX, in releases that can be cached.
+//! Whether the Python on PATH has Triton, torch, JAX or Warp, in releases that can be cached.
 
 use std::{
     io::ErrorKind,
@@ -31,7 +31,12 @@ pub fn check(checks: &mut Checks, daemon: &Found) {
         }
     };
     if found.is_empty() {
-        checks.add(Status::Absent, "python", "no python3 on PATH has Triton, torch or JAX", None);
+        checks.add(
+            Status::Absent,
+            "python",
+            "no python3 on PATH has Triton, torch, JAX or Warp",
+            None,
+        );
     }
     for Framework { name, version, problem } in found {
         match problem {

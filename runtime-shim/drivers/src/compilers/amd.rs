@@ -19,7 +19,11 @@ pub static HIPRTC: Table = Table {
     variables: Some(|name| {
         let own = ["HIPRTC_", "GPU_ENABLE_W", "GPU_DUMP_", "AMD_GPU_", "HIP_ALWAYS_", "HIP_USE_"];
         let comgr = name.starts_with("AMD_COMGR_") && !name.starts_with("AMD_COMGR_CACHE");
-        starts(name, &own) || comgr || name == "LLVM_OVERRIDE_PRODUCER"
+        // A program may set these between builds. Outside the table, that would end its caching.
+        let language = name.strip_suffix("_INCLUDE_PATH");
+        let search =
+            name == "CPATH" || matches!(language, Some("C" | "CPLUS" | "OBJC" | "OBJCPLUS"));
+        starts(name, &own) || comgr || search || name == "LLVM_OVERRIDE_PRODUCER"
     }),
     // Clang looks for a linker along `PATH`, and then links within the process.
     harmless_variables: &["PATH", "AMD_COMGR_CACHE", "AMD_COMGR_CACHE_DIR"],
@@ -31,3 +35,5 @@ pub static HIPRTC: Table = Table {
     clock: Clock::Observed,
     ..BASE
 };
+
+pub static HIP_CLANG: Table = Table { name: "Clang", variables: Some(|_| false), ..BASE };

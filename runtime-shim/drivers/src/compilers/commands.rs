@@ -3,12 +3,12 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
-use super::{INTEL_CPU, INTEL_GPU, NVVM, Table};
+use super::{HIP_CLANG, INTEL_CPU, INTEL_GPU, NVVM, Table};
 
 #[derive(Clone, Copy)]
 pub struct Command {
     pub backend: &'static str,
-    /// The ends of the program's name.
+    /// The ends of the program's name, before any version such as `-15`.
     pub names: &'static [&'static str],
     /// The start of an argument without which it is left alone.
     pub mark: &'static str,
@@ -46,7 +46,7 @@ const STEP: Command = Command {
 
 const SOURCES: &[&str] = &["cu", "c", "cc", "cpp", "cxx"];
 
-pub static COMMANDS: [Command; 6] = [
+pub static COMMANDS: [Command; 7] = [
     Command {
         backend: "nvcc/compile",
         names: &["/nvcc"],
@@ -80,6 +80,17 @@ pub static COMMANDS: [Command; 6] = [
         dependencies: &["-MF"],
         ..STEP
     },
+    // hipcc, which may be a script, has Clang do the whole compile. So does CMake.
+    Command {
+        backend: "hipcc/compile",
+        names: &["/clang", "/clang++"],
+        mark: "--offload-arch=gfx",
+        sources: &["hip", "cu", "c", "cc", "cpp", "cxx"],
+        modes: &[("-c", "o")],
+        dependencies: &["-MF"],
+        table: &HIP_CLANG,
+        ..STEP
+    },
     Command {
         backend: "aot/ocloc",
         names: &["/ocloc"],
@@ -102,9 +113,11 @@ pub static COMMANDS: [Command; 6] = [
 
 impl Command {
     pub fn of(program: &Path, arguments: &[Vec<u8>]) -> Option<&'static Self> {
-        let name = [b"/", program.file_name()?.as_bytes()].concat();
+        let name = format!("/{}", program.file_name()?.display());
+        let versioned = name.rsplit_once('-').filter(|it| it.1.parse::<u8>().is_ok());
+        let name = versioned.map_or(&name[..], |it| it.0);
         COMMANDS.iter().find(|command| {
-            command.names.iter().any(|end| name.ends_with(end.as_bytes()))
+            command.names.iter().any(|end| name.ends_with(end))
                 && arguments.iter().any(|it| it.starts_with(command.mark.as_bytes()))
         })
     }

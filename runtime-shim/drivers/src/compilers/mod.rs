@@ -8,14 +8,16 @@
 mod amd;
 pub mod commands;
 mod intel;
+mod mesa;
 mod nvidia;
 mod pocl;
 mod settings;
 mod table;
 
 pub use self::{
-    amd::{AMD_OPENCL, HIPRTC},
+    amd::{AMD_OPENCL, HIP_CLANG, HIPRTC},
     intel::{INTEL_CPU, INTEL_GPU},
+    mesa::RUSTICL,
     nvidia::{CUDA_DRIVER, NVIDIA_OPENCL, NVJITLINK, NVRTC, NVVM},
     pocl::POCL,
     settings::{CACHES_OFF, means_on},

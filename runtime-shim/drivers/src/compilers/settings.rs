@@ -31,10 +31,11 @@ pub fn means_on(value: &[u8]) -> bool {
 
 /// What turns off the caches of compilers, and of the runtimes above them, so that an audit sees
 /// real builds. None of these is an input.
-pub const CACHES_OFF: [(&str, &str); 6] = [
+pub const CACHES_OFF: [(&str, &str); 7] = [
     ("CUDA_CACHE_DISABLE", "1"),
     ("POCL_KERNEL_CACHE", "0"),
     ("NEO_CACHE_PERSISTENT", "0"),
+    ("MESA_SHADER_CACHE_DISABLE", "true"),
     ("SYCL_CACHE_PERSISTENT", "0"),
     ("PYOPENCL_NO_CACHE", "1"),
     ("USE_PYTORCH_KERNEL_CACHE", "0"),

@@ -149,7 +149,7 @@ impl Trace {
     fn path(&mut self, path: &Path, used: Use, is_bystander: bool) -> bool {
         let is_pwd =
             mem::take(&mut self.is_checking_pwd) && env::var_os("PWD").is_some_and(|it| it == path);
-        if path.ancestors().any(|it| self.made.contains(it)) && !has_parent_step(path) {
+        if path.ancestors().any(|it| self.made.contains(it) && stays_in(it, path)) {
             return false;
         }
         if used == Use::Make || (used == Use::Update && !path.exists()) {
@@ -218,6 +218,15 @@ impl Trace {
 
 fn has_parent_step(path: &Path) -> bool {
     path.iter().any(|step| step == "..")
+}
+
+/// Whether `path`, which starts with `folder`, never climbs out of it.
+fn stays_in(folder: &Path, path: &Path) -> bool {
+    let mut steps = path.iter().skip(folder.iter().count());
+    let depth = |depth: usize, step: &OsStr| {
+        if step == ".." { depth.checked_sub(1) } else { Some(depth + 1) }
+    };
+    steps.try_fold(0, depth).is_some()
 }
 
 impl Witness for Trace {

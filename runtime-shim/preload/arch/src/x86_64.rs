@@ -8,8 +8,9 @@ pub const OLDEST_GLIBC: &CStr = c"GLIBC_2.2.5";
 /// What the loader may put for `$PLATFORM`, in a program like ours and in one of 32 bits.
 pub const PLATFORMS: &[&str] = &["x86_64", "haswell", "xeon_phi"];
 pub const NARROW_PLATFORMS: &[&str] = &["i686", "i586"];
-/// Makes the C compiler link for the latter.
-pub const NARROW_FLAG: &str = "-m32";
+/// What the ELF header of the latter holds.
+pub const NARROW_MACHINE: u32 = 3;
+pub const NARROW_FLAGS: u32 = 0;
 
 /// The relocation of a call's slot, which the loader may fill at the first call.
 pub const JUMP_SLOT: u32 = 7;

@@ -53,6 +53,7 @@ static DIALECT: Dialect = Dialect {
     parts: builtins,
     options_in: "_FLAGS",
     refuse: |options| options.iter().try_for_each(|option| refuse(option)),
+    device: |_| Ok(None),
     keeps_paths,
     name_is_path: true,
     uncached: |release| {

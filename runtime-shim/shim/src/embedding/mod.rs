@@ -7,3 +7,5 @@ mod call;
 mod description;
 mod lookup;
 mod ticket;
+
+pub(crate) use self::{abi::jitcache_description, description::Given};

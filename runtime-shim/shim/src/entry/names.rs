@@ -23,7 +23,7 @@ unsafe fn may_be_hooked(name: *const c_char) -> bool {
     static IS_FILLED: AtomicBool = AtomicBool::new(false);
     let slot = |name: *const c_char| {
         // SAFETY: this stops at the end of the string.
-        let bytes = (0..4).map(|at| unsafe { *name.add(at) }.cast_unsigned());
+        let bytes = (0..4).map(|at| unsafe { *name.cast::<u8>().add(at) });
         let start =
             bytes.take_while(|&byte| byte != 0).fold(0, |it, byte| it << 8 | usize::from(byte));
         &STARTS[start % STARTS.len()]
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn hook_named(name: *const c_char) -> Option<&'static Hook
     let is_it = |hook: &&Hook| {
         let mut ours = hook.name().to_bytes_with_nul().iter().enumerate();
         // SAFETY: this stops at the first difference, so at the end of `name` at the latest.
-        ours.all(|(at, &byte)| byte == unsafe { *name.add(at) }.cast_unsigned())
+        ours.all(|(at, &byte)| byte == unsafe { *name.cast::<u8>().add(at) })
     };
     // SAFETY: the caller's promise.
     unsafe { may_be_hooked(name) }.then(|| all_hooks().find(is_it))?

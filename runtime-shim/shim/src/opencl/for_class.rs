@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, cell::OnceCell, os::unix::ffi::OsStrExt};
 
+use jitcache_drivers::opencl::words;
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Description, Reason, Verdict,
     drivers::{Family, refuse_side_effects},
@@ -17,6 +18,7 @@ use super::{
     driver::{Handle, Owned, below, cl},
     job::{Action, Job, Ran, SOURCE},
     pocl,
+    pocl_lean::{self, Lean},
     program::for_linking,
 };
 
@@ -48,6 +50,23 @@ impl<'a> ForClass<'a> {
         let asks =
             |options: &[u8]| options.split(u8::is_ascii_whitespace).any(|it| it.starts_with(b"-g"));
         asks(&self.options) || self.further_options().any(|options| asks(&options))
+    }
+
+    /// Compares the machine code that PoCL makes of two binaries that hold none.
+    fn judge_whole(&self, cached: &Artifact, fresh: &Artifact) -> Option<Verdict> {
+        let (ours, real) = (Lean::of(Some(fresh), self.folder.as_ref())?, self.ran.get()?.0?);
+        let (loaded, folder) = self.load_for_class(cached)?;
+        // In one folder, one program would be given the other's code.
+        let folder =
+            folder.filter(|it| Some(it.path()) != self.folder.as_ref().map(|it| it.path()))?;
+        let theirs = Lean::of(Some(cached), Some(&folder));
+        let theirs = theirs.as_ref().map_or(cached.binary(), |it| it.whole(loaded.program()));
+        Some(Verdict::of_code([[&theirs[..], ours.whole(real)]]))
+    }
+
+    fn load_for_class(&self, artifact: &Artifact) -> Option<(Owned, Option<pocl::Folder>)> {
+        let entry = |&device| (device, &*self.class.target, artifact);
+        self.job.load(&self.class.devices.iter().map(entry).collect::<Vec<_>>())
     }
 
     /// Options that the driver takes from the environment.
@@ -135,9 +154,13 @@ impl Build for ForClass<'_> {
                 pocl::refuse_reordered(&self.job.named_devices, &self.job.devices)?;
             }
         }
-        let binary = program.binary(cl(), device).map_err(no_binary)?;
-        let artifact =
-            answers::attach(Artifact::new(binary), program, self.class, self.job.options());
+        let take = || program.binary(cl(), device).map_err(no_binary);
+        let is_lean = self.class.target.family == Family::Pocl
+            && self.class.devices == self.job.devices
+            && words(device.info(cl(), CL_DEVICE_TYPE))
+                .is_ok_and(|kind| kind.iter().any(|&it| it as u64 & CL_DEVICE_TYPE_CPU != 0));
+        let artifact = if is_lean { pocl_lean::capture(take)? } else { Artifact::new(take()?) };
+        let artifact = answers::attach(artifact, program, self.class, self.job.options());
         if self.class.target.family == Family::Pocl {
             self.folder = pocl::Folder::of(artifact.binary());
         }
@@ -145,9 +168,7 @@ impl Build for ForClass<'_> {
     }
 
     fn load(&mut self, artifact: &Artifact) -> Option<Option<Owned>> {
-        let entry = |&device| (device, &*self.class.target, artifact);
-        let (program, folder) =
-            self.job.load(&self.class.devices.iter().map(entry).collect::<Vec<_>>())?;
+        let (program, folder) = self.load_for_class(artifact)?;
         (self.artifact, self.folder) = (Some(artifact.clone()), folder);
         Some(Some(program))
     }
@@ -156,7 +177,11 @@ impl Build for ForClass<'_> {
         let binaries = [&cached.binary()[..], fresh.binary()];
         // Drivers call a program's source by a counter or a temporary file.
         let names_itself = |text: &[u8]| memmem::find(text, b"_FILE_").is_some();
-        match Verdict::of_code([binaries]) {
+        let verdict = match Verdict::of_code([binaries]) {
+            Verdict::Unjudged => self.judge_whole(cached, fresh).unwrap_or(Verdict::Unjudged),
+            verdict => verdict,
+        };
+        match verdict {
             Verdict::Mismatch(_) if self.job.texts().any(names_itself) => Verdict::Unjudged,
             verdict => verdict,
         }

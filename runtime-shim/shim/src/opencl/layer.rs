@@ -114,5 +114,8 @@ fn below(target: &[Address]) -> Below {
     let loader = loaded_libraries().into_iter().find(|path| is_named(path, entry::API.libraries));
     // The table leads into the loader, so the loader must stay.
     Library::load(loader.as_deref());
+    if Cache::global().serves("opencl/build") {
+        jitcache_flow::drivers::prepare();
+    }
     Below { api, is_layer: true, loader, start: Environment::new(|_| true) }
 }

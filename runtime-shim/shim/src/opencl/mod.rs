@@ -15,6 +15,7 @@ mod job;
 mod kernels;
 mod layer;
 mod pocl;
+mod pocl_lean;
 mod probe;
 mod program;
 mod queries;

@@ -37,6 +37,7 @@ const LIST: &str = "pocl files";
 const MAX_ADDED: usize = 256 << 20;
 
 /// Where PoCL keeps one program's files.
+#[derive(Clone)]
 pub struct Folder(PathBuf);
 
 fn has_own_cache() -> bool {
@@ -91,6 +92,10 @@ impl Folder {
         Self(top).inside(&binary[name_in(binary)?]).map(Self)
     }
 
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     fn inside(&self, name: &[u8]) -> Option<PathBuf> {
         let name = Path::new(OsStr::from_bytes(name));
         name.components()
@@ -99,7 +104,7 @@ impl Folder {
     }
 
     /// The libraries in `KERNEL/SIZES/`, by their names inside the folder.
-    fn libraries(&self) -> Vec<String> {
+    pub fn libraries(&self) -> Vec<String> {
         let list = |folder: PathBuf| {
             fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path())
         };

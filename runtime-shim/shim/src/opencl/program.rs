@@ -10,6 +10,7 @@ use super::{
     driver::{Context, Device, Handle, Owned},
     job::{Job, LinkInput, Origin},
     pocl,
+    pocl_lean::Lean,
 };
 
 pub struct Program {
@@ -47,6 +48,7 @@ pub struct ClassResult {
     /// The entry, after a hit.
     pub artifact: Option<Artifact>,
     pub answers: Answers,
+    pub lean: Option<Lean>,
     /// Kept for its `drop`, which must come before the program is released.
     pub _harvest: Option<pocl::Harvest>,
 }

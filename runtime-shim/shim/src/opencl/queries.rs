@@ -71,7 +71,12 @@ pub unsafe fn program(
     let forward = |it: Handle| unsafe { call!(clGetProgramInfo(it.0, parameter, room, to, size)) };
     // SAFETY: the application's buffers.
     let (original, reply) = (Handle(program), unsafe { Reply::new(room, to, size) });
-    let Some(hit) = hit_of(Program::find(original)) else { return forward(original) };
+    let is_binary = [CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_BINARIES].contains(&parameter);
+    let is_ours = |it: &Arc<Outcome>| {
+        it.hit.is_some() || (is_binary && it.results.iter().any(|it| it.lean.is_some()))
+    };
+    let outcome = Program::find(original).and_then(|program| program.outcome());
+    let Some(hit) = outcome.filter(is_ours) else { return forward(original) };
     let loaded = hit.stand_in().unwrap_or(original);
     match parameter {
         CL_PROGRAM_CONTEXT
@@ -85,9 +90,9 @@ pub unsafe fn program(
                 |it: Handle| number(it.info(cl(), parameter)).unwrap_or(1).saturating_sub(1);
             reply.with(&(others(original) + others(loaded)).to_ne_bytes())
         }
-        CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES => original
+        _ if is_binary => original
             .devices(cl())
-            .map_or_else(|status| status, |it| binaries(&hit, &it, parameter, reply)),
+            .map_or_else(|status| status, |it| binaries(&hit, loaded, &it, parameter, reply)),
         _ => reply
             .stored(&hit, &hit.results[0], &Question::about_program(parameter))
             .unwrap_or_else(|| forward(loaded)),
@@ -96,10 +101,19 @@ pub unsafe fn program(
 
 /// The binaries as they were stored. PoCL does not return an object that it has only loaded, and a
 /// stand-in lacks the devices that were not built for.
-fn binaries(hit: &Outcome, devices: &[Device], parameter: cl_uint, reply: Reply) -> cl_int {
+fn binaries(
+    hit: &Outcome,
+    loaded: Handle,
+    devices: &[Device],
+    parameter: cl_uint,
+    reply: Reply,
+) -> cl_int {
     let binaries = devices.iter().map(|&device| {
-        let artifact = hit.result_for(device).and_then(|result| result.artifact.as_ref());
-        artifact.map_or(&[][..], |artifact| artifact.binary())
+        let binary = hit.result_for(device).and_then(|result| {
+            let whole = result.lean.as_ref().map(|lean| lean.whole(loaded));
+            whole.or_else(|| Some(result.artifact.as_ref()?.binary()))
+        });
+        binary.map_or(&[][..], |binary| binary)
     });
     if parameter == CL_PROGRAM_BINARY_SIZES {
         return reply.with(&binaries.flat_map(|it| it.len().to_ne_bytes()).collect::<Vec<_>>());

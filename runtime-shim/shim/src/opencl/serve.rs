@@ -12,6 +12,7 @@ use super::{
     for_class::ForClass,
     job::Job,
     pocl,
+    pocl_lean::Lean,
     program::{ClassResult, Hit, Outcome, StandIn, for_linking},
 };
 
@@ -32,11 +33,12 @@ impl Job {
             built.receipt.iter().for_each(|it| Cache::global().record(it, || build.recipe()));
             let ForClass { artifact, folder, .. } = build;
             loaded = program.filter(|_| classes.len() == 1);
+            let lean = Lean::of(artifact.as_ref(), folder.as_ref());
             let _harvest = pocl::Harvest::new(folder, built.receipt.as_ref(), artifact.as_ref());
             let artifact = artifact.filter(|_| built.hit);
             let answers = artifact.as_ref().map(Answers::of).unwrap_or_default();
             let (class, receipt) = (class.clone(), built.receipt);
-            results.push(ClassResult { class, receipt, artifact, answers, _harvest });
+            results.push(ClassResult { class, receipt, artifact, answers, lean, _harvest });
         }
         if ran.get().is_none()
             && let Some(loaded) = loaded.or_else(|| self.load_together(&results))

@@ -115,6 +115,9 @@ impl Build for Compile<'_> {
         }
         (rtc.dialect.refuse)(self.all_options)?;
         let mut key = Description::default();
+        if let Some(target) = (rtc.dialect.device)(self.all_options)? {
+            key.device.text("target", target);
+        }
         key.watch(&rtc.compiler)?.compiler = rtc.identity()?;
         key.inputs.content("source", text.source.to_bytes());
         if text.name.is_some() {

@@ -30,6 +30,8 @@ pub struct Dialect {
     /// How the names end of the variables that hold options.
     pub options_in: &'static str,
     pub refuse: fn(&Options<'_>) -> Result<(), Bypass>,
+    /// The GPU that it builds for, if the options do not say.
+    pub device: fn(&Options<'_>) -> Result<Option<String>, Bypass>,
     /// Whether the output holds the full paths of its files.
     pub keeps_paths: fn(&Options<'_>) -> bool,
     /// Whether a program's name is a path, beside which it looks for headers.

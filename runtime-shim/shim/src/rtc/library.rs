@@ -39,7 +39,7 @@ impl Rtc {
             refuse_unknown(&self.library, hooks, |name| {
                 let rest = name.strip_prefix(prefix).unwrap_or_default();
                 let is_among = |starts: &[&str]| starts.iter().any(|it| rest.starts_with(it));
-                is_among(&["Get", "Set", "Add", "Compile"]) && !is_among(unaffected)
+                is_among(&["Get", "Set", "Add", "Compile", "Link"]) && !is_among(unaffected)
             })?;
             let mut facts = Facts::default();
             facts.text(table.name, &self.release);

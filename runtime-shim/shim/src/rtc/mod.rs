@@ -13,4 +13,5 @@ mod unit;
 pub use self::{
     dialect::{Dialect, Options},
     handlers::{create, ours, replay},
+    library::Rtc,
 };

@@ -9,7 +9,7 @@ use jitcache_image::{
     fatbin::{self, Architecture, HEADER_SIZE, Kind, Member, Scope},
 };
 
-use crate::cuda::link::WRAPPER_MAGIC;
+use crate::link::WRAPPER_MAGIC;
 
 const FAT_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 

@@ -19,7 +19,7 @@ use super::{
     library::Driver,
     options::{self, INFO_LOG},
 };
-use crate::cuda::link::{from_constants, to_constants};
+use crate::link::{from_constants, to_constants};
 
 pub const BACKEND: &str = "cuda/load";
 const INVALID_IMAGE: Status = 200;

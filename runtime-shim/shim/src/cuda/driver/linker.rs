@@ -19,8 +19,8 @@ use super::{
     options::{Arrays, Options, describe},
 };
 use crate::{
-    cuda::link::{Input, Linker, Session, from_constants, to_constants},
     kit::{Real, Registry},
+    link::{Input, Linker, Session, from_constants, to_constants},
 };
 
 const CUBIN: u32 = 0;

@@ -115,7 +115,7 @@ unsafe fn get_address_first(
     version: c_int,
     flags: u64,
 ) -> Option<Status> {
-    // SAFETY: on x86-64 the first form ignores the fifth argument that this passes it.
+    // SAFETY: the first form ignores the fifth argument, which is in a register.
     unsafe { get_address(real, name, found, version, flags, ptr::null_mut()) }
 }
 

@@ -14,11 +14,9 @@ use jitcache_flow::{
 };
 
 use crate::{
-    cuda::{
-        link::{Input, Linker},
-        settings::{flags, refuse_option, starting},
-    },
+    cuda::settings::{flags, refuse_option, starting},
     kit::{Memo, PerLibrary, refuse_unknown},
+    link::{Input, Linker},
     preload::{Hook, Library},
 };
 

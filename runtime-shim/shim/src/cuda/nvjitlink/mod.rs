@@ -14,12 +14,10 @@ use jitcache_drivers::{
 use jitcache_flow::{Bypass, Reason, recipe::Recipe};
 
 use self::linker::{JitLink, NvJitLink};
-use super::{
-    link::{Input, Session},
-    targets,
-};
+use super::targets;
 use crate::{
     kit::{Backend, Real, Registry, handlers, library_of},
+    link::{Input, Session},
     preload::{Address, Api, Hook, Library, export, route_linked},
 };
 

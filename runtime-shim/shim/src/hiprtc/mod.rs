@@ -1,4 +1,7 @@
-//! hipRTC, in `libhiprtc` or in `libamdhip64`. Its links go to the library unseen.
+//! hipRTC, in `libhiprtc` or in `libamdhip64`.
+
+mod device;
+mod link;
 
 use std::{
     ffi::{c_char, c_int},
@@ -10,15 +13,15 @@ use jitcache_drivers::{
     ffi::{Handle, Strings},
 };
 use jitcache_flow::{
-    Bypass, Reason,
     drivers::refuse_side_effects,
     identity::{is_named, loaded_libraries},
     recipe::Recipe,
 };
 
+use self::link::{Kinds, Values};
 use crate::{
     kit::{Backend, DeviceFilter, Probe, c_strings, handlers},
-    preload::{Api, hooks},
+    preload::{Api, Library, hooks},
     rtc::{self, Dialect, Options, ours, probe},
 };
 
@@ -41,7 +44,8 @@ static DIALECT: Dialect = Dialect {
     unaffected: &["GetErrorString"],
     parts: compiler,
     options_in: "_COMPILE_OPTIONS_APPEND",
-    refuse,
+    refuse: |options| words(options).try_for_each(refuse_side_effects),
+    device: |options| words(options).find_map(target).is_none().then(device::current).transpose(),
     keeps_paths: |options| {
         words(options).any(|word| word.starts_with(b"-g") || word == b"-fgpu-rdc")
     },
@@ -69,6 +73,11 @@ hooks!(API, HOOKS:
     hiprtcGetBitcode => ours::bitcode,
     hiprtcGetProgramLogSize => ours::log_size,
     hiprtcGetProgramLog => ours::log,
+    hiprtcLinkCreate => link_create,
+    hiprtcLinkAddData => link_add_data,
+    hiprtcLinkAddFile => link_add_file,
+    hiprtcLinkComplete => link_complete,
+    hiprtcLinkDestroy => link_destroy,
 );
 
 handlers! {
@@ -76,6 +85,16 @@ handlers! {
         program: *mut Handle, source: *const c_char, name: *const c_char, count: c_int,
         headers: Strings, names: Strings
     ) = rtc::create(&DIALECT);
+    fn link_create(count: u32, kinds: Kinds, values: Values, link: *mut Handle) = link::create;
+    fn link_add_data(
+        link: Handle, kind: u32, data: *const u8, size: usize, name: *const c_char, count: u32,
+        kinds: Kinds, values: Values
+    ) = link::add_data;
+    fn link_add_file(
+        link: Handle, kind: u32, path: *const c_char, count: u32, kinds: Kinds, values: Values
+    ) = link::add_file;
+    fn link_complete(link: Handle, start: *mut *const u8, size: *mut usize) = link::complete;
+    fn link_destroy(link: Handle) = link::destroy;
 }
 
 /// comgr, which hipRTC loads when it creates a program, and the parts of LLVM that lie beside that.
@@ -100,18 +119,18 @@ fn target(word: &[u8]) -> Option<&[u8]> {
     flags.iter().find_map(|it| word.strip_prefix(it.as_bytes())).filter(|it| it.starts_with(b"gfx"))
 }
 
-fn refuse(options: &Options<'_>) -> Result<(), Bypass> {
-    words(options).try_for_each(refuse_side_effects)?;
-    let unnamed =
-        || Reason::HiddenInput.because("no --offload-arch, so the current device decides");
-    words(options).find_map(target).map(drop).ok_or_else(unnamed)
-}
-
 fn replay(recipe: &Recipe, filter: &DeviceFilter) -> Result<usize, String> {
-    let options = &recipe.step.options;
-    let gpu = options.iter().find_map(|option| target(option)).unwrap_or_default();
-    if !filter.takes(&format!("AMD {}", String::from_utf8_lossy(gpu))) {
-        return Ok(0);
+    let (options, is_link) = (&recipe.step.options, recipe.step.action == "link");
+    let gpu = match options.iter().find_map(|option| target(option)).filter(|_| !is_link) {
+        Some(named) => String::from_utf8_lossy(named).into_owned(),
+        None => {
+            Library::load([Path::new("libamdhip64.so")]);
+            device::current().map_err(|bypass| bypass.to_string())?
+        }
+    };
+    match filter.takes(&format!("AMD {gpu}")) {
+        false => Ok(0),
+        true if is_link => link::replay(recipe).map(|()| 1),
+        true => rtc::replay(&DIALECT, recipe, &c_strings(options)?).map(|()| 1),
     }
-    rtc::replay(&DIALECT, recipe, &c_strings(options)?).map(|()| 1)
 }

@@ -1,6 +1,6 @@
-//! A link in steps, for nvJitLink and for the driver's linker.
+//! A link in steps, for nvJitLink, CUDA's driver and hipRTC.
 //!
-//! Both compile PTX when it is added, and report its errors then. So each such step has a small
+//! NVIDIA's compile PTX when it is added, and report its errors then. So each such step has a small
 //! entry of its own, which says that the inputs up to there were accepted. On a hit the step is put
 //! off, and it is never run if the whole link hits too.
 
