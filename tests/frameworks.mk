@@ -13,8 +13,8 @@ lint-python:
 	ruff format --check --quiet runtime-shim/python
 	cd runtime-shim/python && mypy --cache-dir $(CURDIR)/target/mypy
 
-## Times the frameworks cold, with their own warm caches and with jitcache, on the CPU. On a GPU, run
-## the script with a Python that has them, and --gpu.
+## Times the frameworks cold, with their own warm caches and with jitcache, on the CPU.
 bench-frameworks: build
-	$(SETUP) frameworks
-	$(TOOLCHAIN)/frameworks/bin/python tests/benches/frameworks.py target/release $(ROWS)
+	$(SETUP) frameworks redis
+	PATH="$$PATH:$(TOOLCHAIN)/redis/bin" PYTHONPATH="$(TOOLCHAIN)/redis-client/packages" \
+	  $(TOOLCHAIN)/frameworks/bin/python tests/benches/frameworks.py target/release $(ROWS)

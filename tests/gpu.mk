@@ -21,6 +21,7 @@ gpu-kit: build
 test-gpu: $(if $(PREBUILT),,gpu-kit)
 	$(IN_GPU_KIT) "$(GPU_KIT)/gpu" $(TESTS)
 
-## Measures the rows that need an NVIDIA GPU. ROWS="load cupy" picks groups.
+## Measures the rows that need an NVIDIA GPU. ROWS="load cupy" picks groups, and leaves the frameworks out.
 bench-gpu: $(if $(PREBUILT),,gpu-kit)
 	$(IN_GPU_KIT) "$(GPU_KIT)/gpu_table" $(ROWS)
+	$(if $(ROWS),,python3 tests/benches/frameworks.py "$(GPU_KIT)" --gpu)

@@ -77,7 +77,19 @@ fn cupy(report: &mut Report) {
     let _daemon = sandbox.daemon();
     let (ours, peer) = (|| cached(&sandbox), || python(sandbox.command("python3")));
     _ = (ours(), peer());
-    report.row("CuPy, warm", "CuPy's cache", Target::AtMost(1.3), interleave(11, ours, peer));
+    report.row(
+        "CuPy, warm, in a new home",
+        "CuPy's cache",
+        Target::AtMost(1.03),
+        interleave(21, ours, peer),
+    );
+    let ours = || python(sandbox.cached("python3"));
+    report.row(
+        "CuPy, warm, in its home",
+        "CuPy's cache",
+        Target::AtMost(1.03),
+        interleave(21, ours, peer),
+    );
 }
 
 /// The rows that need a whole compile in each round.

@@ -19,10 +19,11 @@ use report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 16] = [
+const GROUPS: [Group; 17] = [
     ("sycl", programs::warm_sycl),
     ("dpnp", programs::warm_dpnp),
     ("pocl", programs::warm_pocl),
+    ("pocl-cold", programs::cold_pocl),
     ("node", programs::new_node),
     ("eight", programs::eight_cold),
     ("cold", programs::cold),

@@ -8,7 +8,8 @@ use std::{
 };
 
 use jitcache_tests::{
-    Run, Sandbox, Workload, cuda::Toolkit, minio, opencl::Runtime, product, source, toolchain,
+    Run, Sandbox, Workload, cuda::Toolkit, gpu::in_new_home, minio, opencl::Runtime, product,
+    source, toolchain,
 };
 
 use crate::{
@@ -73,44 +74,58 @@ pub fn warm_dpnp(report: &mut Report) {
     report.row("Warm dpnp", "DPC++'s cache, warm", Target::AtMost(1.02), warm(61, ours, peer));
 }
 
-pub fn warm_pocl(report: &mut Report) {
+/// A machine with PoCL and its cache, and two programs, each with its arguments.
+fn on_pocl() -> (Sandbox, [(&'static str, Vec<PathBuf>); 2]) {
     let runtime = Runtime::pocl().unwrap();
     let mut sandbox = machine(&runtime.driver);
     sandbox.unset("POCL_KERNEL_CACHE").set("LD_LIBRARY_PATH", runtime.prefix.unwrap().join("lib"));
-    let pair = |program: &Path| {
-        let mut ours = sandbox.cached(program);
-        ours.env("POCL_CACHE_DIR", sandbox.path("pocl"));
-        [ours, sandbox.command(program)]
-    };
-    let [ours, peer] = pair(Path::new("/usr/bin/clblast_test_xaxpy"));
-    report.row(
-        "Warm CLBlast on PoCL",
-        "PoCL's cache, warm",
-        Target::AtMost(1.05),
-        warm(11, ours, peer),
-    );
-
     let python = toolchain::part("pyopencl").unwrap().join("bin/python");
-    let script = source("python/pyopencl_arrays.py");
-    let [ours, peer] = pair(&python).map(|command| with_argument(command, &script));
-    let against = "PoCL's and pyopencl's caches, warm";
-    report.row("Warm pyopencl on PoCL", against, Target::AtMost(1.05), warm(11, ours, peer));
+    let pyopencl = vec![python, source("python/pyopencl_arrays.py")];
+    (sandbox, [("CLBlast", vec!["/usr/bin/clblast_test_xaxpy".into()]), ("pyopencl", pyopencl)])
+}
+
+pub fn warm_pocl(report: &mut Report) {
+    let (sandbox, programs) = on_pocl();
+    for (name, words) in programs {
+        let (mut ours, mut peer) = (sandbox.cached(&words[0]), sandbox.command(&words[0]));
+        ours.args(&words[1..]).env("POCL_CACHE_DIR", sandbox.path("pocl"));
+        peer.args(&words[1..]);
+        let case = format!("Warm {name} on PoCL");
+        report.row(&case, "its own caches, warm", Target::AtMost(1.05), warm(11, ours, peer));
+    }
+}
+
+/// Each run has an empty cache of PoCL's, and one with jitcache has a running daemon.
+pub fn cold_pocl(report: &mut Report) {
+    let (sandbox, programs) = on_pocl();
+    for (name, words) in programs {
+        let fresh = |mut command: Command| {
+            command.args(&words[1..]);
+            in_new_home(&sandbox, command)
+        };
+        let samples = first_runs(15, &sandbox, fresh, &words[0]);
+        report.row(&format!("Cold {name} on PoCL"), "no cache", Target::AtMost(1.1), samples);
+    }
 }
 
 /// Each round is a new sandbox: no daemon, no store and no remembered hashes.
 pub fn new_node(report: &mut Report) {
     let (site, program) = (Sandbox::new(), heavy_sycl());
     let (_server, address) = minio::start(&site).unwrap();
-    let ours = || {
+    let node = || {
         let mut node = intel();
         minio::admit(&mut node, address);
         node.set("JITCACHE_REMOTE", format!("s3://{}", minio::BUCKET));
-        wall(&mut node.cached(&program))
+        node
     };
-    ours();
+    let (ours, own) = (|| wall(&mut node().cached(&program)), node());
+    let warm = || wall(&mut own.cached(&program));
+    _ = (warm(), ours());
     let samples = interleave(5, ours, || wall(&mut with_dpcpp_cache(&intel(), &program)));
     let case = "SYCL program on a new node, warm object store";
     report.row(case, "DPC++'s cache, cold there", Target::TimesFaster(40.0), samples);
+    let against = "the same, warm on its own node";
+    report.row(case, against, Target::AtMost(1.5), interleave(41, ours, warm));
 }
 
 /// The CPU time of all children that have been waited for.
