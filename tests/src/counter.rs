@@ -2,6 +2,14 @@
 //!
 //! A counter sits between the shim and a real compiler, and logs each call. Its side is
 //! `tests/workloads/counter/events.h`.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `COUNTER_DRIVER` | the real driver's library |
+//! | `COUNTER_LOG` | gets a line for each `build`, `compile` and `link`, and each `load` of a binary |
+//! | `COUNTER_REJECT` | `create` or `build`: the step at which binaries are refused |
+//! | `COUNTER_ASK` | a variable that each build seems to read |
+//! | `COUNTER_STALL_BEFORE`, `COUNTER_STALL_AFTER` | a file. While it exists, a build waits before or after its real work |
 
 use std::ffi::OsStr;
 use std::fs;

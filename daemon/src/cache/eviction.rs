@@ -1,4 +1,7 @@
 //! Which entry gives way.
+//!
+//! It is the one with the greatest age divided by its patience. Age is measured in the bytes stored
+//! since its last use, so nothing ages while nothing is written.
 
 use std::collections::BTreeMap;
 

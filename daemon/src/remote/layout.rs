@@ -1,4 +1,17 @@
-//! The names and the encoding of remote objects. `docs/cluster.md` has the same as a table.
+//! The names and the encoding of remote objects.
+//!
+//! All of a key's objects are in `PREFIX/v1/NAMESPACE/XX/`. `NAMESPACE` is `published`, `uid-N` or
+//! `net-NAME`, and `XX` is the start of the key.
+//!
+//! | Object | Content |
+//! |---|---|
+//! | `KEY.HASH.zst` | a payload, compressed with zstd. It is written first |
+//! | `KEY.records` | the line `jitcache records 1`, then `SealedRecords`: up to 16 variants and bans in 3 MiB. A node downloads only the variant whose included files match |
+//! | `KEY.lease` | `jitcache lease 1 HOLDER RENEWAL [after NODE]`, or `jitcache lease 1 failed` |
+//! | `KEY.TOKEN.lease` | created by the node that takes over a silent lease |
+//! | `KEY.hint` | `jitcache hint 1`, then a sealed `Hint` |
+//! | `../packs/HASH.pack` | `jitcache pack 1`, then a `Pack`, compressed |
+//! | `../used/HASH.used` | `jitcache used 1`, then 8 bytes of the hash of each used key's or pack's name |
 
 use bytes::Bytes;
 use jitcache_proto::{

@@ -1,4 +1,11 @@
 //! Whether asking the store is likely to cost less than it saves.
+//!
+//! | The key is | The node |
+//! |---|---|
+//! | likely to take 10 round trips to build, among the job's first, or being built elsewhere | looks it up, and takes or waits for its lease |
+//! | in the store, or being fetched ahead | downloads it, unless building has proved quicker |
+//! | not in the store | builds at once. If that takes unusually long, or 250 ms and 3 round trips, it takes the lease in the background |
+//! | unknown | looks it up if the build takes 4 round trips, or if recent keys were there often enough to pay |
 
 use std::{collections::VecDeque, time::Duration};
 

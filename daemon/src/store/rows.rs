@@ -1,4 +1,22 @@
-//! The index's keys and values. `docs/store.md` has the same as a table.
+//! The index's keys and values. `ns` is a namespace behind a length byte, and numbers in keys are
+//! big-endian.
+//!
+//! | Key | Value | For |
+//! |---|---|---|
+//! | `k` ns key | each variant's size, class and use | lookups and listings |
+//! | `e` ns key variant | the entry, and a small payload | hits |
+//! | `q` ns class clock key variant | | the eviction queues |
+//! | `f` ns family age key variant | | finding the nearest entry to a miss. A family has the same backend and inputs. |
+//! | `r` hash ns key variant | | the entries that refer to a file |
+//! | `o` hash | | a file that may have no entry |
+//! | `g` two bytes | why a key has no entry | explaining its next miss. Keys share 65,536 rows, so old causes fade. |
+//! | `n` ns, `c` ns | totals, and counters | starting without a scan |
+//! | `x` place | a recent miss or bypass | `jitcache why` |
+//! | `m` ns key hash | an audit's mismatch | keeping that payload from that namespace, for good |
+//! | `u` ns key variant | | an entry that waits for its upload to a remote store |
+//! | `d` | the last damage to the index | reporting it |
+//! | `y` day ns | counts for up to 32 pairs of a program and a backend | `jitcache usage`, for 400 days |
+//! | `t` | the clock | eviction |
 
 use bytes::Bytes;
 use jitcache_proto::{

@@ -1,6 +1,7 @@
 //! Build options from the API, the image and the environment.
 //!
 //! Options enter the cache's key verbatim, so these rules follow DPC++ down to its spaces.
+//! Only the main image has a say, and no `sycl.conf` is read.
 
 use jitcache_image::sycl::{Image, Value};
 

@@ -1,4 +1,12 @@
-//! The file that `export` writes and `import` reads. `docs/bundles.md` has its layout.
+//! The file that `export` writes and `import` reads. A frame is a 32-bit little-endian length and
+//! that many bytes.
+//!
+//! | Piece | Content |
+//! |---|---|
+//! | first line | `jitcache bundle 1` |
+//! | for each entry, a frame | a `SealedRecord` of `record.proto`, whose place is `bundle`, with a `RecordUse` |
+//! | then, for each 2 MiB of its payload, a frame | those bytes, compressed with zstd |
+//! | at the end, an empty frame | followed by the number of entries, in 64 bits |
 
 use std::io::{self, BufRead, Read, Write};
 
