@@ -50,7 +50,7 @@ def amd() -> str:
     counter.count_calls(HIPBackend, "make_hsaco", "hsaco")
     HIPBackend.make_hsaco = staticmethod(HIPBackend.make_hsaco)
     if "KNOB" in os.environ:
-        triton.knobs.amd.use_buffer_ops = False
+        triton.knobs.amd.use_buffer_ops = not triton.knobs.amd.use_buffer_ops
     signature = {"pointer": "*fp32", "BLOCK": "constexpr"}
     source = ASTSource(scale, signature, {"BLOCK": 128}, {(0,): [["tt.pointer_range", 32]]})
     compiled = triton.compile(source, target=GPUTarget("hip", os.environ.get("GPU", "gfx942"), 64))
