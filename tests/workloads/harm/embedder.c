@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #include "request.h"
@@ -50,21 +51,22 @@ static double seconds(void) {
   return now.tv_sec + now.tv_nsec / 1e9;
 }
 
-// The time in which this thread neither ran nor waited for a processor, from some origin.
-static double blocked_seconds(void) {
-  double running, runnable;
-  FILE *file = fopen("/proc/thread-self/schedstat", "r");
-  EXPECT(file && fscanf(file, "%lf %lf", &running, &runnable) == 2);
-  fclose(file);
-  return seconds() - (running + runnable) / 1e9;
+static long sleeps(void) {
+  struct rusage usage;
+  EXPECT(!getrusage(RUSAGE_THREAD, &usage));
+  return usage.ru_nvcsw;
 }
 
-// Prints the share of its time that it was blocked for, after its first request.
+// Prints the share of its time that went to requests in which it slept, after its first one.
 static void keep_asking(double duration) {
   use_cache();
-  double start = seconds(), blocked = blocked_seconds();
-  while (seconds() < start + duration) use_cache();
-  printf("%f\n", (blocked_seconds() - blocked) / duration);
+  double blocked = 0;
+  for (double start = seconds(), asked; (asked = seconds()) < start + duration;) {
+    long before = sleeps();
+    use_cache();
+    if (sleeps() > before) blocked += seconds() - asked;
+  }
+  printf("%f\n", blocked / duration);
 }
 
 int main(int argc, char **argv) {
