@@ -16,10 +16,12 @@ on!(all_that_it_asks_for: nvrtc, pinned_nvrtc, #[ignore = "long suite"] intel,
 on!(a_secret: nvrtc, intel);
 
 /// The starts of names that are asked for in a builder's process, and cannot change its code.
-const HARMLESS: [&str; 3] = [
+const HARMLESS: [&str; 4] = [
     // The workload's, the loader's, and those of libraries that the compilers link.
     "BUILDER_ OCL_ICD_ OPENCL_LAYER OPENCL_VENDOR_ HWLOC_ TBB_ TCM_ KMP_ INTEL_ITTNOTIFY \
      INTEL_LIBITT CL_ITT_ OPENSSL_ AS_SECURE_LOG_FILE bar LLVM_IGNORED_ENV_VAR",
+    // By these, Intel's thread manager decides whether to print a hint.
+    "CMPLR_ROOT ONEAPI_ROOT TBBROOT TCMROOT",
     // Places, which count by what is found in them.
     "HOME PATH PWD TMP TEMP XDG_ MAKEFLAGS",
     // Caches, messages, threads and memory.

@@ -19,6 +19,10 @@ const OTHERS: &[&str] = &[
     "POCL_MEMORY_LIMIT",
 ];
 
+/// What Clang reads to link a kernel at its first launch, which is after the build was observed.
+const LINKING: [&str; 4] =
+    ["CLANG_NO_DEFAULT_CONFIG", "COMPILER_PATH", "CONDA_BUILD_SYSROOT", "LIBRARY_PATH"];
+
 pub static POCL: Table = Table {
     name: "PoCL",
     libraries: &["libpocl.so"],
@@ -29,7 +33,9 @@ pub static POCL: Table = Table {
         Parts::Needed(&["libLLVM", "libclang"]),
     ],
     variables: Some(|name| {
-        (name.starts_with("POCL_") && !starts(name, OTHERS)) || name == "LLVM_OVERRIDE_PRODUCER"
+        (name.starts_with("POCL_") && !starts(name, OTHERS))
+            || name == "LLVM_OVERRIDE_PRODUCER"
+            || LINKING.contains(&name)
     }),
     harmless_variables: &["POCL_KERNEL_CACHE", "POCL_DEBUG", "POCL_DEBUG_LLVM_PASSES"],
     programs: &[Parts::In("../bin", &["llvm-spirv"]), Parts::In("../../bin", &["llvm-spirv"])],
