@@ -1,7 +1,8 @@
+use jitcache_tests::builder::{Builder, Compiler};
 use jitcache_tests::opencl::{Runtime, kernel, spirv_with_constant};
-use jitcache_tests::{level_zero, need, on_each_runtime};
+use jitcache_tests::{Run, level_zero, need, on_each_runtime};
 
-use crate::entries::{audit, audited, finds_a_stale_entry};
+use crate::entries::{audit, audited, finds_a_stale_entry, spoil, stored};
 
 on_each_runtime!(
     a_stale_build_is_found;
@@ -99,4 +100,37 @@ fn an_audit_gets_past_the_vendors_warm_cache() {
     rig.miss(rig.cached(&compute).arg(kernel("5")));
     let mut by_hand = rig.cached(&compute);
     assert_eq!(audit(&rig, by_hand.arg(kernel("5")).env("JITCACHE_MODE", "audit")).1, [1, 0, 0]);
+}
+
+fn with_a_type(length: u32) -> String {
+    format!("typedef struct {{ int at; float values[{length}]; }} item;\n")
+        + "kernel void fill(global item *all) { all[get_global_id(0)].values[all->at] = 1; }\n"
+}
+
+#[test]
+fn a_build_that_is_stale_in_a_type_alone_is_found() {
+    let runtime = need!(Runtime::pocl());
+    let [right, wrong] = [3, 4].map(|length| with_a_type(length) + &kernel("5"));
+    let (rig, compute) = (runtime.rig(), runtime.program("compute"));
+    rig.miss(rig.cached(&compute).arg(&right));
+    let honest = stored(&rig, "opencl/build").remove(0);
+    rig.miss(rig.cached(&compute).arg(&wrong));
+    let mut all = stored(&rig, "opencl/build").into_iter();
+    spoil(&rig, &honest, &all.find(|it| it.listing.key != honest.listing.key).unwrap());
+    assert_eq!(audit(&rig, audited(&rig, &compute).arg(&right)).1, [1, 1, 0]);
+    assert!(rig.daemon.explanations().contains("the bitcode's types"));
+}
+
+/// PoCL's builds share one LLVM context, which numbers the names of types that it has seen.
+#[test]
+fn an_earlier_build_of_the_process_is_no_alarm() {
+    let compiler = need!(Compiler::pocl());
+    let rig = compiler.rig();
+    let [first, second] = ["5", "6"].map(|number| with_a_type(3) + &kernel(number));
+    let mut storing = Builder::start(&mut rig.cached(compiler.program()));
+    assert_eq!([&first, &second].map(|source| storing.build(source, "")), ["5", "6"]);
+    let mut auditing = Builder::start(&mut audited(&rig, compiler.program()));
+    assert_eq!([&second, &first].map(|source| auditing.build(source, "")), ["6", "5"]);
+    let stats = rig.jitcache(&["stats", "--json"]).succeed().json();
+    assert_eq!([&stats["audits"], &stats["mismatches"]], [2, 0], "{}", rig.daemon.explanations());
 }

@@ -1,5 +1,5 @@
 //! LLVM bitcode: the target triple and the kernels, which are records of the module's own block.
-//! No nested block is decoded.
+//! A nested block is decoded only on demand.
 
 use super::{Code, text};
 use crate::budget::Budget;
@@ -19,15 +19,14 @@ const TRIPLE_RECORD: u64 = 2;
 const FUNCTION_RECORD: u64 = 8;
 /// The calling conventions `ptx_kernel`, `spir_kernel` and `amdgpu_kernel`.
 const KERNEL_CONVENTIONS: [u64; 3] = [71, 76, 91];
-/// How many of a record's values are kept. A triple is the longest that matters.
+/// How many values are kept of a module's own record. A triple is the longest that matters.
 const KEPT_VALUES: usize = 256;
 
 /// What a module's own block holds.
 pub(crate) enum Item<'a, 'r> {
     /// Its code and first values, and its blob.
     Record(&'r [u64], &'a [u8]),
-    /// Its id, and its bytes.
-    Block(u64, &'a [u8]),
+    Block(Block<'a>),
 }
 
 /// Calls `visit` with each item of the module, and returns the table of its names.
@@ -41,8 +40,8 @@ pub(crate) fn walk<'a>(
     while file.at / 8 + 8 < bytes.len() && file.fixed(2)? == ENTER_BLOCK {
         let block = file.block()?;
         match block.id {
-            MODULE_BLOCK => block.items(budget, &mut visit)?,
-            STRINGS_BLOCK => block.items(budget, |item| {
+            MODULE_BLOCK => block.items(KEPT_VALUES, budget, &mut visit)?,
+            STRINGS_BLOCK => block.items(KEPT_VALUES, budget, |item| {
                 if let Item::Record(_, blob) = item {
                     strings = blob;
                 }
@@ -91,14 +90,24 @@ enum Operand {
     Blob,
 }
 
-struct Block<'a> {
-    id: u64,
+pub(crate) struct Block<'a> {
+    pub id: u64,
     id_width: u64,
     bits: Bits<'a>,
 }
 
 impl<'a> Block<'a> {
-    fn items(mut self, budget: &Budget, mut visit: impl FnMut(Item<'a, '_>)) -> Result<()> {
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bits.bytes
+    }
+
+    /// A record has its first `kept` values. Only the block's own abbreviations are known.
+    pub fn items(
+        mut self,
+        kept: usize,
+        budget: &Budget,
+        mut visit: impl FnMut(Item<'a, '_>),
+    ) -> Result<()> {
         const PLAIN: [Operand; 3] = [Operand::Variable(6), Operand::Array, Operand::Variable(6)];
         let mut abbreviations = Vec::new();
         let mut values = Vec::new();
@@ -106,8 +115,7 @@ impl<'a> Block<'a> {
             let operands: &[Operand] = match self.bits.fixed(self.id_width)? {
                 END_BLOCK => return Ok(()),
                 ENTER_BLOCK => {
-                    let block = self.bits.block()?;
-                    visit(Item::Block(block.id, block.bits.bytes));
+                    visit(Item::Block(self.bits.block()?));
                     continue;
                 }
                 DEFINE_ABBREVIATION => {
@@ -118,7 +126,7 @@ impl<'a> Block<'a> {
                 id => abbreviations.get(id as usize - 4).ok_or(DAMAGED)?,
             };
             values.clear();
-            let blob = self.bits.record(operands, &mut values, budget)?;
+            let blob = self.bits.record(operands, &mut values, kept, budget)?;
             visit(Item::Record(&values, blob));
         }
     }
@@ -199,6 +207,7 @@ impl<'a> Bits<'a> {
         &mut self,
         operands: &[Operand],
         values: &mut Vec<u64>,
+        kept: usize,
         budget: &Budget,
     ) -> Result<&'a [u8]> {
         let mut operands = operands.iter().copied();
@@ -212,7 +221,7 @@ impl<'a> Bits<'a> {
             budget.read((count as usize).max(1))?;
             for _ in 0..count {
                 let value = self.scalar(element)?;
-                if values.len() < KEPT_VALUES {
+                if values.len() < kept {
                     values.push(value);
                 }
             }
