@@ -1,4 +1,4 @@
-//! The `.deb` on a booted copy of this machine, by the commands of `docs/site.md`.
+//! The `.deb` on a booted copy of this machine, by the commands of the manual.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -11,7 +11,7 @@ use crate::{bare_machine, build_tool, package};
 /// Runs `tests/workloads/site/SCENARIO` as a service of a new machine, and compares its lines.
 #[track_caller]
 fn boot(mut sandbox: Sandbox, scenario: &str, expected: &[&str]) {
-    for (name, commands) in manual::blocks("site.md") {
+    for (name, commands) in ["site.md", "cluster.md"].into_iter().flat_map(manual::blocks) {
         sandbox.write(format!("page/{name}.sh"), commands);
     }
     sandbox.write("kernel.cl", kernel("42"));
@@ -82,6 +82,8 @@ fn the_job_script_and_the_prolog_run_under_slurm() {
     let expected = [
         "job script, cold: 42 42 42 42, at most one compile a node",
         "job script, new nodes: 42 42 42 42, 0 compiled",
+        "the cluster's page, cold: 42, 1 compiled",
+        "the cluster's page, new nodes: 42, 0 compiled",
         "no prolog: 42 42, 2 compiled",
         "prolog, cold: 42 42, 1 compiled",
         "prolog, warm: 42 42, 0 compiled",

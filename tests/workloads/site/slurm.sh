@@ -48,6 +48,12 @@ echo "job script, cold: $(counted alice "$job" | sed 's/[12] compiled/at most on
 start_nodes
 echo "job script, new nodes: $(counted alice "$job")"
 
+install -d -o bob /scratch/bob
+job="export JITCACHE_DIR=/tmp/bob; $(<page/compile-once-for-a-whole-cluster-1.sh)"
+echo "the cluster's page, cold: $(counted bob "$job")"
+start_nodes
+echo "the cluster's page, new nodes: $(counted bob "$job")"
+
 systemctl start jitcached.socket
 step='srun --nodes=2 --ntasks=2 ./app'
 echo "no prolog: $(counted bob "$step")"
