@@ -106,7 +106,7 @@ impl<'a> Tree<'a> {
             } else if made.contains(path) {
                 let reads = matches!(used, Use::Read | Use::Update) && record.mark != 0;
                 if reads && !written.contains(path) {
-                    let rewrites = format_args!("it rewrites {}", path.display());
+                    let rewrites = format!("it rewrites {}", path.display());
                     return Err(Reason::SideEffect.because(rewrites));
                 }
             } else if done.insert((record.text, used as u8, record.mark))
