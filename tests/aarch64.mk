@@ -1,6 +1,6 @@
 # The product for aarch64, built here and run under an emulator. Its RocksDB has to be compiled.
 LONG_PARTS += aarch64
-aarch64.tests := binary(aarch64)
+aarch64.tests := test(/^aarch64::/)
 aarch64.setup := aarch64
 
 .PHONY: build-aarch64

@@ -8,7 +8,7 @@ FUZZ_TARGETS ?= $(basename $(notdir $(wildcard $(FUZZ)/fuzz_targets/*.rs)))
 fuzz: export PATH := $(TOOLCHAIN)/fuzz/bin:$(PATH)
 fuzz: setup-build
 	$(SETUP) fuzz compilers sycl
-	$(CARGO) test --workspace --locked --test inspect damage
+	$(CARGO) test --workspace --locked --test cli inspect::damage
 	$(CARGO) clippy --manifest-path $(FUZZ)/Cargo.toml -- -D warnings
 	set -e; for target in $(FUZZ_TARGETS); do \
 	  mkdir -p $(FUZZ)/corpus/$$target; \

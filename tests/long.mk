@@ -1,17 +1,17 @@
 LONG_PARTS += applications packages opencl inputs differential released hosts site
 TEST_PARTS += shells
 
-applications.tests := binary(applications)
+applications.tests := test(/^applications::/)
 applications.setup := applications
 
-packages.tests := binary(packages)
+packages.tests := test(/^packages::/)
 packages.setup := package site
 test-long-packages: package
 
-site.tests := binary(site)
+site.tests := binary(install) & test(/^site::/)
 site.setup := site
 
-opencl.tests := binary(/^opencl_/) | binary(preload)
+opencl.tests := binary(opencl) & not test(/^applications::/) | test(/^preload::/)
 opencl.setup := releases
 
 inputs.tests := binary(inputs) & not test(differential::long)
@@ -20,7 +20,7 @@ inputs.setup := releases
 differential.tests := binary(inputs) & test(differential::long)
 differential.setup := releases
 
-released.tests := binary(released)
+released.tests := test(/^released::/)
 
-hosts.tests := binary(harm)
+hosts.tests := binary(harm) & not test(/^preload::/)
 hosts.setup := hosts applications

@@ -6,6 +6,7 @@ pub mod builder;
 mod counter;
 pub mod cuda;
 mod daemon;
+pub mod entries;
 pub mod gpu;
 pub mod headers;
 pub mod images;

@@ -1,12 +1,10 @@
 //! `make test-gpu`: a real NVIDIA GPU, with default settings and the vendors' caches empty on every
 //! run.
 
-#[path = "audit/entries.rs"]
-mod entries;
-
 use std::{ffi::OsStr, fs, path::PathBuf};
 
 use jitcache_image::Binary;
+use jitcache_tests::entries;
 use jitcache_tests::gpu::{self, PTX_ONLY, in_new_home, nvcc, script};
 use jitcache_tests::{
     Calls, Rig, Run, Workload, assert_same_lines, cuda, files_under, opencl, source,

@@ -7,3 +7,4 @@ mod jax;
 mod starting;
 mod torch;
 mod triton;
+mod warp;

@@ -4,6 +4,7 @@ mod comeback;
 mod foreign;
 mod gauntlet;
 mod installations;
+mod preload;
 mod stress;
 mod threads;
 mod tools;

@@ -9,7 +9,7 @@ use jitcache_image::{Error, Report};
 use jitcache_tests::images::{fat_sycl_app, nvcc, ocloc, sycl_app};
 use jitcache_tests::need;
 
-use crate::{FATBIN, LZ4_FATBIN, SPLIT, single_binaries};
+use super::{FATBIN, LZ4_FATBIN, SPLIT, single_binaries};
 
 const ROUNDS: u64 = 1000;
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use jitcache_tests::{Run, Sandbox, files_under, manual, need, product, toolchain};
 
-use crate::Machine;
+use super::Machine;
 
 #[test]
 #[ignore = "long suite"]

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use jitcache_tests::opencl::kernel;
 use jitcache_tests::{DEADLINE, Run, Sandbox, manual, need, released, source, toolchain};
 
-use crate::{bare_machine, build_tool, package};
+use super::{bare_machine, build_tool, package};
 
 /// Runs `tests/workloads/site/SCENARIO` as a service of a new machine, and compares its lines.
 #[track_caller]

@@ -2,7 +2,7 @@ use jitcache_tests::builder::{Builder, Compiler};
 use jitcache_tests::opencl::{Runtime, kernel, spirv_with_constant};
 use jitcache_tests::{Run, level_zero, need, on_each_runtime};
 
-use crate::entries::{audit, audited, finds_a_stale_entry, spoil, stored};
+use jitcache_tests::entries::{audit, audited, finds_a_stale_entry, spoil, stored};
 
 on_each_runtime!(
     a_stale_build_is_found;

@@ -5,7 +5,7 @@ use std::path::Path;
 use jitcache_tests::images::{SPLIT, importing_sycl_app, sycl_app};
 use jitcache_tests::{Rig, Run, level_zero, need};
 
-use crate::counts;
+use super::counts;
 
 fn rig() -> Option<Rig> {
     let mut rig = level_zero::rig()?;

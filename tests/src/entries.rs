@@ -2,9 +2,9 @@
 
 use std::{ffi::OsStr, process::Command};
 
+use crate::{Rig, Run, gpu::in_new_home};
 use jitcache_client::{Artifact, Client, Reply};
 use jitcache_proto::v1::{Entry, GetRequest, Kind, ListRequest, Listing};
-use jitcache_tests::{Rig, Run, gpu::in_new_home};
 
 pub struct Stored {
     pub listing: Listing,

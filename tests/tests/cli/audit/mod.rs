@@ -1,11 +1,10 @@
 //! `jitcache run --audit` on each backend that needs no GPU. `gpu.rs` has the others.
 
-mod entries;
 mod nvidia;
 mod opencl;
 mod programs;
 
-use entries::finds_a_stale_entry;
+use jitcache_tests::entries::finds_a_stale_entry;
 use jitcache_tests::{Workload, level_zero, need, toolchain};
 
 #[test]

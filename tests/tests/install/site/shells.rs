@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use jitcache_tests::{Run, manual, need, personal, toolchain};
 
-use crate::Machine;
+use super::Machine;
 
 const AWKWARD: &str = "/it's \"$(touch hacked)\" `touch hacked` \\!x  {a,b}* ~";
 

@@ -6,7 +6,7 @@ use jitcache_programs::opencl::{self, OpenCl};
 use jitcache_programs::{Context, DeviceKind, Environment, ProgramManager, Request};
 use jitcache_tests::{Rig, Sandbox, images::sycl_app, need, opencl::Runtime};
 
-use crate::entries::{spoil, stored, verdicts};
+use jitcache_tests::entries::{spoil, stored, verdicts};
 
 #[test]
 fn a_stale_program_of_the_manager_is_found() {

@@ -1,11 +1,8 @@
 //! libNVVM, which needs no GPU.
 
-#[allow(dead_code)]
-#[path = "audit/entries.rs"]
-mod entries;
-
 use std::path::PathBuf;
 
+use jitcache_tests::entries;
 use jitcache_tests::{Rig, Run, Sandbox, Workload, assert_same_lines, cuda, images, need};
 
 struct Nvvm {

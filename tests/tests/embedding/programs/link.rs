@@ -8,7 +8,7 @@ use jitcache_programs::{Error, LinkTarget, link_bitcode};
 use jitcache_tests::images::{llvm_tool, site_packages};
 use jitcache_tests::{Run, Sandbox, Workload, files_under, need, toolchain};
 
-use crate::cache_in;
+use super::cache_in;
 
 const LIBSPIRV: &str = "clc/remangled-l64-signed_char.libspirv-nvptx64-nvidia-cuda.bc";
 /// A function of each library that the program does not use.

@@ -4,8 +4,8 @@ use std::fs;
 
 use jitcache_tests::{Run, need};
 
-use crate::site::Age::{self, New, Old};
-use crate::site::{KINDS, Kind, Site};
+use super::site::Age::{self, New, Old};
+use super::site::{KINDS, Kind, Site};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {

@@ -1,14 +1,11 @@
 //! hipRTC, which needs no GPU.
 
-#[allow(dead_code)]
-#[path = "audit/entries.rs"]
-mod entries;
-
 use std::path::PathBuf;
 use std::process::Command;
 
 use jitcache_tests::builder::hip_counter;
 use jitcache_tests::cuda::{self, kernel};
+use jitcache_tests::entries;
 use jitcache_tests::gpu::in_new_home;
 use jitcache_tests::{Rig, Run, Sandbox, Workload, need, toolchain};
 

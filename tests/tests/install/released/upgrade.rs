@@ -3,8 +3,8 @@
 use jitcache_tests::builder::{Builder, Compiler};
 use jitcache_tests::{Run, need};
 
-use crate::site::Age::{New, Old};
-use crate::site::{KINDS, Kind, Site};
+use super::site::Age::{New, Old};
+use super::site::{KINDS, Kind, Site};
 
 #[track_caller]
 fn assert_outdated(site: &Site) {

@@ -11,7 +11,7 @@ use jitcache_tests::opencl::{Runtime, kernel, spirv_with_constant};
 use jitcache_tests::{Rig, Run, Sandbox, need, toolchain};
 use rustix::process::{Uid, geteuid};
 
-use crate::counts;
+use super::counts;
 
 /// Makes the rig use a copy of Intel's runtime whose main library differs by one byte.
 fn update_driver(rig: &mut Rig, runtime: &Runtime) {

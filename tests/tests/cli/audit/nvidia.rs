@@ -1,7 +1,7 @@
 use jitcache_tests::cuda::{Toolkit, kernel};
 use jitcache_tests::{Run, need};
 
-use crate::entries::{audit, audited, finds_a_stale_entry};
+use jitcache_tests::entries::{audit, audited, finds_a_stale_entry};
 
 #[test]
 fn a_stale_compile_is_found() {

@@ -1,0 +1,6 @@
+//! Installing, upgrading, and turning jitcache on for a site.
+
+mod aarch64;
+mod packages;
+mod released;
+mod site;
