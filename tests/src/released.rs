@@ -1,4 +1,4 @@
-//! The last release, commit 76ee7c9, which `deploy/setup.sh released` builds.
+//! The releases, which `deploy/setup.sh released` builds.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -10,14 +10,28 @@ use crate::{Daemon, Sandbox, product, toolchain};
 #[derive(Clone, Debug)]
 pub struct Version(pub PathBuf);
 
-/// A path in the release's source tree.
+/// The commits that were released.
+pub const FIRST: &str = "76ee7c9";
+pub const SECOND: &str = "296cf4a";
+
+fn folder(commit: &str) -> Option<PathBuf> {
+    toolchain::installed(&format!("released/{commit}"))
+        .or_else(|| toolchain::missing(&format!("`deploy/setup.sh released` builds {commit}")))
+}
+
+/// A path in the first release's source tree.
 pub fn source(relative: &str) -> Option<PathBuf> {
-    Some(toolchain::part("released")?.join("source").join(relative))
+    Some(folder(FIRST)?.join("source").join(relative))
 }
 
 impl Version {
+    /// The first release.
     pub fn released() -> Option<Self> {
-        Some(Self(toolchain::part("released")?.join("bin")))
+        Self::of(FIRST)
+    }
+
+    pub fn of(commit: &str) -> Option<Self> {
+        Some(Self(folder(commit)?.join("bin")))
     }
 
     pub fn today() -> Self {
