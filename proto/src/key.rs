@@ -8,10 +8,19 @@ use crate::{
 };
 
 /// The version of the rules that turn a build into fields.
-pub const KEY_FORMAT: u32 = 1;
-/// The same fields, for the kinds of build whose entries of format 1 may hold wrong code: compiles
-/// of source, whose inputs were guessed, and loads of PTX.
-pub const OBSERVED_KEY_FORMAT: u32 = 2;
+pub const KEY_FORMAT: u32 = KeyFormat::First as u32;
+
+/// All formats have the same fields. A kind of build moves to a later one when its earlier entries
+/// may hold wrong code. Those stay listed, and miss as `outdated`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum KeyFormat {
+    #[default]
+    First = 1,
+    /// Compiles of source, whose inputs were guessed before, and loads of PTX.
+    Observed = 2,
+    /// The frameworks' builds, which were shared unless a hazard was known.
+    Verified = 3,
+}
 
 /// The names of the key's fields.
 pub mod field {

@@ -11,7 +11,7 @@ mod validate;
 pub mod written;
 
 pub use digest::{Digest, Hasher};
-pub use key::{KEY_FORMAT, Key, OBSERVED_KEY_FORMAT, Variant, field};
+pub use key::{KEY_FORMAT, Key, KeyFormat, Variant, field};
 pub use validate::Invalid;
 
 /// What the builds of `jitcache doctor` are called. They stay out of a remote store.

@@ -3,7 +3,7 @@
 use std::env;
 
 use jitcache_proto::{
-    KEY_FORMAT, OBSERVED_KEY_FORMAT, field,
+    KeyFormat, field,
     limits::{MAX_LABEL, clip},
     v1,
 };
@@ -25,7 +25,7 @@ pub struct Description {
     pub constants: Facts,
     /// The variables and configuration files that change the code.
     pub environment: Facts,
-    pub(crate) distrusts_format_1: bool,
+    format: KeyFormat,
     pub(crate) watched: Option<Compiler>,
 }
 
@@ -47,9 +47,9 @@ impl Description {
         Ok(self)
     }
 
-    /// Keeps entries of key format 1 from this build, because one of them may hold other code.
-    pub fn distrust_format_1(&mut self) -> &mut Self {
-        self.distrusts_format_1 = true;
+    /// Keeps entries of earlier formats from this build, because one of them may hold other code.
+    pub fn require_format(&mut self, format: KeyFormat) -> &mut Self {
+        self.format = self.format.max(format);
         self
     }
 
@@ -72,8 +72,7 @@ impl Description {
             digest: facts.finish().to_bytes(),
             summary: facts.summary,
         });
-        let key_format = if self.distrusts_format_1 { OBSERVED_KEY_FORMAT } else { KEY_FORMAT };
-        v1::Description { key_format, fields: fields.into() }
+        v1::Description { key_format: self.format as u32, fields: fields.into() }
     }
 }
 
@@ -115,7 +114,7 @@ mod tests {
         assert_ne!(long("-a").validate().unwrap(), long("-b").validate().unwrap());
     }
 
-    /// Stored entries are found by this value. A change to it needs a new `KEY_FORMAT`.
+    /// Stored entries are found by this value. A change to it needs a new [`KeyFormat`].
     #[test]
     fn the_key_of_a_known_build_stays_the_same() {
         let key = message(|d| {

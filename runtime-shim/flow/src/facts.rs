@@ -22,6 +22,11 @@ impl Facts {
         self.add(label, value, &format!("{label} {}", String::from_utf8_lossy(value)))
     }
 
+    /// A fact that is its own label.
+    pub fn line(&mut self, line: &str) -> &mut Self {
+        self.add("", line.as_bytes(), line)
+    }
+
     /// Code or data, such as an image.
     pub fn content(&mut self, label: &str, content: impl AsRef<[u8]>) -> &mut Self {
         self.digest(label, Digest::of(content.as_ref()))

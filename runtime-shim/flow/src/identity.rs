@@ -175,6 +175,18 @@ pub fn libraries_near(driver: &Path, prefixes: &[&str]) -> Vec<PathBuf> {
     all.filter_map(|path| path.canonicalize().ok()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
+/// [`cpu_features`], and the vector and matrix extensions that the kernel lists. A host compiler and
+/// XLA use some that are newer than that list, and a virtual machine may hide them.
+pub fn cpu_with_extensions() -> String {
+    let lines = File::open("/proc/cpuinfo").map(|file| BufReader::new(file).lines());
+    let flags =
+        lines.into_iter().flatten().map_while(Result::ok).find(|it| it.starts_with("flags"));
+    let flags = flags.unwrap_or_default();
+    let listed =
+        flags.split(' ').filter(|it| ["avx", "amx", "apx"].iter().any(|s| it.starts_with(s)));
+    listed.fold(cpu_features(), |all, flag| format!("{all} +{flag}"))
+}
+
 /// The instruction sets of this machine, which a CPU device's name does not tell.
 #[cfg(target_arch = "x86_64")]
 pub fn cpu_features() -> String {

@@ -46,7 +46,7 @@ pub use facts::Facts;
 pub use files::Observations;
 pub use flow::{Build, Built};
 pub use jitcache_client::{Artifact, Endpoint};
-pub use jitcache_proto::Digest;
+pub use jitcache_proto::{Digest, KeyFormat};
 pub use lookup::{Hit, Lookup};
 pub use question::Request;
 pub use reason::Reason;

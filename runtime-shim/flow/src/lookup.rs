@@ -6,7 +6,7 @@ use jitcache_client::Artifact;
 use jitcache_proto::v1::{GetRequest, get_request};
 
 use crate::{
-    Bypass, Cache, Description, Mode, Reason, Receipt, Ticket,
+    Bypass, Cache, Description, KeyFormat, Mode, Reason, Receipt, Ticket,
     cache::announce_bypass,
     events::{Event, Outcome, ShortKey},
     files::{Checker, Root, Sources},
@@ -81,7 +81,9 @@ impl Cache {
             (true, false) => get_request::Mode::Normal,
             (true, true) => get_request::Mode::Rebuild,
         };
-        description.distrusts_format_1 |= sources.is_some();
+        if sources.is_some() {
+            description.require_format(KeyFormat::Observed);
+        }
         let compiler = description.watched.take();
         let description = description.into_message(&request.backend);
         let roots = sources.unwrap_or_default().roots;

@@ -17,6 +17,7 @@ mod link;
 mod opencl;
 mod preload;
 mod private;
+mod python;
 mod rtc;
 
 #[used]

@@ -111,6 +111,9 @@ pub static COMMANDS: [Command; 7] = [
     },
 ];
 
+/// The C or C++ compiler of a Python framework, which starts it as an observed tree itself.
+pub static FRAMEWORK_HOST: Command = Command { is_native: true, ..STEP };
+
 impl Command {
     pub fn of(program: &Path, arguments: &[Vec<u8>]) -> Option<&'static Self> {
         let name = format!("/{}", program.file_name()?.display());

@@ -50,6 +50,15 @@ pub struct Work {
     pub outputs: BTreeSet<PathBuf>,
 }
 
+/// A command that this process has run as its child, with [`VARIABLE`] set.
+pub struct Spawned<'a> {
+    pub log: &'a Path,
+    pub program: &'a Path,
+    pub working_folder: &'a Path,
+    /// Folders in which nothing is an input.
+    pub ignored: &'a [&'a Path],
+}
+
 impl<'a> Tree<'a> {
     /// Make this before the `given` files are read for the key.
     pub fn new(command: &'static Command, given: &'a [PathBuf], base: Option<&'a Path>) -> Self {
@@ -83,12 +92,53 @@ impl<'a> Tree<'a> {
     }
 
     /// Call this when the first member, `process`, and all others have ended.
-    pub fn finish(mut self, process: u32) -> Result<Work, Bypass> {
+    pub fn finish(self, process: u32) -> Result<Work, Bypass> {
         let log = self.read_log();
-        let records = log.as_deref().and_then(member::records);
-        let records =
-            records.ok_or_else(|| Reason::Unobserved.because("the log was not written"))?;
+        let records = records_in(log.as_deref())?;
         refuse_strangers(&records, process.into())?;
+        self.interpret(&records)
+    }
+
+    /// Adds what a child has read to `seen`.
+    pub fn add_spawned(
+        self,
+        child: &Spawned<'_>,
+        seen: Observations,
+    ) -> Result<Observations, Bypass> {
+        let unreached = || {
+            Reason::Unobserved
+                .because(format!("the hooks did not reach {}", child.program.display()))
+        };
+        let log = fs::read(child.log).ok();
+        let records = records_in(log.as_deref())?;
+        // A static program writes no record, though its children do.
+        let real = fs::canonicalize(child.program).ok();
+        let first = records.first().filter(|it| Some(path_of(it.text)) == real.as_deref());
+        refuse_strangers(&records, first.ok_or_else(unreached)?.process)?;
+        let is_here = env::current_dir().is_ok_and(|it| it == child.working_folder);
+        let paths = Vec::from_iter(records.iter().map(|record| {
+            let is_path = matches!(record.deed, Deed::Path(_) | Deed::Become | Deed::Spawn);
+            let folder = if is_here { Path::new("") } else { child.working_folder };
+            is_path.then(|| folder.join(path_of(record.text)))
+        }));
+        let is_ignored = |path: &Path| {
+            child.ignored.iter().any(|it| path.starts_with(it)) && path.iter().all(|it| it != "..")
+        };
+        let inputs = records.into_iter().zip(&paths).filter_map(|(record, path)| match path {
+            Some(path) if is_ignored(path) => None,
+            Some(path) => Some(Record { text: path.as_os_str().as_bytes(), ..record }),
+            None => Some(record),
+        });
+        let mut work = Self { seen, ..self }.interpret(&Vec::from_iter(inputs))?;
+        // The child found its parts from the name that it was started by.
+        work.observations.file(child.program);
+        match work.outputs.first() {
+            Some(it) => Err(Reason::SideEffect.because(format_args!("it writes {}", it.display()))),
+            None => Ok(work.observations),
+        }
+    }
+
+    fn interpret(mut self, records: &[Record<'_>]) -> Result<Work, Bypass> {
         if let Some((path, _)) = self.given.iter().find(|it| member::mark(it.0) != *it.1) {
             return Err(Reason::FilesChanged.because(path.display()));
         }
@@ -98,7 +148,7 @@ impl<'a> Tree<'a> {
         let made: BTreeSet<_> = records.iter().filter(is_made).map(|it| path_of(it.text)).collect();
         let (mut written, mut done, temporary) =
             (BTreeSet::new(), BTreeSet::new(), env::temp_dir());
-        for record in &records {
+        for record in records {
             let path = path_of(record.text);
             let Some(used) = self.path_or_else(record) else { continue };
             if is_made(&record) {
@@ -196,6 +246,22 @@ impl<'a> Tree<'a> {
             None => self.seen.ask(path, Question::Resolved),
         }
     }
+}
+
+/// Refuses a program that cannot be the first member of a tree.
+pub fn check_program(program: &Path) -> Result<(), Bypass> {
+    let refuse = |what| Err(Reason::Unobserved.because(format!("{what} {}", program.display())));
+    match fs::canonicalize(program) {
+        Ok(real) if commands::is_cache(&real) => refuse("it runs the cache"),
+        Ok(real) if is_script(&real) => refuse("it runs the script"),
+        Ok(_) => Ok(()),
+        Err(_) => refuse("it cannot run"),
+    }
+}
+
+fn records_in(log: Option<&[u8]>) -> Result<Vec<Record<'_>>, Bypass> {
+    log.and_then(member::records)
+        .ok_or_else(|| Reason::Unobserved.because("the log was not written"))
 }
 
 /// The names of the variables in a line for the shell.

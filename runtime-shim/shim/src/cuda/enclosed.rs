@@ -10,22 +10,23 @@ use jitcache_drivers::compilers::NVRTC;
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Compiler, Description, Reason, Verdict,
     files::{MayBeIn, Root, Sources, is_observed, without_base},
+    identity::add_libraries,
 };
 
 use super::settings::starting;
 use crate::{
-    embedding::{Given, jitcache_description},
     guard::protect,
     kit::{PerLibrary, path_of},
     preload::Library,
+    python::Question,
     rtc::folders::is_in_code,
 };
 
 /// Compiles into the output's file, and returns 0. The argument says whether that is observed.
-type Compile = unsafe extern "C" fn(bool) -> c_int;
+pub type Compile = unsafe extern "C" fn(bool) -> c_int;
 
 struct Enclosed<'a> {
-    given: Given<'a>,
+    question: Question,
     compiler: &'static Compiler,
     home: &'a Path,
     in_code: MayBeIn<'a>,
@@ -36,30 +37,29 @@ struct Enclosed<'a> {
 /// Leaves the code at `output`, from the cache or by `compile`. Returns 0, what `compile` returned,
 /// or -1 if nothing was done.
 ///
-/// The description's first file is the library, and its inputs are the source, its name, and an `-I`
-/// for each further folder. The library's own headers are under `home`, which may lie elsewhere for
-/// another reader. No input is in the folder of `output`.
+/// The question's inputs are the source, its name, and an `-I` for each further folder. `paths` is
+/// JSON, and names the library, the folder of its own headers, which may lie elsewhere for another
+/// reader, and the output, in whose folder no input is.
 ///
 /// # Safety
-/// The description is as `jitcache.h` has it, and the paths are C strings.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn jitcache_private_enclosed_nvrtc(
-    description: *const jitcache_description,
-    home: *const c_char,
-    output: *const c_char,
+/// `question` and `paths` are C strings.
+pub unsafe extern "C" fn compile(
+    question: *const c_char,
+    paths: *const c_char,
     compile: Compile,
 ) -> c_int {
     static COMPILERS: PerLibrary<Compiler> = PerLibrary::new();
     let serve = || {
         // SAFETY: the caller's promise.
-        let (given, [home, output]) = unsafe {
-            (Given::read(description).ok()?, [home, output].map(|it| CStr::from_ptr(it).to_bytes()))
-        };
-        let library = Library::load([given.compiler_files.first()?.as_path()])?;
+        let (question, paths) = unsafe { (Question::read(question)?, CStr::from_ptr(paths)) };
+        let [library, home, output]: [Vec<u8>; 3] =
+            serde_json::from_slice(paths.to_bytes()).ok()?;
+        let (home, output) = (&home[..], &output[..]);
+        let library = Library::load([path_of(&library)])?;
         let compiler = COMPILERS.get(library, |it| Some(starting(&NVRTC, it.path())))?;
         let in_code = &|artifact: &Artifact, _| is_in_code(home, artifact.binary());
         let (home, output) = (path_of(home), path_of(output));
-        let mut build = Enclosed { given, compiler, home, in_code, output, compile };
+        let mut build = Enclosed { question, compiler, home, in_code, output, compile };
         Some(Cache::global().get_or_build(&mut build).result.err().unwrap_or(0))
     };
     protect(serve, || None).unwrap_or(-1)
@@ -70,11 +70,12 @@ impl Build for Enclosed<'_> {
     type Error = c_int;
 
     fn backend(&self) -> &str {
-        self.given.backend
+        &self.question.backend
     }
 
     fn describe(&self) -> Result<Description, Bypass> {
-        let mut key = self.given.describe()?;
+        let mut key = self.question.describe();
+        add_libraries(&mut key.compiler, "libraries", [self.compiler.library().to_owned()])?;
         key.watch(self.compiler)?;
         Ok(key)
     }
@@ -82,9 +83,10 @@ impl Build for Enclosed<'_> {
     fn sources(&self) -> Option<Sources<'_>> {
         let own = [b"-I", self.home.as_os_str().as_encoded_bytes()].concat();
         let own = without_base(&own, Some(self.home)).into_owned().into();
+        let searched = self.question.inputs.iter().skip(2).map(|it| it.as_bytes().into());
         Some(Sources {
-            texts: self.given.inputs.iter().take(1).copied().collect(),
-            options: self.given.inputs.iter().skip(2).map(|&it| it.into()).chain([own]).collect(),
+            texts: self.question.inputs.iter().take(1).map(|it| it.as_bytes()).collect(),
+            options: searched.chain([own]).collect(),
             ignored: self.output.parent().into_iter().map(Into::into).collect(),
             roots: vec![Root::base(self.home, self.in_code)],
             ..Sources::default()

@@ -1,7 +1,7 @@
 //! CUDA's compilers: NVRTC, libNVVM, nvJitLink, the driver's linker and the driver's PTX JIT.
 
 pub mod driver;
-mod enclosed;
+pub mod enclosed;
 pub mod nvjitlink;
 pub mod nvrtc;
 pub mod nvvm;

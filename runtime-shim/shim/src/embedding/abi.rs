@@ -63,7 +63,7 @@ thread_local! {
 
 /// Why a call did not succeed.
 #[derive(Clone, Copy)]
-pub(super) enum Failure {
+pub(crate) enum Failure {
     Build(&'static CStr),
     Argument(&'static CStr),
     File(c_int),

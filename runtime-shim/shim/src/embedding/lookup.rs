@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use jitcache_flow::{Cache, Hit, Lookup, Request, identity, parts};
+use jitcache_flow::{Artifact, Cache, Hit, Lookup, Request, identity, parts};
 
 use super::{
     abi::{Failure, jitcache_bytes, jitcache_description, status},
@@ -80,8 +80,13 @@ impl Held {
     }
 }
 
+pub(crate) unsafe fn artifact_of<'a>(hit: *const jitcache_hit) -> Option<&'a Artifact> {
+    // SAFETY: every hit is the start of a `Held`.
+    unsafe { hit.cast::<Held>().as_ref() }.map(|held| held.hit.artifact())
+}
+
 /// Sets one of `hit` and `ticket` from what `look` gives, and the other to null.
-unsafe fn answer(
+pub(crate) unsafe fn answer(
     hit: *mut *const jitcache_hit,
     ticket: *mut *mut jitcache_ticket,
     look: impl FnOnce() -> Result<Lookup<'static>, Failure>,

@@ -8,4 +8,4 @@ mod description;
 mod lookup;
 mod ticket;
 
-pub(crate) use self::{abi::jitcache_description, description::Given};
+pub(crate) use self::{abi::*, lookup::*, ticket::*};

@@ -3,6 +3,8 @@
 use std::{
     collections::BTreeSet,
     ffi::{c_char, c_int},
+    mem,
+    path::PathBuf,
     time::Duration,
 };
 
@@ -25,6 +27,8 @@ pub struct jitcache_ticket {
     /// The parts that an audit compares.
     stable: Vec<String>,
     observations: Observations,
+    /// For a command: its lookup's folder, and whether the result may hold that path.
+    folder: Option<(PathBuf, bool)>,
     /// Why the result is not whole.
     spoiled: Option<Bypass>,
 }
@@ -33,7 +37,25 @@ impl jitcache_ticket {
     pub(super) fn new(ticket: Option<Ticket<'static>>) -> *mut Self {
         // An entry needs a binary, and a caller's parts may all be empty.
         let (artifact, observations) = (Artifact::new("parts"), Observations::default());
-        Box::into_raw(Self { ticket, artifact, stable: vec![], observations, spoiled: None }.into())
+        let (stable, folder, spoiled) = (vec![], None, None);
+        Box::into_raw(Self { ticket, artifact, stable, observations, folder, spoiled }.into())
+    }
+
+    pub(crate) fn audited(&self) -> Option<&Artifact> {
+        self.ticket.as_ref()?.audited()
+    }
+
+    /// Lets `add` extend the observations of a command.
+    pub(crate) fn observe(
+        &mut self,
+        folder: (PathBuf, bool),
+        add: impl FnOnce(Observations) -> Result<Observations, Bypass>,
+    ) {
+        self.folder = Some(folder);
+        match add(mem::take(&mut self.observations)) {
+            Ok(observations) => self.observations = observations,
+            Err(bypass) => _ = self.spoiled.get_or_insert(bypass),
+        }
     }
 
     fn add(&mut self, name: String, content: Vec<u8>, is_stable: bool) {
@@ -42,7 +64,8 @@ impl jitcache_ticket {
     }
 
     fn store(self) {
-        let Self { ticket: Some(ticket), artifact, stable, observations, spoiled } = self else {
+        let Self { ticket: Some(ticket), artifact, stable, observations, folder, spoiled } = self
+        else {
             return;
         };
         let judge = |cached: &Artifact, fresh: &Artifact| {
@@ -58,13 +81,16 @@ impl jitcache_ticket {
             None if artifact.parts().next().is_none() => {
                 ticket.bypass(Reason::NoBinary.because("the ticket was given no part"));
             }
-            None => drop(ticket.store_judging(artifact, observations, judge)),
+            None => {
+                let folder = folder.as_ref().map(|it| (&*it.0, it.1));
+                ticket.store_command(artifact, observations, folder, judge);
+            }
         }
     }
 }
 
 /// Changes a ticket. One that has been refused a part or an input stores nothing.
-unsafe fn change(
+pub(crate) unsafe fn change(
     ticket: *mut jitcache_ticket,
     action: impl FnOnce(&mut jitcache_ticket) -> Result<(), Failure>,
 ) -> c_int {

@@ -88,7 +88,7 @@ impl Build for Load<'_> {
         driver.refuse_switches()?;
         let words = options::for_compiler(ptx.options, options, gpu.capability)?;
         // Earlier entries hold the code of the driver's linker.
-        key.distrust_format_1().inputs.content("image", ptx.image);
+        key.require_format(jitcache_flow::KeyFormat::Observed).inputs.content("image", ptx.image);
         options::describe(options, &mut key.compile_options);
         _ = self.words.set(words);
         Ok(key)
