@@ -12,7 +12,6 @@ use jitcache_proto::{
 
 use crate::{
     Bypass, Description, Mode, Reason, Settings,
-    ahead::Ahead,
     events::{Event, Level, Outcome, log},
     observe::member,
     process::First,
@@ -29,7 +28,6 @@ pub(crate) struct Daemon {
     pub client: Client,
     pub settings: Settings,
     pub program: String,
-    pub ahead: Ahead,
 }
 
 /// Names the entry that a build was served from, or belongs in.
@@ -54,14 +52,7 @@ static GLOBAL: First<Cache> = First::new();
 impl Cache {
     pub fn new(settings: Settings) -> Self {
         let client = Client::new(settings.endpoint.clone());
-        Self {
-            daemon: Ok(Daemon {
-                client,
-                settings,
-                program: program::name(),
-                ahead: Ahead::default(),
-            }),
-        }
+        Self { daemon: Ok(Daemon { client, settings, program: program::name() }) }
     }
 
     /// The cache that the environment describes.
@@ -72,10 +63,8 @@ impl Cache {
     }
 
     /// Closes the kept connections of [`Self::global`], which a leak checker would report at exit.
-    /// The daemon first learns of the last hits.
     pub fn disconnect_global() {
         if let Some(Ok(daemon)) = GLOBAL.get().map(|cache| &cache.daemon) {
-            daemon.settle();
             daemon.client.disconnect();
         }
     }

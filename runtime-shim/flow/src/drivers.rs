@@ -1,12 +1,11 @@
 //! The drivers behind OpenCL and Level Zero, by vendor. `jitcache_drivers` has their tables.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use jitcache_drivers::compilers::{self, Table};
 
 use crate::{
-    Bypass, Compiler, Environment, Facts, Reason,
-    compiler::{self, refuse_settings},
+    Bypass, Reason, compiler,
     identity::{self, is_named, loaded_libraries},
 };
 
@@ -38,23 +37,6 @@ impl Family {
     /// The starts of the names of the library that implements the API.
     pub fn library_names(self) -> &'static [&'static str] {
         self.table().libraries
-    }
-
-    /// Adds the identity of `library`, and of the compiler behind it, to a key's `compiler` field.
-    pub fn identify(self, library: &Path, compiler: &mut Facts) -> Result<(), Bypass> {
-        let start = Environment::new(|_| false);
-        Compiler::new(self.table(), library, start).identify(compiler, "libraries", None)
-    }
-
-    /// The settings that change the code of the driver in `library`. `start` watches every variable
-    /// and no file, and was made when the driver started.
-    pub fn environment(self, library: &Path, start: Environment) -> Environment {
-        Compiler::new(self.table(), library, start).environment().clone().with_plain_values()
-    }
-
-    /// Refuses settings under which the driver loads no binary.
-    pub fn refuse_settings(self) -> Result<(), Bypass> {
-        refuse_settings(self.table())
     }
 
     /// Where the driver may keep its own cache. The first is the folder in use.

@@ -70,11 +70,6 @@ impl Environment {
         Self { is_secret: true, ..self }
     }
 
-    #[must_use]
-    pub(crate) fn with_plain_values(self) -> Self {
-        Self { is_secret: false, ..self }
-    }
-
     /// The values that the key leaves to an entry's list.
     pub(crate) fn secrets(&self) -> Values {
         let secret = |setting: &Setting| match setting {

@@ -5,7 +5,6 @@
 //! A build that does not fit into one call takes the two steps itself: [`Cache::look_up`], and
 //! [`Ticket::store`].
 
-mod ahead;
 mod audit;
 mod bypass;
 mod cache;

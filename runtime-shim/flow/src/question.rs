@@ -8,7 +8,7 @@ use jitcache_proto::{
     v1::{self, GetRequest, Stale, get_request},
 };
 
-use crate::{Mode, cache::Daemon, files::Checker};
+use crate::{cache::Daemon, files::Checker};
 
 /// How to look a build up.
 #[derive(Clone, Debug)]
@@ -58,24 +58,13 @@ pub(crate) enum Found {
 impl Question<'_> {
     /// Asks until there is an entry whose inputs hold, or none.
     pub fn find(&mut self) -> Result<Found, jitcache_client::Error> {
-        let Self { daemon, message, checker, request } = self;
-        let mode = daemon.settings.mode;
-        if request.replace
-            || matches!(mode, Mode::Audit | Mode::Rebuild)
-            || !message.rejected.is_empty()
-        {
-            // A refusal takes a hit back, and a new build outdates what was foreseen.
-            daemon.settle();
-        } else if let Some(entry) = daemon.foreseen(checker) {
-            return Ok(Found::Entry(entry));
-        }
+        let Self { daemon, message, checker, .. } = self;
         let (mut dependencies, mut waited) = (Vec::new(), false);
         message.variant.clear();
         for _ in 0..MAX_STALE {
             let offer = match daemon.client.get(message)? {
                 Reply::Hit(mut hit) => {
                     hit.waited |= waited;
-                    daemon.ahead.count_hit();
                     return Ok(Found::Entry(Entry { hit, dependencies }));
                 }
                 Reply::Lease(lease) => return Ok(Found::Nothing(Some(lease))),

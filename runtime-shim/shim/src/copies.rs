@@ -37,10 +37,3 @@ pub fn leader() -> Option<&'static PathBuf> {
     };
     LEADER.get_or_init(find).as_ref()
 }
-
-/// Whether there is a copy of a release that knows nothing of this rule, and caches builds anyway.
-pub fn has_rival() -> bool {
-    let mut has_rival = false;
-    loaded::each(|it| has_rival |= is_shim(it) && !it.defines(c"jitcache_private_attach"));
-    has_rival
-}

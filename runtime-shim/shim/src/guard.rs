@@ -12,8 +12,6 @@ use std::{
 
 use jitcache_flow::events::{Level, log};
 
-use crate::copies;
-
 /// With less stack than this left, we move to one of our own.
 const ENOUGH_STACK: usize = 512 << 10;
 const OWN_STACK: usize = 16 << 20;
@@ -95,9 +93,9 @@ thread_local! {
 pub struct Outermost(());
 
 impl Outermost {
-    /// `None` inside another build, and where an older copy of the shim would cache it too.
+    /// `None` inside another build.
     pub fn enter() -> Option<Self> {
-        (!copies::has_rival() && !BUILDING.replace(true)).then(|| Self(()))
+        (!BUILDING.replace(true)).then(|| Self(()))
     }
 }
 

@@ -9,7 +9,7 @@ use jitcache_tests::Sandbox;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::{
-    measure::{interleave, seconds, typical},
+    measure::{interleave, typical},
     redis::Redis,
     report::{Report, Target},
 };
@@ -121,28 +121,6 @@ pub fn latency(report: &mut Report) {
         let gets = || typical(count, || touch(redis_client.get(&key)));
         report.row(case, "Redis GET", target, interleave(ROUNDS, || hits(count, size), gets));
     }
-
-    let thousand = || (1..=1000).map(|number| Made { number, size: 4 << 10 });
-    for made in thousand() {
-        redis_client.set(&made.number.to_string(), &random_bytes(made.number, made.size));
-        made.store(&Client::new(sandbox.endpoint().parse().unwrap()));
-    }
-    // Each round connects anew, as a process does.
-    let ours = || {
-        seconds(|| {
-            let cache = cache_of(&sandbox);
-            thousand().map(|made| made.hit(&cache)).sum::<usize>()
-        })
-    };
-    let gets = || {
-        seconds(|| {
-            thousand().map(|it| touch(redis_client.get(&it.number.to_string()))).sum::<usize>()
-        })
-    };
-    ours();
-    let (case, samples) =
-        ("1,000 hits of 4 KB, in an order seen before", interleave(ROUNDS, ours, gets));
-    report.row(case, "1,000 Redis GETs", Target::AtMost(1.0), samples);
 
     let file = sandbox.write("file", random_bytes(0, 16 << 20));
     let reads = || typical(5, || touch(&fs::read(&file).unwrap()));

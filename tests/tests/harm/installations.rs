@@ -46,12 +46,12 @@ fn libjitcache_as_a_layer_by_hand() {
     assert_eq!(rig.hit(rig.cached(runtime.program("compute")).arg(&module)), "7");
 }
 
-/// `outer` is brought in by its `jitcache run`, and `other` by a variable that is set inside that.
-fn two_installations(outer: &Version, other: Option<&Version>, assignment: &str) {
+/// One copy is brought in by `jitcache run`, and another by a variable that is set inside that.
+fn two_installations(assignment: &str) {
     let (runtime, module) = (need!(Runtime::intel()), need!(spirv_with_constant()));
     let rig = runtime.rig();
-    let is_left_to_a_layer = other.is_some_and(|it| it.0 != Version::today().0);
-    let other = other.cloned().unwrap_or_else(|| outer.copy_to(&rig, "other"));
+    let outer = Version::today();
+    let other = outer.copy_to(&rig, "other");
     rig.write("work/v.h", "#define VALUE 7\n");
     for input in [module, format!("#include \"v.h\"\n{}", kernel("VALUE"))] {
         let mut compiles = Vec::new();
@@ -63,38 +63,15 @@ fn two_installations(outer: &Version, other: Option<&Version>, assignment: &str)
             assert_eq!((&*output.stdout, &*output.stderr), ("7\n", ""));
             compiles.push(rig.take_calls().compiles());
         }
-        // This shim leaves the work to a release that would not leave it to this one, and as a layer
-        // that release cannot see includes.
-        let is_unseen = is_left_to_a_layer && input.contains("#include");
-        assert_eq!(
-            compiles,
-            [1, usize::from(is_unseen)],
-            "{assignment} {input}\n{}",
-            rig.daemon.explanations()
-        );
+        assert_eq!(compiles, [1, 0], "{assignment} {input}\n{}", rig.daemon.explanations());
     }
 }
 
 #[test]
-fn another_copy_is_the_layer() {
-    two_installations(&Version::today(), None, "OPENCL_LAYERS=$0");
-}
-
-#[test]
-fn another_copy_is_preloaded_too() {
-    for order in ["$0 $LD_PRELOAD", "$LD_PRELOAD $0"] {
-        two_installations(&Version::today(), None, &format!("LD_PRELOAD=\"{order}\""));
-    }
-}
-
-#[test]
-fn the_last_release_is_the_layer() {
-    two_installations(&Version::today(), Some(&need!(Version::released())), "OPENCL_LAYERS=$0");
-}
-
-#[test]
-fn the_last_release_is_preloaded_and_this_one_is_the_layer() {
-    two_installations(&need!(Version::released()), Some(&Version::today()), "OPENCL_LAYERS=$0");
+fn another_copy_is_the_layer_or_is_preloaded_too() {
+    ["OPENCL_LAYERS=$0", r#"LD_PRELOAD="$0 $LD_PRELOAD""#, r#"LD_PRELOAD="$LD_PRELOAD $0""#]
+        .into_iter()
+        .for_each(two_installations);
 }
 
 /// Nothing can keep the loader from reporting a preloaded file that is gone.

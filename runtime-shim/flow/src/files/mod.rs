@@ -33,9 +33,8 @@ pub use self::{
     packed::unpack,
     roots::{MayBeIn, Root, without_base},
     scan::replace,
-    trace::{Access, observe},
 };
-pub use crate::observe::{is_observed, is_watching};
+pub use crate::observe::is_observed;
 
 /// The text that a compiler with a preprocessor is given, and where it looks for more.
 #[derive(Clone, Default)]

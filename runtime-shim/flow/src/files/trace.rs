@@ -3,10 +3,10 @@
 use std::{
     collections::BTreeSet,
     env,
-    ffi::{CStr, OsStr, OsString},
+    ffi::{OsStr, OsString},
     fs, mem,
     ops::Range,
-    os::{fd::RawFd, unix::ffi::OsStrExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -22,27 +22,6 @@ use crate::{
     loaded,
     observe::{self, Sight, Use, Witness},
 };
-
-/// What a compiler is about to do with a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// `stat` or `access`.
-    Probe,
-    Read,
-    Write,
-}
-
-/// Notes that this thread's build is about to use `path`, relative to `folder` as in `openat`. That
-/// is needed only for what does not go through libc.
-pub fn observe(folder: RawFd, path: &CStr, access: Access) {
-    let used = match access {
-        Access::Probe => Use::Probe,
-        Access::Read => Use::Read,
-        Access::Write => Use::Update,
-    };
-    let path = Some(OsStr::from_bytes(path.to_bytes()).as_ref()).filter(|_| !path.is_empty());
-    observe::tell(|| Some(Sight::Path(folder, path?, used)), 0);
-}
 
 /// Runs `build`, and says what it read. `sources` is set for a build that has a preprocessor.
 pub(crate) fn watch<T>(trace: Trace, build: impl FnOnce() -> T) -> (T, Observations) {

@@ -11,8 +11,8 @@ mod threads;
 
 use std::{os::fd::RawFd, path::Path};
 
-pub use self::threads::{is_observed, is_watching};
-pub(crate) use self::threads::{tell, watch};
+pub use self::threads::is_observed;
+pub(crate) use self::threads::watch;
 
 /// Something that a build is about to do.
 #[derive(Clone, Copy)]

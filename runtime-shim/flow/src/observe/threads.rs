@@ -114,8 +114,7 @@ impl Drop for Seated {
 }
 
 /// Whether any thread is in an observed build. One load, and safe in a signal handler.
-#[inline]
-pub fn is_watching() -> bool {
+fn is_watching() -> bool {
     COUNT.load(Relaxed) != 0
 }
 
@@ -207,7 +206,7 @@ impl Watched {
 
 /// Shows `sight` to this thread's build, or else to those of the compiler at `caller`. Returns
 /// whether the path is to be hidden.
-pub(crate) fn tell<'a>(sight: impl FnOnce() -> Option<Sight<'a>>, caller: usize) -> bool {
+fn tell<'a>(sight: impl FnOnce() -> Option<Sight<'a>>, caller: usize) -> bool {
     let own = Seated::find().map(|seat| seat.build.get());
     let is_in = |known: &[AtomicUsize; 2]| {
         (known[0].load(Relaxed)..known[1].load(Relaxed)).contains(&caller)

@@ -9,7 +9,6 @@ use jitcache_drivers::{
 };
 use jitcache_flow::{
     Bypass, Compiler, Description, Environment, Reason,
-    drivers::Family,
     identity::{is_named, loaded_libraries},
     process::{First, Lock},
 };
@@ -83,9 +82,10 @@ impl Model {
         }
         let compiler = Compiler::new(&INTEL_GPU, first, start().clone());
         compiler.identify(&mut fixed.compiler, "libraries", None)?;
-        drivers[1..]
-            .iter()
-            .try_for_each(|it| Family::IntelGpu.identify(it, &mut fixed.compiler))?;
+        for other in &drivers[1..] {
+            let other = Compiler::new(&INTEL_GPU, other, start().clone());
+            other.identify(&mut fixed.compiler, "libraries", None)?;
+        }
         Ok(Target { fixed, compiler })
     }
 }
