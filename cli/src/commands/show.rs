@@ -78,7 +78,7 @@ fn details(listing: Listing) -> Details {
 }
 
 fn unpacked(list: Vec<v1::Dependency>) -> Vec<v1::Dependency> {
-    list.first().and_then(jitcache_flow::files::unpack).unwrap_or(list)
+    list.first().and_then(jitcache_flow::dependencies::unpack).unwrap_or(list)
 }
 
 fn dependency(dependency: v1::Dependency) -> Dependency {

@@ -1,5 +1,8 @@
+//! Why a build is left uncached.
+
 use std::fmt;
 
+use jitcache_client::Error;
 use jitcache_proto::{
     limits::{MAX_TEXT, clip},
     v1,
@@ -29,7 +32,112 @@ impl Bypass {
         self.reason
     }
 
+    pub(crate) fn daemon(error: Error) -> Self {
+        let reason = match error {
+            Error::Unreachable { .. } => Reason::NoDaemon,
+            Error::Silent(_) => Reason::SilentDaemon,
+            Error::Untrusted { .. } => Reason::UntrustedDaemon,
+            Error::Endpoint(_) | Error::Credentials { .. } => Reason::BadSetting,
+            _ => Reason::DaemonError,
+        };
+        reason.because(error)
+    }
+
     pub(crate) fn to_message(&self) -> v1::Bypass {
         v1::Bypass { reason: self.reason.to_owned(), detail: self.detail.clone() }
+    }
+}
+
+macro_rules! reasons {
+    ($($reason:ident $name:literal,)*) => {
+        /// `docs/key.md` says what each means.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Reason {
+            $($reason,)*
+        }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$reason,)*];
+
+            /// As summaries and `jitcache why` give it.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$reason => $name,)*
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    AlreadyNative "already-native",
+    AlwaysRebuilds "always-rebuilds",
+    BadRequest "bad-request",
+    BadSetting "bad-setting",
+    CustomCode "custom-code",
+    DaemonError "daemon-error",
+    Disabled "disabled",
+    FilesChanged "files-changed",
+    FilesUnknown "files-unknown",
+    GlobalVariables "global-variables",
+    HiddenInput "hidden-input",
+    HoldsAPath "holds-a-path",
+    HostCallback "host-callback",
+    JitOption "jit-option",
+    JitOverride "jit-override",
+    MixedGpus "mixed-gpus",
+    ModifiedFramework "modified-framework",
+    NativeBinary "native-binary",
+    NoBinary "no-binary",
+    NoDaemon "no-daemon",
+    NotAKernel "not-a-kernel",
+    NotSerializable "not-serializable",
+    NotServed "not-served",
+    PathInOutput "path-in-output",
+    PythonError "python-error",
+    RanksCompileTogether "ranks-compile-together",
+    ReadOnlyFolder "read-only-folder",
+    Rebuild "rebuild",
+    RelocatableCode "relocatable-code",
+    Sanitizer "sanitizer",
+    SideEffect "side-effect",
+    SilentDaemon "silent-daemon",
+    Skipped "skipped",
+    TimeMacro "time-macro",
+    TooManyFiles "too-many-files",
+    TooManyVariants "too-many-variants",
+    TurnedOff "turned-off",
+    UncachedInput "uncached-input",
+    UnknownCompiler "unknown-compiler",
+    UnknownConstant "unknown-constant",
+    UnknownDevice "unknown-device",
+    UnknownExtension "unknown-extension",
+    UnknownImage "unknown-image",
+    UnknownInput "unknown-input",
+    UnknownRelease "unknown-release",
+    Unobserved "unobserved",
+    UnsupportedRelease "unsupported-release",
+    UntrustedDaemon "untrusted-daemon",
+    VendorCache "vendor-cache",
+}
+
+impl Reason {
+    /// `detail` names the option, path or extension, for people.
+    pub fn because(self, detail: impl fmt::Display) -> Bypass {
+        Bypass::new(self.name(), detail)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_explains_each() {
+        let manual = include_str!("../../../docs/key.md");
+        for reason in Reason::ALL.iter().filter(|it| **it != Reason::Disabled) {
+            assert!(manual.contains(&format!("`{}`", reason.name())), "{reason:?}");
+        }
     }
 }

@@ -6,57 +6,18 @@ use std::{
     cell::UnsafeCell,
     marker::PhantomData,
     ops::{Deref, DerefMut},
-    process, ptr,
+    process,
     sync::atomic::{
-        AtomicBool, AtomicPtr, AtomicU32,
+        AtomicBool, AtomicU32,
         Ordering::{AcqRel, Acquire, Release, SeqCst},
     },
     thread,
     time::Duration,
 };
 
+/// Threads that race each make a value, and the first is kept.
+pub use once_cell::race::OnceBox;
 use rustix::thread::futex;
-
-/// A value that is made at first use. Threads that race each make one, and the first is kept.
-pub struct First<T>(AtomicPtr<T>, PhantomData<Box<T>>);
-
-// SAFETY: a value is made on one thread, read on all and dropped on another, as in a `OnceLock`.
-unsafe impl<T: Send + Sync> Sync for First<T> {}
-
-impl<T> First<T> {
-    pub const fn new() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
-    }
-
-    pub fn get(&self) -> Option<&T> {
-        // SAFETY: it is null, or a box that lives as long as `self`.
-        unsafe { self.0.load(Acquire).as_ref() }
-    }
-
-    pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
-        self.get().unwrap_or_else(|| {
-            let ours = Box::into_raw(Box::new(make()));
-            let earlier = self.0.compare_exchange(ptr::null_mut(), ours, AcqRel, Acquire).err();
-            // SAFETY: the winner lives as long as `self`, and nobody else has seen a loser.
-            unsafe { &*earlier.inspect(|_| drop(Box::from_raw(ours))).unwrap_or(ours) }
-        })
-    }
-}
-
-impl<T> Default for First<T> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<T> Drop for First<T> {
-    fn drop(&mut self) {
-        if !self.0.get_mut().is_null() {
-            // SAFETY: it is our box.
-            drop(unsafe { Box::from_raw(*self.0.get_mut()) });
-        }
-    }
-}
 
 /// A mutex. A child that was forked while it was held finds it free, and its value the default,
 /// since the holder may have been half way through a change.

@@ -97,7 +97,7 @@ impl<B: Backend> Build for CachedBuild<'_, B> {
 
     fn describe(&self) -> std::result::Result<Description, Bypass> {
         let Job { images, options, constants, .. } = &self.job;
-        jitcache_flow::drivers::refuse_side_effects(options.joined().as_bytes())?;
+        jitcache_flow::identity::opencl::refuse_side_effects(options.joined().as_bytes())?;
         let mut description = self.backend.describe(&self.job)?;
         for image in images {
             description.inputs.content("image", image);

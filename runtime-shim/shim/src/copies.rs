@@ -4,8 +4,8 @@ use std::{ffi::CStr, path::PathBuf};
 
 use jitcache_arch::Address;
 use jitcache_flow::{
-    loaded::{self, Object},
-    process::First,
+    identity::loaded::{self, Object},
+    process::OnceBox,
 };
 
 fn is_shim(object: &Object<'_>) -> bool {
@@ -24,7 +24,7 @@ pub fn is_ours(address: Address) -> bool {
 
 /// The copy that does the work, unless it is this one.
 pub fn leader() -> Option<&'static PathBuf> {
-    static LEADER: First<Option<PathBuf>> = First::new();
+    static LEADER: OnceBox<Option<PathBuf>> = OnceBox::new();
     let find = || {
         let mut first = None;
         loaded::each(|it| {
@@ -35,5 +35,5 @@ pub fn leader() -> Option<&'static PathBuf> {
         });
         first.flatten()
     };
-    LEADER.get_or_init(find).as_ref()
+    LEADER.get_or_init(|| Box::new(find())).as_ref()
 }

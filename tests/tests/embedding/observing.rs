@@ -6,8 +6,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use jitcache_flow::drivers::Family;
-use jitcache_flow::files::Sources;
+use jitcache_flow::dependencies::Sources;
+use jitcache_flow::identity::opencl::Family;
 use jitcache_flow::{Artifact, Build, Bypass, Cache, Compiler, Description, Environment, Settings};
 use jitcache_tests::{Rig, Sandbox, Workload};
 

@@ -5,7 +5,8 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-use super::{Sight, Use};
+use super::event::Event;
+use crate::dependencies::Access;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -38,7 +39,7 @@ pub(super) enum Kind {
 /// What says how a path is used.
 #[derive(Clone, Copy)]
 pub(super) enum Then {
-    Always(Use),
+    Always(Access),
     OpenFlags,
     FopenMode,
     /// It makes a folder, unless something is there.
@@ -48,7 +49,7 @@ pub(super) enum Then {
 }
 
 const FUNCTIONS: &[(&[&str], Kind)] = {
-    use self::{Kind::*, Then::*, Use::*};
+    use self::{Access::*, Kind::*, Then::*};
     &[
         (&["open", "open64", "__open_2", "__open64_2"], Path(0, OpenFlags)),
         (&["openat", "openat64", "__openat_2", "__openat64_2"], At(0, OpenFlags)),
@@ -63,9 +64,9 @@ const FUNCTIONS: &[(&[&str], Kind)] = {
         (&["statx"], At(0, StatFlags(2))),
         (&["realpath", "__realpath_chk", "canonicalize_file_name"], Path(0, Always(Resolve))),
         (&["opendir", "scandir", "scandir64"], Path(0, Always(List))),
-        (&["creat", "creat64"], Path(0, Always(Make))),
+        (&["creat", "creat64"], Path(0, Always(Create))),
         (&["mkdir"], Path(0, NewFolder)),
-        (&["rename"], Path(1, Always(Make))),
+        (&["rename"], Path(1, Always(Create))),
         (&["mkstemp", "mkstemps", "mkostemp", "mkostemps", "mkdtemp"], Temporary),
         (&["mkstemp64", "mkstemps64", "mkostemp64", "mkostemps64"], Temporary),
         (&["getenv", "secure_getenv", "__secure_getenv"], Variable),
@@ -109,7 +110,7 @@ impl Function {
     ///
     /// # Safety
     /// `arguments` are those of a call of this function, and outlive `'a`.
-    pub unsafe fn sight<'a>(self, arguments: &[usize; 6]) -> Option<Sight<'a>> {
+    pub unsafe fn event<'a>(self, arguments: &[usize; 6]) -> Option<Event<'a>> {
         let text = |at: usize| {
             // SAFETY: used on a path, a mode or a name, which the caller passes as C strings.
             (arguments[at] != 0).then(|| unsafe { CStr::from_ptr(arguments[at] as _) }.to_bytes())
@@ -117,36 +118,36 @@ impl Function {
         let (folder, at, then) = match self.kind {
             Kind::Path(at, then) => (libc::AT_FDCWD, at, then),
             Kind::At(at, then) => (arguments[at] as c_int, at + 1, then),
-            Kind::Temporary => (libc::AT_FDCWD, 0, Then::Always(Use::Make)),
-            Kind::Variable => return text(0).map(Sight::Variable),
-            Kind::Clock => return Some(Sight::Clock),
-            Kind::WorkingFolder => return Some(Sight::WorkingFolder),
-            Kind::Fork | Kind::Spawn { .. } | Kind::Shell => return Some(Sight::Program),
-            Kind::Opaque => return Some(Sight::Opaque(self.name)),
+            Kind::Temporary => (libc::AT_FDCWD, 0, Then::Always(Access::Create)),
+            Kind::Variable => return text(0).map(Event::Variable),
+            Kind::Clock => return Some(Event::Clock),
+            Kind::WorkingFolder => return Some(Event::WorkingFolder),
+            Kind::Fork | Kind::Spawn { .. } | Kind::Shell => return Some(Event::Program),
+            Kind::Opaque => return Some(Event::Opaque(self.name)),
             Kind::Exec { .. } | Kind::Thread | Kind::Loader => return None,
         };
         let has = |at: usize, flags| arguments[at] as c_int & flags == flags;
         let used = match then {
             Then::Always(used) => used,
-            Then::StatFlags(at) if has(at, libc::AT_SYMLINK_NOFOLLOW) => Use::Link,
-            Then::StatFlags(_) => Use::Probe,
+            Then::StatFlags(at) if has(at, libc::AT_SYMLINK_NOFOLLOW) => Access::Link,
+            Then::StatFlags(_) => Access::Probe,
             Then::OpenFlags if has(at + 1, libc::O_TMPFILE) => return None,
-            Then::OpenFlags if has(at + 1, libc::O_TRUNC) => Use::Make,
-            Then::OpenFlags if has(at + 1, libc::O_CREAT) => Use::Update,
-            Then::OpenFlags if has(at + 1, libc::O_PATH) => Use::Probe,
-            Then::OpenFlags if has(at + 1, libc::O_DIRECTORY) => Use::List,
-            Then::OpenFlags => Use::Read,
+            Then::OpenFlags if has(at + 1, libc::O_TRUNC) => Access::Create,
+            Then::OpenFlags if has(at + 1, libc::O_CREAT) => Access::Update,
+            Then::OpenFlags if has(at + 1, libc::O_PATH) => Access::Probe,
+            Then::OpenFlags if has(at + 1, libc::O_DIRECTORY) => Access::List,
+            Then::OpenFlags => Access::Read,
             Then::NewFolder => match rustix::fs::lstat(text(at)?) {
-                Err(rustix::io::Errno::NOENT) => Use::Make,
+                Err(rustix::io::Errno::NOENT) => Access::Create,
                 _ => return None,
             },
             Then::FopenMode => match text(at + 1)? {
-                [b'w', ..] => Use::Make,
-                [b'a', ..] => Use::Update,
-                _ => Use::Read,
+                [b'w', ..] => Access::Create,
+                [b'a', ..] => Access::Update,
+                _ => Access::Read,
             },
         };
         let path = text(at).filter(|path| !path.is_empty())?;
-        Some(Sight::Path(folder, OsStr::from_bytes(path).as_ref(), used))
+        Some(Event::Path(folder, OsStr::from_bytes(path).as_ref(), used))
     }
 }

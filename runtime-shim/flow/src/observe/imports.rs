@@ -12,8 +12,8 @@ use rustix::mm::{MprotectFlags, mprotect};
 
 use super::functions::Function;
 use crate::{
-    loaded::{self, Object},
-    process::{First, Lock},
+    identity::loaded::{self, Object},
+    process::{Lock, OnceBox},
 };
 
 /// What is called in place of a function: it gets the function, its real address and the call.
@@ -22,7 +22,7 @@ pub(super) type Router = fn(Function, Address, &mut Call) -> Address;
 const THUNKS: usize = 512;
 
 /// What each thunk stands for. Libraries may have bound one name to different functions.
-static BOUND: [First<(Router, Function, usize)>; THUNKS] = [const { First::new() }; THUNKS];
+static BOUND: [OnceBox<(Router, Function, usize)>; THUNKS] = [const { OnceBox::new() }; THUNKS];
 
 thunks!(thunk, THUNKS, enter);
 
@@ -33,7 +33,7 @@ extern "C" fn enter(index: usize, call: &mut Call) -> Address {
 
 fn bind(route: Router, function: Function, real: usize) -> io::Result<usize> {
     let index = BOUND.iter().position(|slot| {
-        let bound = slot.get_or_init(|| (route, function, real));
+        let bound = slot.get_or_init(|| Box::new((route, function, real)));
         bound.2 == real && bound.1.name == function.name
     });
     Ok(thunk(index.ok_or(io::Error::other("there are too many hooks"))?) as usize)

@@ -24,21 +24,21 @@ use std::{
 use jitcache_arch::{Address, Call, finish};
 
 use super::{
-    Sight, Witness,
+    event::{Event, Recorder},
     functions::{Function, Kind},
     imports::{self, Scope},
 };
-use crate::process::{First, Lock};
+use crate::process::{Lock, OnceBox};
 
-trait AnyWitness: Witness + Any {}
-impl<T: Witness + Any> AnyWitness for T {}
+trait AnyRecorder: Recorder + Any {}
+impl<T: Recorder + Any> AnyRecorder for T {}
 
 struct Watched {
     /// `None` once the build has ended.
-    witness: Lock<Option<Box<dyn AnyWitness>>>,
+    recorder: Lock<Option<Box<dyn AnyRecorder>>>,
     compiler: Range<usize>,
-    /// Set when a sight may have been missed.
-    blindness: Lock<Option<io::Error>>,
+    /// Set when an event may have been missed.
+    failure: Lock<Option<io::Error>>,
     was_interrupted: AtomicBool,
 }
 
@@ -49,13 +49,13 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 static COMPILERS: [[AtomicUsize; 2]; 16] = [const { [const { AtomicUsize::new(0) }; 2] }; 16];
 /// The building threads, each with its build. A thread-local variable would not do: in a library
 /// that was opened late, a thread's first use of one enters the loader and allocates.
-static THREADS: [Seat; 1024] = [const {
-    Seat { thread: AtomicUsize::new(0), build: Cell::new(ptr::null()), blocked: Cell::new(0) }
+static THREADS: [ThreadSlot; 1024] = [const {
+    ThreadSlot { thread: AtomicUsize::new(0), build: Cell::new(ptr::null()), blocked: Cell::new(0) }
 }; 1024];
-/// How many seats have ever been taken at once.
-static SEATS: AtomicUsize = AtomicUsize::new(0);
+/// How many slots have ever been taken at once.
+static SLOTS_USED: AtomicUsize = AtomicUsize::new(0);
 
-struct Seat {
+struct ThreadSlot {
     thread: AtomicUsize,
     /// Null while the thread runs our own code.
     build: Cell<*const Watched>,
@@ -63,8 +63,8 @@ struct Seat {
     blocked: Cell<u64>,
 }
 
-// SAFETY: only the thread that has the seat touches the cells.
-unsafe impl Sync for Seat {}
+// SAFETY: only the thread that has the slot touches the cells.
+unsafe impl Sync for ThreadSlot {}
 
 fn this_thread() -> usize {
     // SAFETY: no preconditions.
@@ -81,34 +81,37 @@ fn blocked_signals() -> u64 {
 }
 
 /// Gives this thread's calls to a build, or with null to none, until dropped.
-struct Seated {
-    seat: &'static Seat,
+struct Registration {
+    slot: &'static ThreadSlot,
     before: Option<*const Watched>,
 }
 
-impl Seated {
-    fn find() -> Option<&'static Seat> {
-        THREADS[..SEATS.load(Relaxed)].iter().find(|it| it.thread.load(Relaxed) == this_thread())
+impl Registration {
+    fn find() -> Option<&'static ThreadSlot> {
+        THREADS[..SLOTS_USED.load(Relaxed)]
+            .iter()
+            .find(|it| it.thread.load(Relaxed) == this_thread())
     }
 
     fn at(build: *const Watched) -> Option<Self> {
-        if let Some(seat) = Self::find() {
-            return Some(Self { seat, before: Some(seat.build.replace(build)) });
+        if let Some(slot) = Self::find() {
+            return Some(Self { slot, before: Some(slot.build.replace(build)) });
         }
-        let take =
-            |it: &Seat| it.thread.compare_exchange(0, this_thread(), Acquire, Relaxed).is_ok();
+        let take = |it: &ThreadSlot| {
+            it.thread.compare_exchange(0, this_thread(), Acquire, Relaxed).is_ok()
+        };
         let index = THREADS.iter().position(take)?;
         THREADS[index].build.set(build);
-        SEATS.fetch_max(index + 1, Relaxed);
-        Some(Self { seat: &THREADS[index], before: None })
+        SLOTS_USED.fetch_max(index + 1, Relaxed);
+        Some(Self { slot: &THREADS[index], before: None })
     }
 }
 
-impl Drop for Seated {
+impl Drop for Registration {
     fn drop(&mut self) {
         match self.before {
-            Some(before) => self.seat.build.set(before),
-            None => self.seat.thread.store(0, Release),
+            Some(before) => self.slot.build.set(before),
+            None => self.slot.thread.store(0, Release),
         }
     }
 }
@@ -120,39 +123,39 @@ fn is_watching() -> bool {
 
 /// Whether this thread is in an observed build, which no other cache must answer.
 pub fn is_observed() -> bool {
-    Seated::find().is_some()
+    Registration::find().is_some()
 }
 
-/// Runs `build`, and shows `witness` what it does. Calls from the code in `compiler` count on any
-/// thread. The witness comes back only if it has missed nothing.
-pub(crate) fn watch<W: Witness + Any, T>(
-    witness: W,
+/// Runs `build`, and shows `recorder` what it does. Calls from the code in `compiler` count on any
+/// thread. The recorder comes back only if it has missed nothing.
+pub(crate) fn watch<W: Recorder + Any, T>(
+    recorder: W,
     compiler: Range<usize>,
     build: impl FnOnce() -> T,
 ) -> (T, io::Result<W>) {
     if let Err(error) = imports::reach(route, Scope::WithoutAllocators) {
         return (build(), Err(error));
     }
-    let witness = Lock::new(Some(Box::new(witness) as Box<dyn AnyWitness>));
+    let recorder = Lock::new(Some(Box::new(recorder) as Box<dyn AnyRecorder>));
     let watched = Arc::new(Watched {
-        witness,
+        recorder,
         compiler,
-        blindness: Lock::default(),
+        failure: Lock::default(),
         was_interrupted: false.into(),
     });
     let under_way = UnderWay::new(&watched);
-    let seated = watched.seat();
+    let registration = watched.register();
     let output = build();
-    drop((seated, under_way));
+    drop((registration, under_way));
 
-    let witness = watched.witness.lock().take();
-    let witness = witness.and_then(|it| (it as Box<dyn Any>).downcast().ok());
-    let witness = witness.filter(|_| imports::have_held()).map(|witness| *witness);
+    let recorder = watched.recorder.lock().take();
+    let recorder = recorder.and_then(|it| (it as Box<dyn Any>).downcast().ok());
+    let recorder = recorder.filter(|_| imports::have_held()).map(|recorder| *recorder);
     if watched.was_interrupted.load(Relaxed) {
-        watched.blind(io::Error::other("a signal handler used a file or a variable"));
+        watched.fail(io::Error::other("a signal handler used a file or a variable"));
     }
-    let blindness = watched.blindness.lock().take();
-    (output, blindness.map_or(witness.ok_or(io::Error::other("a hook was lost")), Err))
+    let failure = watched.failure.lock().take();
+    (output, failure.map_or(recorder.ok_or(io::Error::other("a hook was lost")), Err))
 }
 
 struct UnderWay<'a>(&'a Arc<Watched>);
@@ -165,7 +168,7 @@ impl<'a> UnderWay<'a> {
             Some(known) => {
                 known.iter().zip([start, end]).for_each(|(it, to)| it.store(to, Relaxed))
             }
-            None => watched.blind(io::Error::other("there are too many compilers")),
+            None => watched.fail(io::Error::other("there are too many compilers")),
         }
         all.push(Arc::clone(watched));
         COUNT.store(all.len(), Relaxed);
@@ -182,32 +185,32 @@ impl Drop for UnderWay<'_> {
 }
 
 impl Watched {
-    fn blind(&self, cause: io::Error) {
-        *self.blindness.lock() = Some(cause);
+    fn fail(&self, cause: io::Error) {
+        *self.failure.lock() = Some(cause);
     }
 
-    fn seat(&self) -> Option<Seated> {
-        let seated = Seated::at(self);
-        match &seated {
-            Some(seated) => seated.seat.blocked.set(blocked_signals()),
-            None => self.blind(io::Error::other("too many threads are building")),
+    fn register(&self) -> Option<Registration> {
+        let registration = Registration::at(self);
+        match &registration {
+            Some(registration) => registration.slot.blocked.set(blocked_signals()),
+            None => self.fail(io::Error::other("too many threads are building")),
         }
-        seated
+        registration
     }
 
     /// `None` if the build has ended.
-    fn see(&self, sight: Sight<'_>, caller: usize) -> Option<bool> {
-        let mut witness = self.witness.lock();
-        let witness = witness.as_mut()?;
-        let seen = panic::catch_unwind(AssertUnwindSafe(|| witness.see(sight, caller)));
-        Some(seen.inspect_err(|_| self.blind(io::Error::other("a hook panicked"))).unwrap_or(false))
+    fn record(&self, event: Event<'_>, caller: usize) -> Option<bool> {
+        let mut recorder = self.recorder.lock();
+        let recorder = recorder.as_mut()?;
+        let seen = panic::catch_unwind(AssertUnwindSafe(|| recorder.record(event, caller)));
+        Some(seen.inspect_err(|_| self.fail(io::Error::other("a hook panicked"))).unwrap_or(false))
     }
 }
 
-/// Shows `sight` to this thread's build, or else to those of the compiler at `caller`. Returns
+/// Shows `event` to this thread's build, or else to those of the compiler at `caller`. Returns
 /// whether the path is to be hidden.
-fn tell<'a>(sight: impl FnOnce() -> Option<Sight<'a>>, caller: usize) -> bool {
-    let own = Seated::find().map(|seat| seat.build.get());
+fn report<'a>(event: impl FnOnce() -> Option<Event<'a>>, caller: usize) -> bool {
+    let own = Registration::find().map(|slot| slot.build.get());
     let is_in = |known: &[AtomicUsize; 2]| {
         (known[0].load(Relaxed)..known[1].load(Relaxed)).contains(&caller)
     };
@@ -215,12 +218,12 @@ fn tell<'a>(sight: impl FnOnce() -> Option<Sight<'a>>, caller: usize) -> bool {
     if own.map_or(!is_compilers(), |own| own.is_null()) {
         return false;
     }
-    let (Some(sight), Some(_ours)) = (sight(), Seated::at(ptr::null())) else { return false };
-    // SAFETY: whoever seats a thread keeps the build alive meanwhile.
-    own.and_then(|own| unsafe { &*own }.see(sight, caller)).unwrap_or_else(|| {
+    let (Some(event), Some(_ours)) = (event(), Registration::at(ptr::null())) else { return false };
+    // SAFETY: whoever registers a thread keeps the build alive meanwhile.
+    own.and_then(|own| unsafe { &*own }.record(event, caller)).unwrap_or_else(|| {
         let all = if is_compilers() { ALL.lock().clone() } else { Vec::new() };
         let builds = all.iter().filter(|it| it.compiler.contains(&caller));
-        builds.for_each(|build| _ = build.see(sight, caller));
+        builds.for_each(|build| _ = build.record(event, caller));
         false
     })
 }
@@ -230,32 +233,32 @@ fn route(function: Function, real: Address, call: &mut Call) -> Address {
         return real;
     }
     // SAFETY: it points to this thread's `errno`. The arguments are a caller's for this function,
-    // and a sight is not kept.
+    // and an event is not kept.
     unsafe {
         let (errno, caller, arguments) =
             (libc::__errno_location(), call.caller as usize, call.arguments);
         let (mut error, mut next) = (*errno, real);
-        let seat = Seated::find();
-        let own = seat.and_then(|seat| seat.build.get().as_ref());
+        let slot = Registration::find();
+        let own = slot.and_then(|slot| slot.build.get().as_ref());
         // A handler runs with its signal blocked, and may have interrupted `malloc`.
-        let is_handler = || seat.is_some_and(|seat| blocked_signals() & !seat.blocked.get() != 0);
+        let is_handler = || slot.is_some_and(|slot| blocked_signals() & !slot.blocked.get() != 0);
         match (function.kind, own) {
             // A new thread's signals are blocked beforehand.
             (Kind::Thread, Some(own)) => adopt(own, call),
             (_, Some(own)) if is_handler() => own.was_interrupted.store(true, Relaxed),
             (Kind::Loader, Some(own)) => {
-                let _ours = Seated::at(ptr::null());
+                let _ours = Registration::at(ptr::null());
                 _ = imports::reach(route, Scope::WithoutAllocators)
-                    .map_err(|cause| own.blind(cause));
+                    .map_err(|cause| own.fail(cause));
             }
             (Kind::Temporary, Some(_)) => {
                 let make: extern "C" fn(usize, usize, usize) -> usize = mem::transmute(real);
                 next = finish(call, make(arguments[0], arguments[1], arguments[2]));
                 error = *errno;
-                tell(|| function.sight(&arguments), caller);
+                report(|| function.event(&arguments), caller);
             }
             (Kind::Temporary, None) => {}
-            _ if tell(|| function.sight(&arguments), caller) => {
+            _ if report(|| function.event(&arguments), caller) => {
                 error = libc::ENOENT;
                 next = finish(call, function.failure());
             }
@@ -274,33 +277,35 @@ type Start = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
 /// `build` is in an `Arc`, and `call` is such a call.
 unsafe fn adopt(build: &Watched, call: &mut Call) {
     /// It has nothing to drop, so `pthread_exit` can unwind through it. The key's destructor frees
-    /// the seat.
+    /// the slot.
     unsafe extern "C-unwind" fn start(child: *mut c_void) -> *mut c_void {
-        unsafe extern "C" fn leave(seated: *mut c_void) {
-            // SAFETY: it is the box that `sit` made.
-            drop(unsafe { Box::from_raw(seated.cast::<(Option<Seated>, Arc<Watched>)>()) });
+        unsafe extern "C" fn leave(registration: *mut c_void) {
+            // SAFETY: it is the box that `enter` made.
+            drop(unsafe {
+                Box::from_raw(registration.cast::<(Option<Registration>, Arc<Watched>)>())
+            });
         }
-        extern "C" fn sit(child: *mut c_void) -> Routine {
-            static KEY: First<Option<libc::pthread_key_t>> = First::new();
+        extern "C" fn enter(child: *mut c_void) -> Routine {
+            static KEY: OnceBox<Option<libc::pthread_key_t>> = OnceBox::new();
             // SAFETY: it is the box that `adopt` made, and `leave` takes what is set here.
             unsafe {
                 let (build, routine) = *Box::from_raw(child.cast::<(Arc<Watched>, Routine)>());
                 let mut key = 0;
                 match KEY.get_or_init(|| {
-                    (libc::pthread_key_create(&mut key, Some(leave)) == 0).then_some(key)
+                    Box::new((libc::pthread_key_create(&mut key, Some(leave)) == 0).then_some(key))
                 }) {
                     Some(key) => {
                         _ = libc::pthread_setspecific(
                             *key,
-                            Box::into_raw(Box::new((build.seat(), build))).cast(),
+                            Box::into_raw(Box::new((build.register(), build))).cast(),
                         )
                     }
-                    None => build.blind(io::Error::other("there is no thread key")),
+                    None => build.fail(io::Error::other("there is no thread key")),
                 }
                 routine
             }
         }
-        let Routine(start, argument) = sit(child);
+        let Routine(start, argument) = enter(child);
         // SAFETY: the caller's function, with its argument.
         unsafe { start(argument) }
     }

@@ -8,7 +8,7 @@ use jitcache_drivers::opencl::sys::{
     CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, CL_DEVICE_VENDOR_ID,
 };
 use jitcache_drivers::opencl::{self, Api};
-use jitcache_flow::opencl::Device as Queries;
+use jitcache_flow::identity::opencl::Device as Queries;
 
 use crate::device::{Device, DeviceKind};
 use crate::error::{Error, Result};

@@ -12,7 +12,7 @@ use jitcache_drivers::ffi::{self, Status, function, text};
 use jitcache_drivers::opencl::{Api, Context, CopyVariable, sys::*};
 pub use jitcache_drivers::opencl::{LOADER, Owned as Handle};
 use jitcache_drivers::opencl_call as call;
-use jitcache_flow::opencl::Target;
+use jitcache_flow::identity::opencl::Target;
 use jitcache_flow::{Bypass, Description, Reason, Verdict};
 use jitcache_image::Format;
 

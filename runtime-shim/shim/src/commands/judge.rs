@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use jitcache_flow::{Artifact, Verdict, files::replace};
+use jitcache_flow::{Artifact, Verdict, dependencies::replace};
 use jitcache_image::fatbin;
 use memchr::memmem;
 

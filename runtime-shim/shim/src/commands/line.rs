@@ -7,7 +7,7 @@ use std::{
 };
 
 use jitcache_drivers::compilers::commands::{Command, NVCC_TEMPORARY};
-use jitcache_flow::files::replace;
+use jitcache_flow::dependencies::replace;
 use memchr::memmem;
 
 use crate::kit::path_of;

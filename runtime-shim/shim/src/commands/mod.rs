@@ -22,8 +22,8 @@ use jitcache_drivers::{
 };
 use jitcache_flow::{
     Bypass, Cache, Description, Environment, Lookup, Reason, Ticket,
-    files::tree::{Outer, Tree},
     identity::{add_libraries, cpu_features},
+    observe::{Outer, tree::Tree},
 };
 
 use self::{child::Child, line::Line};
@@ -69,7 +69,9 @@ fn serve(program: &Path, line: &Line, outer: Option<&Outer>) -> Option<PathBuf> 
             Lookup::Hit(hit) => match result::restore(hit.artifact(), line) {
                 Some(Ok(made)) => {
                     let receipt = hit.accept();
-                    outer.inspect(|outer| outer.tell_of_hit(&receipt, &line.given, &made));
+                    outer.inspect(|outer| {
+                        outer.record_hit(receipt.dependencies(), &line.given, &made)
+                    });
                     child::exit(0);
                 }
                 // The compiler will say what is wrong with the place for its output.
@@ -149,7 +151,7 @@ fn build(
     let (status, streams) = child.supervise();
     // The compiler has run, so not even a panic may lead into `main`.
     let store = || {
-        outer.inspect(|outer| outer.tell_of_run(&tree));
+        outer.inspect(|outer| outer.record_run(&tree));
         match status.success() {
             true => result::store(ticket, tree.finish(process), line, streams),
             false => ticket.fail(),

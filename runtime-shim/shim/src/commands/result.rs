@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use jitcache_flow::{Artifact, Bypass, Reason, Ticket, files::tree::Work, parts};
+use jitcache_flow::{Artifact, Bypass, Reason, Ticket, observe::tree::Work, parts};
 
 use super::{child::Streams, judge, line::Line};
 use crate::rtc::folders::is_in_code;

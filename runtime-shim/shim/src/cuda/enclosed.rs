@@ -9,8 +9,9 @@ use std::{
 use jitcache_drivers::compilers::NVRTC;
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Compiler, Description, Reason, Verdict,
-    files::{MayBeIn, Root, Sources, is_observed, without_base},
+    dependencies::{MayBeIn, Root, Sources, without_base},
     identity::add_libraries,
+    observe::is_observed,
 };
 
 use super::settings::starting;

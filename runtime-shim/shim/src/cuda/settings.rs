@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jitcache_drivers::compilers::Table;
-use jitcache_flow::{Bypass, Compiler, Environment, Reason, drivers::refuse_side_effects};
+use jitcache_flow::{Bypass, Compiler, Environment, Reason, identity::opencl::refuse_side_effects};
 
 /// A compiler that is starting now.
 pub fn starting(table: &'static Table, library: &Path) -> Compiler {

@@ -12,7 +12,7 @@ use jitcache_drivers::{
 };
 use jitcache_flow::{
     Artifact, Bypass, Cache, Description, Reason,
-    drivers::refuse_side_effects,
+    identity::opencl::refuse_side_effects,
     recipe::{Recipe, Step},
 };
 

@@ -13,7 +13,7 @@ use jitcache_drivers::{
     ffi::{Handle, Strings},
 };
 use jitcache_flow::{
-    drivers::refuse_side_effects,
+    identity::opencl::refuse_side_effects,
     identity::{is_named, loaded_libraries},
     recipe::Recipe,
 };

@@ -10,7 +10,7 @@ use jitcache_drivers::{
 };
 use jitcache_flow::{
     Bypass, Description, Reason,
-    drivers::refuse_side_effects,
+    identity::opencl::refuse_side_effects,
     recipe::{Constant, Input, Step},
 };
 

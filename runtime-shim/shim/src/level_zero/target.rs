@@ -10,7 +10,7 @@ use jitcache_drivers::{
 use jitcache_flow::{
     Bypass, Compiler, Description, Environment, Reason,
     identity::{is_named, loaded_libraries},
-    process::{First, Lock},
+    process::{Lock, OnceBox},
 };
 
 const GPU: u32 = 1;
@@ -18,8 +18,8 @@ const INTEL: u32 = 0x8086;
 
 /// The variables as they were when Level Zero started.
 pub fn start() -> &'static Environment {
-    static START: First<Environment> = First::new();
-    START.get_or_init(|| Environment::new(|_| true))
+    static START: OnceBox<Environment> = OnceBox::new();
+    START.get_or_init(|| Box::new(Environment::new(|_| true)))
 }
 
 /// What decides the instruction set. A device and its sub-devices are of one model.

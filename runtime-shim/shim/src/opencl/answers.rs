@@ -4,7 +4,7 @@ use std::{collections::HashMap, ffi::CStr};
 
 use bytes::Bytes;
 use jitcache_drivers::opencl::{Answer, number};
-use jitcache_flow::{Artifact, drivers::Family, process::First};
+use jitcache_flow::{Artifact, identity::opencl::Family, process::OnceBox};
 use opencl_sys::*;
 use prost::Message;
 
@@ -122,12 +122,12 @@ pub fn attach(artifact: Artifact, program: Handle, class: &Class, options: &CStr
 #[derive(Default)]
 pub struct Answers {
     encoded: Bytes,
-    decoded: First<HashMap<Question, Record>>,
+    decoded: OnceBox<HashMap<Question, Record>>,
 }
 
 impl Answers {
     pub fn of(artifact: &Artifact) -> Self {
-        Self { encoded: artifact.part(PART).cloned().unwrap_or_default(), decoded: First::new() }
+        Self { encoded: artifact.part(PART).cloned().unwrap_or_default(), decoded: OnceBox::new() }
     }
 
     pub fn get<'a>(
@@ -139,7 +139,7 @@ impl Answers {
             let records = Records::decode(self.encoded.clone()).unwrap_or_default().records;
             records.into_iter().map(|record| (record.question.clone(), record)).collect()
         };
-        Some(match self.decoded.get_or_init(decode).get(question)? {
+        Some(match self.decoded.get_or_init(|| Box::new(decode())).get(question)? {
             Record { echoes_options: true, .. } => Ok(options.to_bytes_with_nul()),
             Record { status: CL_SUCCESS, value, .. } => Ok(value),
             Record { status, .. } => Err(*status),

@@ -9,7 +9,7 @@ use std::{
 };
 
 use jitcache_drivers::opencl::words;
-use jitcache_flow::{drivers::Family, recipe::Input};
+use jitcache_flow::{identity::opencl::Family, recipe::Input};
 use jitcache_image::Format;
 use opencl_sys::*;
 

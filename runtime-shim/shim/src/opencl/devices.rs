@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, ffi::c_void, sync::Arc};
 
 use jitcache_flow::{
     Bypass,
-    drivers::Family,
-    opencl::{self, Target},
+    identity::opencl::Family,
+    identity::opencl::{self, Target},
     process::Lock,
 };
 

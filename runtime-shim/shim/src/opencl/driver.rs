@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jitcache_drivers::opencl::Api;
 pub use jitcache_drivers::opencl::{Context, Device, Kernel, Owned, Program as Handle};
-use jitcache_flow::{Environment, process::First};
+use jitcache_flow::{Environment, process::OnceBox};
 
 /// What lies below us. It is set before any handler runs.
 pub struct Below {
@@ -16,7 +16,7 @@ pub struct Below {
     pub start: Environment,
 }
 
-pub static BELOW: First<Below> = First::new();
+pub static BELOW: OnceBox<Below> = OnceBox::new();
 
 pub fn below() -> &'static Below {
     BELOW.get().expect("no handler runs before it is set")

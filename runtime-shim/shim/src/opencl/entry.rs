@@ -30,11 +30,8 @@ fn admits(real: Address) -> bool {
         && let Some(loader) = Library::containing(real)
     {
         let (api, start) = (opencl::Api::of(&loader).0, Environment::new(|_| true));
-        BELOW.get_or_init(|| Below {
-            api,
-            is_layer: false,
-            loader: Some(loader.path().into()),
-            start,
+        BELOW.get_or_init(|| {
+            Box::new(Below { api, is_layer: false, loader: Some(loader.path().into()), start })
         });
     }
     BELOW.get().is_some_and(|below| !below.is_layer)

@@ -5,8 +5,8 @@ use std::{borrow::Cow, cell::OnceCell, os::unix::ffi::OsStrExt};
 use jitcache_drivers::opencl::words;
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Description, Reason, Verdict,
-    drivers::{Family, refuse_side_effects},
-    files::{Root, Sources, without_base},
+    dependencies::{Root, Sources, without_base},
+    identity::opencl::{Family, refuse_side_effects},
     recipe::Recipe,
 };
 use memchr::memmem;

@@ -8,8 +8,8 @@ use std::{
 use bytes::Bytes;
 use jitcache_flow::{
     Artifact, Digest, Receipt,
-    drivers::Family,
-    opencl::Target,
+    identity::opencl::Family,
+    identity::opencl::Target,
     recipe::{Constant, Input, Step},
 };
 use opencl_sys::*;

@@ -95,7 +95,7 @@ fn install(target: &[Address]) -> *const Address {
     // Two copies that are both layers lead here twice.
     let is_ours = |(_, index, handler)| target.get(index) == Some(&handler);
     if Cache::global().is_enabled() && !entry::all().any(is_ours) {
-        BELOW.get_or_init(|| below(target));
+        BELOW.get_or_init(|| Box::new(below(target)));
         let legacy =
             offset_of!(cl_icd_dispatch, clGetExtensionFunctionAddress) / size_of::<Address>();
         let legacy = ("", legacy, entry::for_any_platform as Address);
@@ -115,7 +115,7 @@ fn below(target: &[Address]) -> Below {
     // The table leads into the loader, so the loader must stay.
     Library::load(loader.as_deref());
     if Cache::global().serves("opencl/build") {
-        jitcache_flow::drivers::prepare();
+        jitcache_flow::identity::opencl::prepare();
     }
     Below { api, is_layer: true, loader, start: Environment::new(|_| true) }
 }

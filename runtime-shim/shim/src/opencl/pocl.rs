@@ -21,10 +21,8 @@ use std::{
     },
 };
 
-use jitcache_drivers::opencl::words;
-use jitcache_flow::{
-    Artifact, Bypass, Cache, Digest, Reason, Receipt, drivers::Family, process::Lock,
-};
+use jitcache_drivers::{compilers::POCL, opencl::words};
+use jitcache_flow::{Artifact, Bypass, Cache, Digest, Reason, Receipt, process::Lock};
 use memchr::memmem;
 use opencl_sys::CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE;
 
@@ -88,7 +86,7 @@ fn name_in(binary: &[u8]) -> Option<Range<usize>> {
 
 impl Folder {
     pub fn of(binary: &[u8]) -> Option<Self> {
-        let top = Family::Pocl.private_folders().into_iter().next()?;
+        let top = (POCL.own_cache?.folders)().into_iter().next()?;
         Self(top).inside(&binary[name_in(binary)?]).map(Self)
     }
 
@@ -153,7 +151,7 @@ pub fn unpack(artifact: &Artifact) -> (Cow<'_, [u8]>, Option<Folder>) {
 }
 
 /// Adds a program's new files to its entry when dropped, or when the process exits.
-pub struct Harvest(Arc<Lock<Option<Pending>>>);
+pub struct LateFiles(Arc<Lock<Option<Pending>>>);
 
 struct Pending {
     folder: Folder,
@@ -164,7 +162,7 @@ struct Pending {
 
 static PENDING: Lock<Vec<Weak<Lock<Option<Pending>>>>> = Lock::new(Vec::new());
 
-impl Harvest {
+impl LateFiles {
     pub fn new(
         folder: Option<Folder>,
         receipt: Option<&Receipt>,
@@ -176,7 +174,7 @@ impl Harvest {
         let pending = Arc::new(Lock::new(Some(pending)));
         if !IS_REGISTERED.swap(true, Relaxed) {
             // SAFETY: the library is never unloaded.
-            unsafe { libc::atexit(harvest_all) };
+            unsafe { libc::atexit(store_all) };
         }
         let mut all = PENDING.lock();
         all.retain(|it| it.strong_count() > 0);
@@ -185,7 +183,7 @@ impl Harvest {
     }
 }
 
-impl Drop for Harvest {
+impl Drop for LateFiles {
     fn drop(&mut self) {
         let pending = self.0.lock().take();
         if let Some(pending) = pending {
@@ -194,9 +192,9 @@ impl Drop for Harvest {
     }
 }
 
-extern "C" fn harvest_all() {
+extern "C" fn store_all() {
     let all = std::mem::take(&mut *PENDING.lock());
-    protect(|| all.iter().filter_map(Weak::upgrade).for_each(|it| drop(Harvest(it))), || ());
+    protect(|| all.iter().filter_map(Weak::upgrade).for_each(|it| drop(LateFiles(it))), || ());
 }
 
 impl Pending {

@@ -12,13 +12,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use jitcache_drivers::ffi::function;
+use jitcache_drivers::{compilers::POCL, ffi::function};
 use jitcache_flow::{
     Artifact,
-    drivers::Family,
+    identity::loaded,
     identity::{is_named, loaded_libraries},
-    loaded,
-    process::First,
+    process::OnceBox,
 };
 use memchr::memmem;
 use opencl_sys::{CL_PROGRAM_BINARY_SIZES, cl_program};
@@ -53,8 +52,7 @@ unsafe extern "C" fn compile_all(program: cl_program, device: c_uint) -> c_int {
 
 /// Puts [`compile_all`] into the tables of the first PoCL in the process.
 fn intercept() -> Option<()> {
-    let path =
-        loaded_libraries().into_iter().find(|it| is_named(it, Family::Pocl.library_names()))?;
+    let path = loaded_libraries().into_iter().find(|it| is_named(it, POCL.libraries))?;
     let real = Library::load([&*path])?.export(c"pocl_driver_build_poclbinary")? as usize;
     REAL.store(real, Relaxed);
     loaded::each(|object| {
@@ -72,8 +70,8 @@ fn intercept() -> Option<()> {
 
 /// `take` asks a CPU device for its binary.
 pub fn capture<E>(take: impl FnOnce() -> Result<Vec<u8>, E>) -> Result<Artifact, E> {
-    static INTERCEPTED: First<Option<()>> = First::new();
-    INTERCEPTED.get_or_init(intercept);
+    static INTERCEPTED: OnceBox<Option<()>> = OnceBox::new();
+    INTERCEPTED.get_or_init(|| Box::new(intercept()));
     SKIPPED.set(Some(false));
     let (artifact, skipped) = (take().map(Artifact::new), SKIPPED.take());
     artifact.map(|it| if skipped == Some(true) { it.with(MARK, "") } else { it })
@@ -83,18 +81,18 @@ pub fn capture<E>(take: impl FnOnce() -> Result<Vec<u8>, E>) -> Result<Artifact,
 pub struct Lean {
     binary: Bytes,
     folder: Folder,
-    whole: First<Bytes>,
+    whole: OnceBox<Bytes>,
 }
 
 impl Lean {
     pub fn of(artifact: Option<&Artifact>, folder: Option<&Folder>) -> Option<Self> {
         let binary = artifact.filter(|it| it.part(MARK).is_some())?.binary().clone();
-        Some(Self { binary, folder: folder?.clone(), whole: First::new() })
+        Some(Self { binary, folder: folder?.clone(), whole: OnceBox::new() })
     }
 
     /// The binary as `program` would have given it. Its own is fixed since it was first asked for.
     pub fn whole(&self, program: Handle) -> &Bytes {
-        self.whole.get_or_init(|| {
+        let make = || {
             // This compiles the kernels whose general form is not in the folder yet.
             _ = program.info(cl(), CL_PROGRAM_BINARY_SIZES);
             let mut names = self.folder.libraries();
@@ -106,7 +104,8 @@ impl Lean {
             let added = pieces.flat_map(|it| [(it.len() as u32).to_le_bytes().into(), it]);
             extended(&self.binary, &Vec::from_iter(added).concat())
                 .map_or_else(|| self.binary.clone(), Bytes::from)
-        })
+        };
+        self.whole.get_or_init(|| Box::new(make()))
     }
 }
 

@@ -50,7 +50,7 @@ pub struct ClassResult {
     pub answers: Answers,
     pub lean: Option<Lean>,
     /// Kept for its `drop`, which must come before the program is released.
-    pub _harvest: Option<pocl::Harvest>,
+    pub _late_files: Option<pocl::LateFiles>,
 }
 
 pub struct Hit {

@@ -5,7 +5,7 @@
 use std::{ffi::c_void, ptr, slice, sync::Arc};
 
 use jitcache_drivers::opencl::number;
-use jitcache_flow::drivers::Family;
+use jitcache_flow::identity::opencl::Family;
 use opencl_sys::*;
 
 use super::{

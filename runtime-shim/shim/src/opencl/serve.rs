@@ -34,11 +34,12 @@ impl Job {
             let ForClass { artifact, folder, .. } = build;
             loaded = program.filter(|_| classes.len() == 1);
             let lean = Lean::of(artifact.as_ref(), folder.as_ref());
-            let _harvest = pocl::Harvest::new(folder, built.receipt.as_ref(), artifact.as_ref());
+            let _late_files =
+                pocl::LateFiles::new(folder, built.receipt.as_ref(), artifact.as_ref());
             let artifact = artifact.filter(|_| built.hit);
             let answers = artifact.as_ref().map(Answers::of).unwrap_or_default();
             let (class, receipt) = (class.clone(), built.receipt);
-            results.push(ClassResult { class, receipt, artifact, answers, lean, _harvest });
+            results.push(ClassResult { class, receipt, artifact, answers, lean, _late_files });
         }
         if ran.get().is_none()
             && let Some(loaded) = loaded.or_else(|| self.load_together(&results))

@@ -3,7 +3,7 @@
 use std::{cell::Cell, ffi::CStr, ptr, sync::Mutex};
 
 use jitcache_arch::{Address, Call, finish, thunks};
-use jitcache_flow::{Cache, process::First};
+use jitcache_flow::{Cache, process::OnceBox};
 
 use super::library;
 use crate::{copies, guard::protect};
@@ -67,7 +67,7 @@ const THUNKS: usize = 1024;
 thunks!(thunk, THUNKS, route_bound);
 
 /// What each thunk stands for.
-static BOUND: [First<(&Hook, usize)>; THUNKS] = [const { First::new() }; THUNKS];
+static BOUND: [OnceBox<(&Hook, usize)>; THUNKS] = [const { OnceBox::new() }; THUNKS];
 
 /// Whether this copy of the shim handles calls.
 pub fn is_active() -> bool {
@@ -102,7 +102,7 @@ impl Hook {
             return real;
         }
         let index = BOUND.iter().position(|slot| {
-            let bound = slot.get_or_init(|| (self, real as usize));
+            let bound = slot.get_or_init(|| Box::new((self, real as usize)));
             ptr::eq(bound.0, self) && bound.1 == real as usize
         });
         index.map_or(real, thunk)

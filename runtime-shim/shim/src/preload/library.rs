@@ -12,7 +12,7 @@ use std::{
 use jitcache_arch::{Address, OLDEST_GLIBC};
 use jitcache_flow::{
     identity::{library_at, loaded_libraries},
-    process::{First, without_fork},
+    process::{OnceBox, without_fork},
 };
 
 use crate::copies::is_ours;
@@ -22,10 +22,10 @@ pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void
 pub type FindNext = unsafe extern "C" fn(*const c_char) -> Address;
 
 /// Set when the stub has our place in the global scope.
-static BEHIND_STUB: First<FindNext> = First::new();
+static BEHIND_STUB: OnceBox<FindNext> = OnceBox::new();
 
 pub fn stand_behind(find_next: FindNext) {
-    BEHIND_STUB.get_or_init(|| find_next);
+    BEHIND_STUB.get_or_init(|| Box::new(find_next));
 }
 
 /// What comes after our exports in the global scope.

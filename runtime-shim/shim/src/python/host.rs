@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 
 use jitcache_drivers::compilers::commands::FRAMEWORK_HOST;
-use jitcache_flow::files::tree::{Spawned, Tree};
+use jitcache_flow::observe::tree::{Spawned, Tree};
 use serde::Deserialize;
 
 use super::{PathBytes, request::parse};

@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use jitcache_flow::{Artifact, Reason, identity, process::First};
+use jitcache_flow::{Artifact, Reason, identity, process::OnceBox};
 use serde_json::json;
 
 use crate::{
@@ -73,7 +73,7 @@ macro_rules! functions {
 /// JSON: the functions, each with its address and its types, and the reasons for a bypass.
 #[unsafe(no_mangle)]
 pub extern "C" fn jitcache_private_python() -> *const c_char {
-    static TEXT: First<CString> = First::new();
+    static TEXT: OnceBox<CString> = OnceBox::new();
     let declare = || {
         let functions = functions! {
             "look_up": request::look_up(_, _, _);
@@ -100,7 +100,10 @@ pub extern "C" fn jitcache_private_python() -> *const c_char {
         let reasons = Vec::from_iter(Reason::ALL.iter().map(|it| it.name()));
         CString::new(json!({"functions": functions, "reasons": reasons}).to_string())
     };
-    protect(|| TEXT.get_or_init(|| declare().unwrap_or_default()).as_ptr(), || c"".as_ptr())
+    protect(
+        || TEXT.get_or_init(|| Box::new(declare().unwrap_or_default())).as_ptr(),
+        || c"".as_ptr(),
+    )
 }
 
 /// This machine's processor, as a key has it.
@@ -109,8 +112,8 @@ extern "C" fn cpu() -> *const c_char {
 }
 
 fn cpu_identity() -> &'static CString {
-    static TEXT: First<CString> = First::new();
-    TEXT.get_or_init(|| CString::new(identity::cpu_with_extensions()).unwrap_or_default())
+    static TEXT: OnceBox<CString> = OnceBox::new();
+    TEXT.get_or_init(|| Box::new(CString::new(identity::cpu_with_extensions()).unwrap_or_default()))
 }
 
 /// Sets `name` and `content` to where a hit's part is. False after the last part.

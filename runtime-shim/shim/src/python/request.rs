@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use jitcache_flow::{Cache, Description, KeyFormat, Request, files::tree};
+use jitcache_flow::{Cache, Description, KeyFormat, Request, observe::tree};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{PathBytes, cpu_identity};

@@ -14,7 +14,8 @@ use jitcache_drivers::{
 };
 use jitcache_flow::{
     Artifact, Build, Bypass, Cache, Description, Reason, Verdict,
-    files::{MayBeIn, Root, Sources, is_observed, without_base},
+    dependencies::{MayBeIn, Root, Sources, without_base},
+    observe::is_observed,
     recipe::{Input, Recipe, Step},
 };
 

@@ -3,7 +3,7 @@
 
 use std::{env, os::unix::ffi::OsStrExt, path::Path};
 
-use jitcache_flow::files::replace;
+use jitcache_flow::dependencies::replace;
 use memchr::memmem;
 
 use crate::kit::path_of;

@@ -10,7 +10,7 @@ use jitcache_drivers::{
 use jitcache_flow::{
     Bypass, Compiler, Description, Facts, Reason,
     identity::library_at,
-    process::First,
+    process::OnceBox,
     recipe::{Recipe, Step},
 };
 
@@ -30,7 +30,7 @@ pub struct Driver {
     /// The one of [`OVERRIDES`] that is set.
     pub overridden_by: Option<&'static str>,
     identity: Memo<Facts>,
-    gpus: First<Vec<Gpu>>,
+    gpus: OnceBox<Vec<Gpu>>,
 }
 
 impl Driver {
@@ -41,21 +41,22 @@ impl Driver {
             compiler: starting(&CUDA_DRIVER, &library_at(library.symbol(c"cuLinkComplete")?)?),
             overridden_by: OVERRIDES.into_iter().find(is_set),
             identity: Memo::default(),
-            gpus: First::new(),
+            gpus: OnceBox::new(),
         })
     }
 
     /// The driver that has a function at `address`. A process has only one.
     pub fn at(address: Address) -> Option<&'static Self> {
-        static DRIVER: First<Option<Driver>> = First::new();
-        DRIVER.get_or_init(|| Self::new(&Library::containing(address)?)).as_ref()
+        static DRIVER: OnceBox<Option<Driver>> = OnceBox::new();
+        let open = || Self::new(&Library::containing(address)?);
+        DRIVER.get_or_init(|| Box::new(open())).as_ref()
     }
 
     /// `None` until the application has started the driver.
     pub fn gpus(&self) -> Option<&[Gpu]> {
         if self.gpus.get().is_none() {
             let gpus = self.api.list_gpus()?;
-            self.gpus.get_or_init(|| gpus);
+            self.gpus.get_or_init(|| Box::new(gpus));
         }
         self.gpus.get().map(Vec::as_slice)
     }

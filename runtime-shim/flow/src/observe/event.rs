@@ -1,0 +1,27 @@
+//! What the hooks see.
+
+use std::{os::fd::RawFd, path::Path};
+
+use crate::dependencies::Access;
+
+/// Something that a build is about to do.
+#[derive(Clone, Copy)]
+pub(crate) enum Event<'a> {
+    /// The path is relative to the folder, as in `openat`.
+    Path(RawFd, &'a Path, Access),
+    Variable(&'a [u8]),
+    /// It turns a time into a date or a text.
+    Clock,
+    WorkingFolder,
+    /// It starts a process.
+    Program,
+    /// It calls a function whose reads cannot be followed.
+    Opaque(&'static str),
+}
+
+/// Takes a build's events, on any of its threads.
+pub(crate) trait Recorder: Send {
+    /// `caller` is where the call comes from. Returns whether to tell the build that the path does
+    /// not exist.
+    fn record(&mut self, event: Event<'_>, caller: usize) -> bool;
+}

@@ -1,0 +1,131 @@
+//! The file in which the processes of a tree record what they do.
+
+use std::{
+    ffi::{CStr, CString, OsStr},
+    io::{self, IoSlice},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+};
+
+use rustix::{
+    fs::{FileType, Mode, OFlags, Stat, open, stat},
+    io::writev,
+    process::{Pid, getpid, getppid},
+};
+
+use crate::dependencies::Access;
+
+/// What a record says. Its text is a path, unless it says otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Path(Access),
+    /// The text is a name.
+    Variable,
+    Clock,
+    WorkingFolder,
+    /// The process has started this program, and its hooks are in place. The mark is its parent.
+    Start,
+    /// It is about to become this program, or to start it as a child.
+    Become,
+    Spawn,
+    /// The text is a line for the shell, which it is about to start.
+    Shell,
+    /// The text says what cannot be followed.
+    Opaque,
+}
+
+const ACTIONS: [Action; 15] = {
+    use self::{Access::*, Action::*};
+    [
+        Path(Probe),
+        Path(Read),
+        Path(Update),
+        Path(Create),
+        Path(Link),
+        Path(Resolve),
+        Path(List),
+        Variable,
+        Clock,
+        WorkingFolder,
+        Start,
+        Become,
+        Spawn,
+        Shell,
+        Opaque,
+    ]
+};
+
+pub(crate) struct Record<'a> {
+    pub action: Action,
+    pub process: u64,
+    /// For a path, what [`mark`] gave just before.
+    pub mark: u64,
+    pub text: &'a [u8],
+}
+
+/// The records in a log, or `None` if it is damaged.
+pub(crate) fn records(mut log: &[u8]) -> Option<Vec<Record<'_>>> {
+    let mut all = Vec::new();
+    while !log.is_empty() {
+        let mut next = || Some(u64::from_ne_bytes(log.split_off(..8)?.try_into().ok()?));
+        let (action, process, mark, length) = (next()?, next()?, next()?, next()?);
+        let (action, text) = (*ACTIONS.get(action as usize)?, log.split_off(..length as usize)?);
+        all.push(Record { action, process, mark, text });
+    }
+    Some(all)
+}
+
+/// 0 if nothing is at `path`. Otherwise it changes when a file there does.
+pub(crate) fn mark(path: &Path) -> u64 {
+    let of = |it: Stat| match FileType::from_raw_mode(it.st_mode) {
+        FileType::RegularFile => {
+            (it.st_ctime as u64 * 1_000_000_000).wrapping_add(it.st_ctime_nsec)
+                ^ it.st_ino.rotate_right(20)
+        }
+        _ => it.st_ino,
+    };
+    with_nul(&[path.as_os_str().as_bytes()], |path| stat(path).map_or(0, |it| of(it) | 1 << 63))
+        .unwrap_or(0)
+}
+
+pub(super) fn with_nul<T>(pieces: &[&[u8]], action: impl FnOnce(&CStr) -> T) -> Option<T> {
+    let mut room = [0; libc::PATH_MAX as usize];
+    let mut rest = &mut room[..];
+    pieces.iter().try_for_each(|piece| io::Write::write_all(&mut rest, piece)).ok()?;
+    CStr::from_bytes_until_nul(&room).ok().map(action)
+}
+
+/// A log to append to.
+pub(crate) struct Log(CString);
+
+impl Log {
+    pub fn at(path: &Path) -> Self {
+        Self(CString::new(path.as_os_str().as_bytes()).unwrap_or_default())
+    }
+
+    /// A log that lacks a record would give a wrong entry, so a failure removes it.
+    pub fn append_records<const N: usize>(&self, pieces: &[&[u8]; N]) {
+        // The process may close or reuse any descriptor that we keep.
+        let file = open(&self.0, OFlags::WRONLY | OFlags::APPEND | OFlags::CLOEXEC, Mode::empty());
+        let size = pieces.iter().map(|piece| piece.len()).sum();
+        if file.and_then(|file| writev(file, &pieces.map(IoSlice::new))) != Ok(size) {
+            _ = rustix::fs::unlink(&self.0);
+        }
+    }
+
+    pub fn append(&self, action: Action, mark: u64, text: &[u8]) {
+        let code = ACTIONS.iter().position(|it| *it == action).unwrap_or(ACTIONS.len());
+        let head = [code as u64, Pid::as_raw(Some(getpid())) as u64, mark, text.len() as u64];
+        self.append_records(&[head.map(u64::to_ne_bytes).as_flattened(), text]);
+    }
+
+    pub fn append_path(&self, action: Action, path: &[u8]) {
+        self.append(action, mark(OsStr::from_bytes(path).as_ref()), path);
+    }
+
+    pub fn append_start(&self) {
+        let program = std::env::current_exe().unwrap_or_default();
+        self.append(Action::Start, Pid::as_raw(getppid()) as u64, program.as_os_str().as_bytes());
+        self.append_path(Action::Path(Access::Read), program.as_os_str().as_bytes());
+    }
+}

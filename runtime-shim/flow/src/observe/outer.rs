@@ -1,0 +1,60 @@
+//! A step that is served within another command's tree, which must still learn what it stands for.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use jitcache_proto::v1::{Dependency, dependency::State};
+
+use super::{
+    log::{Action, Log},
+    tree::{Tree, VARIABLE},
+};
+use crate::{dependencies::Access, environ::bytes_of};
+
+pub struct Outer(PathBuf);
+
+impl Outer {
+    /// A server that a command has started outlives its tree.
+    pub fn of_this_process() -> Option<Self> {
+        env::var_os(VARIABLE).map(PathBuf::from).filter(|log| log.exists()).map(Self)
+    }
+
+    pub fn into_log(self) -> PathBuf {
+        self.0
+    }
+
+    /// This process ran the step as its child.
+    pub fn record_run(&self, tree: &Tree<'_>) {
+        let log = Log::at(&self.0);
+        log.append_start();
+        log.append_path(Action::Spawn, bytes_of(&env::current_exe().unwrap_or_default()));
+        match tree.read_log() {
+            Some(records) => log.append_records(&[&records]),
+            None => log.append(Action::Opaque, 0, b"a step whose log was not written"),
+        }
+    }
+
+    pub fn record_hit(&self, dependencies: &[Dependency], given: &[PathBuf], made: &[PathBuf]) {
+        let log = Log::at(&self.0);
+        let record = |used, path: &Path| log.append_path(Action::Path(used), bytes_of(path));
+        log.append_start();
+        given.iter().for_each(|path| record(Access::Read, path));
+        made.iter().for_each(|path| record(Access::Create, path));
+        for dependency in dependencies {
+            let action = match dependency.state() {
+                State::Content => Action::Path(Access::Read),
+                State::Absent | State::Directory | State::File => Action::Path(Access::Probe),
+                State::Link => Action::Path(Access::Link),
+                State::Resolved => Action::Path(Access::Resolve),
+                State::Listing => Action::Path(Access::List),
+                State::Variable => Action::Variable,
+                State::SameRoot => Action::WorkingFolder,
+                State::SameFiles => continue,
+                State::Packed | State::Unspecified => Action::Opaque,
+            };
+            log.append_path(action, &dependency.path);
+        }
+    }
+}
