@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, env, fs, io, path::PathBuf, process::Command};
 
+use jitcache_drivers::compilers::commands::COMMANDS;
+
 fn main() -> io::Result<()> {
     for source in ["stub", "arch", "hooks.txt"] {
         println!("cargo::rerun-if-changed={source}");
@@ -10,6 +12,14 @@ fn main() -> io::Result<()> {
     let names = fs::read_to_string("hooks.txt")?;
     let hooks = names.lines().map(|name| format!("HOOK({name})\n"));
     fs::write(out.join("hooks.inc"), hooks.collect::<String>())?;
+    let mut rows = String::new();
+    for command in &COMMANDS {
+        for name in command.names.iter().map(|name| name.trim_start_matches('/')) {
+            let marks = if command.marks.is_empty() { &[""] } else { command.marks };
+            rows.extend(marks.iter().map(|mark| format!("COMMAND({name:?}, {mark:?})\n")));
+        }
+    }
+    fs::write(out.join("commands.inc"), rows)?;
     let starts = names.lines().map(|name| &name[..3]).collect::<BTreeSet<_>>();
 
     let arch = format!("arch/{}", env::var("CARGO_CFG_TARGET_ARCH").expect("cargo sets it"));

@@ -4,25 +4,40 @@
 #include <string.h>
 #include <sys/auxv.h>
 
-static int any_starts(char **list, const char *start) {
-  for (; list && *list; list++)
-    if (**list == *start && !strncmp(*list, start, strlen(start))) return 1;
+static int is_in_tree(char **variables) {
+  static const char start[] = "JITCACHE_TREE=";
+  for (; variables && *variables; variables++)
+    if (**variables == *start && !strncmp(*variables, start, sizeof start - 1)) return 1;
   return 0;
 }
 
-static int is_compiler(const char *path) {
-  static const char names[][11] = {"nvcc", "cicc", "ptxas", "ocloc", "opencl-aot"};
+// Every process runs this, and a first call into libc would cost it a lookup.
+static int holds(const char *text, const char *part) {
+  for (;; text++) {
+    size_t length = 0;
+    while (part[length] && part[length] == text[length]) length++;
+    if (!part[length]) return 1;
+    if (!*text) return 0;
+  }
+}
+
+static int any_holds(char **list, const char *part) {
+  for (; *list; list++)
+    if (holds(*list, part)) return 1;
+  return 0;
+}
+
+// build.rs writes the rows from drivers/src/compilers/commands.rs, which has the exact rules.
+static int may_be_compiler(const char *path, char **arguments) {
   const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-  for (size_t index = 0; index < sizeof names / sizeof *names; index++)
-    if (!strcmp(name, names[index])) return 1;
-  return 0;
+#define COMMAND(part, mark) (holds(name, part) && any_holds(arguments, mark)) ||
+  return
+#include "commands.inc"
+      0;
 }
 
-// The shim has the exact rules, in drivers/src/compilers/commands.rs.
 __attribute__((constructor)) static void start(int count, char **arguments, char **variables) {
   const char *program = (const char *)getauxval(AT_EXECFN);
-  if (!program || count < 1) return;
-  if (is_compiler(program) || any_starts(arguments, "-DTORCH_EXTENSION_NAME=") ||
-      any_starts(arguments, "--offload-arch=gfx") || any_starts(variables, "JITCACHE_TREE="))
+  if (program && count > 0 && (may_be_compiler(program, arguments) || is_in_tree(variables)))
     start_command(program, count, arguments);
 }

@@ -1,5 +1,5 @@
 //! Compilers that run as programs: which commands compile, what they name, and what is harmless
-//! anywhere in their trees of processes. `runtime-shim/preload/stub/start.c` notices them.
+//! anywhere in their trees of processes. The stub's list of programs is made from these rows.
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
@@ -10,8 +10,8 @@ pub struct Command {
     pub backend: &'static str,
     /// The ends of the program's name, before any version such as `-15`.
     pub names: &'static [&'static str],
-    /// The start of an argument without which it is left alone.
-    pub mark: &'static str,
+    /// If there are any, it is left alone unless an argument holds one of these.
+    pub marks: &'static [&'static str],
     /// The suffixes of its one source.
     pub sources: &'static [&'static str],
     /// The flags that make it compile and stop, each with the suffix of its usual output. A
@@ -33,7 +33,7 @@ pub struct Command {
 const STEP: Command = Command {
     backend: "",
     names: &[],
-    mark: "",
+    marks: &[],
     sources: &[],
     modes: &[],
     output: &["-o", "--output-file"],
@@ -74,7 +74,7 @@ pub static COMMANDS: [Command; 7] = [
     Command {
         backend: "nvcc/host",
         names: &["c++", "g++", "cc"],
-        mark: "-DTORCH_EXTENSION_NAME=",
+        marks: &["-DTORCH_EXTENSION_NAME="],
         sources: SOURCES,
         modes: &[("-c", "o")],
         dependencies: &["-MF"],
@@ -84,7 +84,7 @@ pub static COMMANDS: [Command; 7] = [
     Command {
         backend: "hipcc/compile",
         names: &["/clang", "/clang++"],
-        mark: "--offload-arch=gfx",
+        marks: &["--offload-arch=gfx"],
         sources: &["hip", "cu", "c", "cc", "cpp", "cxx"],
         modes: &[("-c", "o")],
         dependencies: &["-MF"],
@@ -94,7 +94,7 @@ pub static COMMANDS: [Command; 7] = [
     Command {
         backend: "aot/ocloc",
         names: &["/ocloc"],
-        mark: "-output_no_suffix",
+        marks: &["-output_no_suffix"],
         sources: &["spv"],
         output: &["-output", "-o"],
         table: &INTEL_GPU,
@@ -103,7 +103,7 @@ pub static COMMANDS: [Command; 7] = [
     Command {
         backend: "aot/opencl-aot",
         names: &["/opencl-aot"],
-        mark: "--device=cpu",
+        marks: &["--device=cpu"],
         sources: &["spv"],
         table: &INTEL_CPU,
         is_native: true,
@@ -119,9 +119,11 @@ impl Command {
         let name = format!("/{}", program.file_name()?.display());
         let versioned = name.rsplit_once('-').filter(|it| it.1.parse::<u8>().is_ok());
         let name = versioned.map_or(&name[..], |it| it.0);
+        let has =
+            |mark: &&str| arguments.iter().any(|it| String::from_utf8_lossy(it).contains(mark));
         COMMANDS.iter().find(|command| {
             command.names.iter().any(|end| name.ends_with(end))
-                && arguments.iter().any(|it| it.starts_with(command.mark.as_bytes()))
+                && (command.marks.is_empty() || command.marks.iter().any(has))
         })
     }
 
