@@ -94,6 +94,8 @@ fn dependency(dependency: v1::Dependency) -> Dependency {
             State::Listing => "listing",
             State::Variable => "variable",
             State::SameFiles => "same-files",
+            State::Search => "search",
+            State::SameTime => "same-time",
             State::Packed => "packed",
             State::Unspecified => "unknown",
         },

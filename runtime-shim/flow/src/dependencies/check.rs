@@ -181,7 +181,7 @@ impl Checker {
             }
             State::SameFiles if is_expected(same_files(identities)) => return Ok(()),
             State::SameFiles => return Err("other paths lead to one and the same file".to_owned()),
-            State::Packed | State::Unspecified => {
+            State::Search | State::SameTime | State::Packed | State::Unspecified => {
                 (false, "is listed in a way that this version does not know")
             }
         };

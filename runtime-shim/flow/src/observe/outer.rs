@@ -52,7 +52,9 @@ impl Outer {
                 State::Variable => Action::Variable,
                 State::SameRoot => Action::WorkingFolder,
                 State::SameFiles => continue,
-                State::Packed | State::Unspecified => Action::Opaque,
+                State::Search | State::SameTime | State::Packed | State::Unspecified => {
+                    Action::Opaque
+                }
             };
             log.append_path(action, &dependency.path);
         }
