@@ -37,17 +37,6 @@ impl Hit {
     }
 }
 
-/// One whose data is its whole payload.
-impl TryFrom<v1::Hit> for Hit {
-    type Error = Error;
-
-    fn try_from(hit: v1::Hit) -> Result<Self, Error> {
-        // A copy, which is aligned as a binary must be.
-        let payload = Bytes::copy_from_slice(&hit.data);
-        Self::new(hit, payload)
-    }
-}
-
 pub(crate) enum Answer {
     Hit(Hit),
     Candidates(v1::Candidates),

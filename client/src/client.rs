@@ -13,8 +13,8 @@ use std::{
 use jitcache_proto::{
     limits::MAX_SILENCE,
     v1::{
-        Candidates, Entry, ForeseeRequest, Foreseen, GetRequest, PutHeader, RenewRequest,
-        ReportAuditRequest, ReportBypassRequest,
+        Candidates, Entry, GetRequest, PutHeader, RenewRequest, ReportAuditRequest,
+        ReportBypassRequest,
     },
 };
 
@@ -129,15 +129,6 @@ impl Client {
         self.with_connection(|connection| {
             connection.call(connection.cache().report_audit(request)).map(drop)
         })
-    }
-
-    pub fn foresee(&self, request: ForeseeRequest) -> Result<Vec<Foreseen>, Error> {
-        let mut entries = Vec::new();
-        self.with_connection(|connection| {
-            entries = connection.call(connection.cache().foresee(request))?.into_inner().entries;
-            Ok(())
-        })?;
-        Ok(entries)
     }
 
     fn with_connection(

@@ -22,8 +22,6 @@ pub const MAX_TEXT: usize = 4096;
 pub const MAX_VARIANTS: usize = 16;
 /// Stale variants in one request.
 pub const MAX_STALE: usize = 64;
-/// Entries that one call foresees, or lists as used.
-pub const MAX_FORESEEN: usize = 256;
 
 /// How often a busy daemon speaks on a stream.
 pub const KEEP_ALIVE: Duration = Duration::from_millis(200);

@@ -19,7 +19,6 @@ use super::{
     explain::Cause,
     lease::{Ending, Lease, Turn},
     now_seconds,
-    order::Served,
 };
 use crate::{
     namespace::{Caller, EntryId, Namespace},
@@ -349,17 +348,19 @@ impl Cache {
             Found::Nothing | Found::Undecided => return None,
         };
         self.count_rejection(caller, query, obstacles);
-        let served =
-            Served { id, backend: query.backend().into(), build_micros: entry.build_micros };
-        if let Payload::Inline(_) = payload {
-            lock(&self.orders).note(&caller.namespace, served.clone());
-        }
-        self.count_hit(caller, &query.program, served, waited);
+        self.count_hit(caller, query, id, entry.build_micros, waited);
         Some(Answer::Hit { entry, payload, waited })
     }
 
-    pub(super) fn count_hit(&self, caller: &Caller, program: &str, served: Served, waited: bool) {
-        let (key, Served { id, backend, build_micros }) = (served.id.key, served);
+    fn count_hit(
+        &self,
+        caller: &Caller,
+        query: &Query,
+        id: EntryId,
+        build_micros: u64,
+        waited: bool,
+    ) {
+        let (key, program) = (id.key, &query.program);
         // A use is told to the remote store too.
         if program != PROBE_PROGRAM {
             let mut uses = lock(&self.recency.unsaved);
@@ -369,7 +370,7 @@ impl Cache {
             used.hits += 1;
         }
         let mut ledger = lock(&self.ledger);
-        ledger.usage.of(&caller.namespace, program, &backend).count_hit(build_micros);
+        ledger.usage.of(&caller.namespace, program, query.backend()).count_hit(build_micros);
         let has_waited = waited || ledger.waits.take(&caller.namespace, key);
         let counters = ledger.count(&caller.namespace);
         counters.hits += 1;

@@ -6,7 +6,7 @@
 //! 2. `Recency::saving`
 //! 3. the store's own: its salvage, then its writer
 //! 4. one of the rest: `Space::reserved`, `Recency::unsaved`, `ledger`, `bans`, `leases`,
-//!    `orders`, `problems` and the cluster's. None of them is held over disk work or while another
+//!    `problems` and the cluster's. None of them is held over disk work or while another
 //!    is taken.
 
 mod audit;
@@ -17,7 +17,6 @@ mod explain;
 mod get;
 mod lease;
 mod ledger;
-mod order;
 mod problems;
 mod put;
 mod scrub;
@@ -42,7 +41,6 @@ use jitcache_proto::{
     v1::{Explanation, Problem, StatsResponse},
 };
 pub use lease::Lease;
-pub use order::Trail;
 use prost::Message;
 
 use crate::{
@@ -122,7 +120,7 @@ pub struct Cache {
     recency: upkeep::Recency,
     ledger: Mutex<ledger::Ledger>,
     bans: audit::Bans,
-    orders: Mutex<order::Orders>,
+
     cluster: cluster::Cluster,
     pub problems: problems::Problems,
     /// Held while the store is reopened or closed.
@@ -137,7 +135,7 @@ impl Cache {
         let cache = Arc::new(Self {
             ledger: Mutex::new(ledger),
             bans,
-            orders: Default::default(),
+
             store,
             cluster: cluster::Cluster::new(remote),
             limits,

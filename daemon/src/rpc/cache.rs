@@ -4,11 +4,10 @@ use std::{future::ready, sync::Arc};
 
 use futures_util::{StreamExt, stream};
 use jitcache_proto::v1::{
-    Candidates, Descriptor, Entry, ForeseeRequest, ForeseeResponse, Foreseen, GetRequest,
-    GetResponse, Hit, KeepAlive, Lease, Miss, PutRequest, PutResponse, ReleaseRequest,
-    ReleaseResponse, RenewRequest, RenewResponse, ReportAuditRequest, ReportAuditResponse,
-    ReportBypassRequest, ReportBypassResponse, Stored, cache_server, get_response::Reply,
-    put_request::Piece, put_response,
+    Candidates, Descriptor, GetRequest, GetResponse, Hit, KeepAlive, Lease, Miss, PutRequest,
+    PutResponse, ReleaseRequest, ReleaseResponse, RenewRequest, RenewResponse, ReportAuditRequest,
+    ReportAuditResponse, ReportBypassRequest, ReportBypassResponse, Stored, cache_server,
+    get_response::Reply, put_request::Piece, put_response,
 };
 use tonic::{Request, Response, Status, Streaming};
 
@@ -38,7 +37,7 @@ impl cache_server::Cache for Service {
         let (peer, mut request) = Peer::of(request)?;
         request.accept_descriptor &= peer.socket.strong_count() > 0;
         let query = self.cache.query(&peer.caller, request)?;
-        self.cache.follow(&peer.caller, &peer.trail, query.key);
+
         let at_once = self.cache.get_at_once(&peer.caller, &query).await;
         let at_once = match at_once.map(|answer| first_reply(answer, &peer)) {
             Some((reply, None)) => {
@@ -126,21 +125,6 @@ impl cache_server::Cache for Service {
         let (peer, report) = Peer::of(request)?;
         self.cache.report_audit(&peer.caller, report).await?;
         Ok(Response::new(ReportAuditResponse {}))
-    }
-
-    async fn foresee(
-        &self,
-        request: Request<ForeseeRequest>,
-    ) -> Result<Response<ForeseeResponse>, Status> {
-        self.refuse_if_stopping()?;
-        let (peer, request) = Peer::of(request)?;
-        let found = self.cache.foresee(&peer.caller, &peer.trail, request)?;
-        let entries = found.into_iter().map(|(key, entry, data)| {
-            let Entry { dependencies, parts, digest, build_micros, .. } = entry;
-            let hit = Some(Hit { parts, digest, build_micros, data, ..Hit::default() });
-            Foreseen { key: key.0.to_bytes(), dependencies, hit }
-        });
-        Ok(Response::new(ForeseeResponse { entries: entries.collect() }))
     }
 }
 

@@ -159,18 +159,7 @@ impl Connection {
                 match self.server.access.remote(request.headers(), certified.as_ref()) {
                     Ok(caller) => {
                         let quota = self.introduce(&caller)?;
-                        (
-                            Some(
-                                Peer {
-                                    caller,
-                                    pid: None,
-                                    socket: Weak::new(),
-                                    trail: Default::default(),
-                                }
-                                .into(),
-                            ),
-                            quota,
-                        )
+                        (Some(Peer { caller, pid: None, socket: Weak::new() }.into()), quota)
                     }
                     Err(_) if request.uri().path() == HEALTH_CHECK => {
                         (None, lock(&self.state).seat.quota.clone())

@@ -14,7 +14,7 @@ use tokio::io::{Interest, unix::AsyncFd};
 use tonic::{Request, Status};
 
 use super::passing::Socket;
-use crate::{cache::Trail, namespace::Caller};
+use crate::namespace::Caller;
 
 pub struct Peer {
     pub caller: Caller,
@@ -22,8 +22,6 @@ pub struct Peer {
     pub pid: Option<Pid>,
     /// Dangles over TCP.
     pub socket: Weak<Socket>,
-    /// Over TCP it lasts for one request.
-    pub trail: Trail,
 }
 
 impl Peer {

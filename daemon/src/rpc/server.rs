@@ -121,12 +121,7 @@ impl Server {
         };
         let pid = stream.peer_cred().ok().and_then(|peer| Pid::from_raw(peer.pid()?));
         let socket = Socket::new(stream);
-        let peer = caller.map(|caller| Peer {
-            caller,
-            pid,
-            socket: Arc::downgrade(&socket),
-            trail: Default::default(),
-        });
+        let peer = caller.map(|caller| Peer { caller, pid, socket: Arc::downgrade(&socket) });
         if peer.is_ok() {
             // A launcher only connects, and counts on the daemon to stay for its program.
             self.service.lifecycle.note_request();

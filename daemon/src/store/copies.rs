@@ -9,16 +9,12 @@ use std::{
     io::{self, Seek},
     os::fd::AsRawFd,
     path::Path,
-    ptr,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use jitcache_proto::{Digest, limits::clip};
-use rustix::{
-    fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create},
-    mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap},
-};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use super::blobs::Stamp;
 use crate::sync::lock;
@@ -95,7 +91,7 @@ fn seal(mut original: &File, path: &Path) -> io::Result<File> {
     let mut copy = File::from(memfd_create(clip(&path.to_string_lossy(), MAX_NAME), flags)?);
     let copied = io::copy(&mut original, &mut copy);
     original.rewind()?;
-    let _ = use_huge_pages(&copy, copied? as usize);
+    copied?;
     fcntl_add_seals(
         &copy,
         SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE | SealFlags::SEAL,
@@ -104,25 +100,6 @@ fn seal(mut original: &File, path: &Path) -> io::Result<File> {
         return Err(io::Error::other("it changed while it was copied"));
     }
     Ok(copy)
-}
-
-/// A reader maps huge pages in a third of the time. Linux before 6.1 refuses this.
-fn use_huge_pages(copy: &File, size: usize) -> io::Result<()> {
-    const HUGE: usize = 2 << 20;
-    const MADV_COLLAPSE: i32 = 25;
-    let (size, none) = (size / HUGE * HUGE, ProtFlags::empty());
-    if size == 0 {
-        return Ok(());
-    }
-    // SAFETY: the file is mapped inside a range that is reserved for it, and nothing reads it there.
-    unsafe {
-        let room = mmap_anonymous(ptr::null_mut(), size + HUGE, none, MapFlags::PRIVATE)?;
-        let start = room.map_addr(|address| address.next_multiple_of(HUGE));
-        if mmap(start, size, ProtFlags::READ, MapFlags::SHARED | MapFlags::FIXED, copy, 0).is_ok() {
-            libc::madvise(start, size, MADV_COLLAPSE);
-        }
-        Ok(munmap(room, size + HUGE)?)
-    }
 }
 
 /// Read-only, and with an offset of its own.

@@ -118,25 +118,6 @@ async fn nobody_reads_overwrites_lists_or_removes_what_is_anothers() {
 }
 
 #[tokio::test]
-async fn nobody_foresees_what_another_was_served() {
-    let (_sandbox, _daemon, [alice, bob]) = need!(shared("", [ALICE, BOB]));
-    for code in ["a", "b"] {
-        alice.put(code, code).await;
-        alice.read(code).await;
-    }
-    let first = description("a").key().0.to_bytes();
-    let request =
-        ForeseeRequest { used: vec![first.clone()], first, count: 8, ..Default::default() };
-    for (user, expected, hits) in [(&bob, &[][..], 0), (&alice, &["a", "b"], 3)] {
-        let entries = user.cache().foresee(request.clone()).await.unwrap().into_inner().entries;
-        assert_eq!(Vec::from_iter(entries.into_iter().map(|it| it.hit.unwrap().data)), expected);
-        assert_eq!(user.counters().await.hits, hits);
-    }
-    let greedy = ForeseeRequest { count: 257, ..request };
-    assert_eq!(code(alice.cache().foresee(greedy).await), Code::InvalidArgument);
-}
-
-#[tokio::test]
 async fn nobody_waits_on_or_ends_anothers_lease() {
     let (_sandbox, _daemon, [alice, bob, publisher]) = need!(shared("", [ALICE, BOB, PRIMARY]));
     let hers = alice.get("a").await.lease();
