@@ -4,7 +4,7 @@ use std::{
     env,
     io::{self, BufRead, BufReader},
     process::{Child, ChildStdout, Command, Stdio},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
@@ -17,7 +17,7 @@ use crate::{output, personal};
 /// The hidden command that starts the user's daemon.
 pub const STARTER: &str = "start-daemon";
 /// How long a command bears a silent daemon.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(10);
 /// How long one wait for uploads lasts. The daemon is silent meanwhile.
 const FLUSH_STEP: Duration = Duration::from_secs(5);
 
@@ -78,7 +78,9 @@ pub fn ensure() -> anyhow::Result<Endpoint> {
 }
 
 pub fn open(endpoint: &Endpoint) -> Result<Connection, Error> {
-    Connection::open(endpoint, PATIENCE)
+    let mut daemon = Connection::open(endpoint, PATIENCE)?;
+    daemon.hello()?;
+    Ok(daemon)
 }
 
 pub fn connect() -> anyhow::Result<Connection> {
@@ -92,17 +94,13 @@ pub fn stats(daemon: &mut Connection) -> Result<StatsResponse, Error> {
 /// The daemon may end with this job, so this waits for as long as its uploads get on, and says so
 /// if any are left.
 pub fn await_uploads(daemon: &mut Connection) -> Result<(), Error> {
-    let mut before = u64::MAX;
     loop {
-        let (start, request) =
-            (Instant::now(), FlushRequest { deadline_millis: FLUSH_STEP.as_millis() as u32 });
+        let request = FlushRequest { deadline_millis: FLUSH_STEP.as_millis() as u32 };
         let reply = daemon.call(daemon.admin().flush(request))?.into_inner();
-        let pending = reply.pending_uploads;
-        // An older daemon does not say whether they get on.
-        if reply.progressing || (start.elapsed() >= FLUSH_STEP && (1..before).contains(&pending)) {
-            before = pending;
+        if reply.progressing {
             continue;
         }
+        let pending = reply.pending_uploads;
         if pending > 0 {
             let pending = output::count(pending, "entry has", "entries have");
             output::warn(format_args!(

@@ -6,11 +6,12 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use anyhow::{bail, ensure};
-use jitcache_client::{Connection, Error};
+use anyhow::bail;
+use bytes::Bytes;
+use jitcache_client::Connection;
 use jitcache_proto::{
     field,
-    v1::{Filter, Kind, ListRequest, Listing, RemoveFromRequest, RemoveRequest, RemoveResponse},
+    v1::{Filter, Kind, ListRequest, Listing, RemoveFromRequest},
 };
 use serde::Serialize;
 
@@ -121,42 +122,17 @@ pub struct Removed {
 }
 
 impl Removed {
-    /// Removes what matches, and adds it to the totals.
-    pub fn remove(&mut self, daemon: &mut Connection, filter: Filter) -> anyhow::Result<()> {
-        let request = RemoveRequest { filter: Some(filter) };
-        let stream = daemon.call(daemon.admin().remove(request))?.into_inner();
-        self.add(daemon, stream)
-    }
-
-    /// As `remove`, in one namespace. An older daemon can only do so if the rest `may_go` too.
-    pub fn remove_from(
+    /// Removes what matches in one namespace, and adds it to the totals.
+    pub fn remove(
         &mut self,
         daemon: &mut Connection,
         filter: Filter,
         namespace: &str,
-        variant: Option<Vec<u8>>,
-        may_go: bool,
+        variant: Bytes,
     ) -> anyhow::Result<()> {
-        let (namespace, variant) = (namespace.into(), variant.unwrap_or_default().into());
-        let request = RemoveFromRequest { filter: Some(filter.clone()), namespace, variant };
-        match daemon.call(daemon.admin().remove_from(request)) {
-            Err(Error::Status(status)) if status.code() == tonic::Code::Unimplemented => {
-                ensure!(
-                    may_go,
-                    "this daemon is too old to remove only some entries; restart it after the \
-                     upgrade, or give --all without filters"
-                );
-                self.remove(daemon, filter)
-            }
-            reply => self.add(daemon, reply?.into_inner()),
-        }
-    }
-
-    fn add(
-        &mut self,
-        daemon: &mut Connection,
-        mut stream: tonic::Streaming<RemoveResponse>,
-    ) -> anyhow::Result<()> {
+        let request =
+            RemoveFromRequest { filter: Some(filter), namespace: namespace.into(), variant };
+        let mut stream = daemon.call(daemon.admin().remove_from(request))?.into_inner();
         let mut totals = Default::default();
         while let Some(so_far) = daemon.call(stream.message())? {
             totals = so_far;

@@ -68,13 +68,8 @@ pub(crate) fn get(connection: &mut Connection, request: GetRequest) -> Result<An
 }
 
 async fn next(stream: &mut Streaming<GetResponse>) -> Result<Reply, Error> {
-    loop {
-        let message = stream.message().await?.ok_or(Error::Protocol("the stream ended early"))?;
-        // A newer daemon may know more kinds of reply.
-        if let Some(reply) = message.reply {
-            return Ok(reply);
-        }
-    }
+    let reply = stream.message().await?.and_then(|message| message.reply);
+    reply.ok_or(Error::Protocol("the stream ended early"))
 }
 
 async fn receive(

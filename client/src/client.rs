@@ -161,13 +161,15 @@ impl Client {
             }
         }
         let open = || Connection::open_sharing(endpoint, MAX_SILENCE, Arc::clone(given_up));
-        open().or_else(|error| match (&error, endpoint) {
+        let mut connection = open().or_else(|error| match (&error, endpoint) {
             (Error::Unreachable { cause, .. }, Endpoint::Unix(socket)) if is_absent(cause) => {
                 await_start(socket);
                 open()
             }
             _ => Err(error),
-        })
+        })?;
+        connection.hello()?;
+        Ok(connection)
     }
 
     /// Takes back a connection whose last call ended well.

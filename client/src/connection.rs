@@ -13,7 +13,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jitcache_proto::v1::{admin_client::AdminClient, cache_client::CacheClient};
+use jitcache_proto::{
+    PROTOCOL,
+    v1::{
+        HelloRequest, Welcome, admin_client::AdminClient, cache_client::CacheClient,
+        hello_response::Reply,
+    },
+};
+use tonic::Code;
 
 use crate::{
     Channel, Endpoint, Error,
@@ -31,6 +38,7 @@ const WAIT_STEP: Duration = Duration::from_millis(50);
 /// # use jitcache_client::{Connection, Endpoint};
 /// # use jitcache_proto::v1::StatsRequest;
 /// let mut daemon = Connection::open(&Endpoint::from_env()?, std::time::Duration::from_secs(5))?;
+/// daemon.hello()?;
 /// let stats = daemon.call(daemon.admin().stats(StatsRequest {}))?.into_inner();
 /// println!("{} entries", stats.entries);
 /// # Ok::<(), jitcache_client::Error>(())
@@ -74,6 +82,29 @@ impl Connection {
         let stream = Stream(Arc::clone(&driver.socket));
         let channel = driver.run(Channel::over(stream, endpoint, spawner))??;
         Ok(Self { channel, driver, process: std::process::id() })
+    }
+
+    /// Checks that the daemon speaks our protocol. Make it the first call.
+    pub fn hello(&mut self) -> Result<Welcome, Error> {
+        let mut cache = self.cache();
+        let welcome = self.call(async move {
+            let request = HelloRequest { protocol: PROTOCOL };
+            let (mut stream, mut welcome) = (cache.hello(request).await?.into_inner(), None);
+            while let Some(message) = stream.message().await? {
+                if let Some(Reply::Welcome(answer)) = message.reply {
+                    welcome = Some(answer);
+                }
+            }
+            welcome.ok_or(Error::Protocol("the stream ended early"))
+        });
+        welcome.map_err(|error| match &error {
+            Error::Status(status)
+                if matches!(status.code(), Code::Unimplemented | Code::FailedPrecondition) =>
+            {
+                Error::Incompatible
+            }
+            _ => error,
+        })
     }
 
     pub fn cache(&self) -> CacheClient<Channel> {

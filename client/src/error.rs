@@ -15,6 +15,11 @@ pub enum Error {
          you; set JITCACHE_TRUSTED_UID={uid} if you trust that user with your code"
     )]
     Untrusted { endpoint: Endpoint, uid: u32 },
+    #[error(
+        "the daemon belongs to another release of jitcache; end it with `jitcache stop`, or have \
+         its service restarted"
+    )]
+    Incompatible,
     #[error("{variable}: {cause}")]
     Credentials { variable: &'static str, cause: String },
     #[error("the daemon said nothing for {0:?}")]

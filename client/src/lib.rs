@@ -2,10 +2,8 @@
 //!
 //! - [`Client`] is what a runtime uses around its builds. It is safe in somebody else's process.
 //! - [`Connection`] is one blocking connection, for tools that make any call of the contract.
-//! - [`connect`] is the same for programs that run tokio.
 
 mod artifact;
-mod asynchronous;
 mod calls;
 mod channel;
 mod client;
@@ -20,7 +18,6 @@ mod socket;
 mod threads;
 
 pub use artifact::Artifact;
-pub use asynchronous::connect;
 pub use calls::Hit;
 pub use channel::Channel;
 pub use client::{Client, Reply};

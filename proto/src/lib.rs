@@ -14,6 +14,9 @@ pub use digest::{Digest, Hasher};
 pub use key::{KEY_FORMAT, Key, KeyFormat, Variant, field};
 pub use validate::Invalid;
 
+/// Peers with different numbers do not work together. Raise it when one would misread the other.
+pub const PROTOCOL: u32 = 2;
+
 /// What the builds of `jitcache doctor` are called. They stay out of a remote store.
 pub const PROBE_PROGRAM: &str = "jitcache-doctor";
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, process::ExitCode};
 
 use anyhow::ensure;
+use bytes::Bytes;
 use jitcache_client::Connection;
 use jitcache_proto::v1::{Filter, Kind, Listing};
 
@@ -54,7 +55,7 @@ impl Removal {
         if meant == 0 && !self.dry_run {
             // A key that nothing has, so that a caller who may not remove is still told so.
             let nothing = Filter { key_prefix: "0".repeat(64), kind: None };
-            removed.remove_from(daemon, nothing, &own, None, true)?;
+            removed.remove(daemon, nothing, &own, Bytes::new())?;
         }
         let code = self.print(&removed)?;
         ensure!(self.all || meant == 0 || removed.entries > 0, "those are not yours to remove");
@@ -77,18 +78,16 @@ impl Removal {
             if is_meant(&listing) { meant.push(listing) } else { *has_others = true }
         }
         let count = owners.values().map(|(meant, _)| meant.len()).sum();
-        // Then a daemon that can only remove all that matches removes nothing else.
-        let is_everything = owners.values().all(|(_, has_others)| !has_others);
         for (namespace, (meant, has_others)) in owners {
             if self.dry_run {
                 removed.entries += meant.len() as u64;
                 removed.bytes += meant.iter().map(|it| it.charge).sum::<u64>();
             } else if !has_others {
-                removed.remove_from(daemon, filter.clone(), &namespace, None, is_everything)?;
+                removed.remove(daemon, filter.clone(), &namespace, Bytes::new())?;
             } else {
                 for Listing { key, variant, .. } in meant {
                     let filter = Filter { key_prefix: hex::encode(key), ..filter.clone() };
-                    removed.remove_from(daemon, filter, &namespace, Some(variant.into()), false)?;
+                    removed.remove(daemon, filter, &namespace, variant)?;
                 }
             }
         }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::ensure;
-use jitcache_client::Error;
+use jitcache_client::{Connection, Error};
 use jitcache_proto::v1::StopRequest;
 use serde_json::json;
 
@@ -34,7 +34,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Returns whether there was a daemon.
 fn stop(Found { endpoint, origin }: &Found) -> anyhow::Result<bool> {
-    let mut connection = match daemon::open(endpoint) {
+    // Without a Hello, since this is how a daemon of another protocol is replaced.
+    let open = || Connection::open(endpoint, daemon::PATIENCE);
+    let mut connection = match open() {
         Err(Error::Unreachable { cause, .. }) if daemon::is_absent(&cause) => return Ok(false),
         connection => connection?,
     };
@@ -43,7 +45,7 @@ fn stop(Found { endpoint, origin }: &Found) -> anyhow::Result<bool> {
     drop(connection);
     // Where systemd keeps the socket open, a look starts another daemon.
     let replaced = || {
-        let stats = daemon::open(endpoint).and_then(|mut daemon| daemon::stats(&mut daemon));
+        let stats = open().and_then(|mut daemon| daemon::stats(&mut daemon));
         stats.is_ok_and(|stats| stats.pid != pid)
     };
     let began = Instant::now();

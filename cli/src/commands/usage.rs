@@ -2,8 +2,6 @@
 
 use std::{process::ExitCode, time::SystemTime};
 
-use anyhow::bail;
-use jitcache_client::Error;
 use jitcache_proto::v1::{UsageRequest, UsageRow, usage_request::Grouping};
 use serde_json::{Value, json};
 
@@ -46,12 +44,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let since = SystemTime::UNIX_EPOCH.elapsed()?.saturating_sub(*args.since).as_secs();
     let mut daemon = daemon::connect()?;
-    let rows = match daemon.call(daemon.admin().usage(UsageRequest { by: by.into(), since })) {
-        Err(Error::Status(status)) if status.code() == tonic::Code::Unimplemented => {
-            bail!("this daemon is too old to record usage; restart it after the upgrade")
-        }
-        reply => reply?.into_inner().rows,
-    };
+    let request = UsageRequest { by: by.into(), since };
+    let rows = daemon.call(daemon.admin().usage(request))?.into_inner().rows;
     if args.csv {
         output::line(format_args!("{column},hits,misses,bypasses,saved_micros"))?;
         for UsageRow { name, hits, misses, bypasses, saved_micros } in &rows {

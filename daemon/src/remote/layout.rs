@@ -139,7 +139,7 @@ impl Stem {
     }
 }
 
-/// The place that a namespace's bans are sealed for. Older nodes refuse them as misplaced.
+/// The place that a namespace's bans are sealed for.
 pub fn bans(namespace: &Namespace) -> String {
     format!("{BANNED}{namespace}")
 }

@@ -90,8 +90,7 @@ impl Bid {
     }
 }
 
-/// The node that holds a lease, and the one that it replaced. Older releases name no node, and each
-/// of their leases counts as one.
+/// The node that holds a lease, and the one that it replaced.
 fn nodes(lease: &[u8]) -> [Option<String>; 2] {
     let words = Vec::from_iter(str::from_utf8(lease).unwrap_or_default().split_whitespace());
     [3, 6].map(|place| Some(words.get(place)?.get(..16)?.to_owned()))

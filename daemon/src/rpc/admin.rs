@@ -10,9 +10,9 @@ use jitcache_proto::{
     limits::MAX_ENTRY,
     v1::{
         ExplainRequest, ExplainResponse, FetchRequest, FetchResponse, Filter, FlushRequest,
-        FlushResponse, KeepAlive, ListRequest, ListResponse, RemoveFromRequest, RemoveRequest,
-        RemoveResponse, StatsRequest, StatsResponse, StopRequest, StopResponse, UsageRequest,
-        UsageResponse, VerifyRequest, VerifyResponse, admin_server, fetch_response::Reply,
+        FlushResponse, KeepAlive, ListRequest, ListResponse, RemoveFromRequest, RemoveResponse,
+        StatsRequest, StatsResponse, StopRequest, StopResponse, UsageRequest, UsageResponse,
+        VerifyRequest, VerifyResponse, admin_server, fetch_response::Reply,
     },
 };
 use prost::Message;
@@ -36,7 +36,7 @@ const STINT: Duration = Duration::from_millis(100);
 impl admin_server::Admin for Service {
     type ListStream = Replies<ListResponse>;
     type FetchStream = Replies<FetchResponse>;
-    type RemoveStream = Replies<RemoveResponse>;
+
     type RemoveFromStream = Replies<RemoveResponse>;
     type VerifyStream = Replies<VerifyResponse>;
 
@@ -95,14 +95,6 @@ impl admin_server::Admin for Service {
         }))
     }
 
-    async fn remove(
-        &self,
-        request: Request<RemoveRequest>,
-    ) -> Result<Response<Self::RemoveStream>, Status> {
-        let (peer, RemoveRequest { filter }) = Peer::of(request)?;
-        self.remove_within(&peer.caller, filter, |_| true, None)
-    }
-
     async fn remove_from(
         &self,
         request: Request<RemoveFromRequest>,
@@ -110,7 +102,38 @@ impl admin_server::Admin for Service {
         let (peer, RemoveFromRequest { filter, namespace, variant }) = Peer::of(request)?;
         let variant = (!variant.is_empty()).then(|| Digest::try_from(&variant[..]).map(Variant));
         let variant = variant.transpose().map_err(Error::from)?;
-        self.remove_within(&peer.caller, filter, |name| name.as_str() == namespace, variant)
+        let caller = &peer.caller;
+        if !caller.rights.administer && caller.target().is_none() {
+            return Err(Error::Denied("write").into());
+        }
+        let mut cursor = self.cache.cursor(filter.unwrap_or_default(), |name| {
+            caller.may_remove(name) && name.as_str() == namespace
+        })?;
+        cursor.variant = variant;
+        let visit = |cache: &Cache, stored: &Stored, sum: &mut RemoveResponse| {
+            if cache.remove(stored)? {
+                sum.entries += 1;
+                sum.bytes += stored.slot.charge;
+            }
+            Ok(())
+        };
+        let cache = self.cache.clone();
+        Ok(replies::stream(&self.lifecycle, |replier| async move {
+            let start = RemoveResponse::default();
+            match walk(&cache, &replier, cursor.clone(), start, visit, |sum| *sum).await {
+                Err(status) if status.code() == Code::ResourceExhausted => {}
+                done => return done,
+            }
+            // Removing entries is how a user cures a full disk, and it takes room in the index.
+            let free = |cache: &Cache, stored: &Stored, _: &mut _| cache.free_file(stored);
+            walk(&cache, &replier, cursor.clone(), start, free, |sum| *sum).await?;
+            let heal = cache.blocking(|cache| {
+                cache.heal();
+                Ok(())
+            });
+            replier.busy(|| start, heal).await?;
+            walk(&cache, &replier, cursor, start, visit, |sum| *sum).await
+        }))
     }
 
     async fn usage(
@@ -181,48 +204,6 @@ impl admin_server::Admin for Service {
         }
         self.lifecycle.stop();
         Ok(Response::new(StopResponse {}))
-    }
-}
-
-impl Service {
-    fn remove_within(
-        &self,
-        caller: &Caller,
-        filter: Option<Filter>,
-        covers: impl Fn(&Namespace) -> bool,
-        variant: Option<Variant>,
-    ) -> Result<Response<Replies<RemoveResponse>>, Status> {
-        if !caller.rights.administer && caller.target().is_none() {
-            return Err(Error::Denied("write").into());
-        }
-        let mut cursor = self
-            .cache
-            .cursor(filter.unwrap_or_default(), |name| caller.may_remove(name) && covers(name))?;
-        cursor.variant = variant;
-        let visit = |cache: &Cache, stored: &Stored, sum: &mut RemoveResponse| {
-            if cache.remove(stored)? {
-                sum.entries += 1;
-                sum.bytes += stored.slot.charge;
-            }
-            Ok(())
-        };
-        let cache = self.cache.clone();
-        Ok(replies::stream(&self.lifecycle, |replier| async move {
-            let start = RemoveResponse::default();
-            match walk(&cache, &replier, cursor.clone(), start, visit, |sum| *sum).await {
-                Err(status) if status.code() == Code::ResourceExhausted => {}
-                done => return done,
-            }
-            // Removing entries is how a user cures a full disk, and it takes room in the index.
-            let free = |cache: &Cache, stored: &Stored, _: &mut _| cache.free_file(stored);
-            walk(&cache, &replier, cursor.clone(), start, free, |sum| *sum).await?;
-            let heal = cache.blocking(|cache| {
-                cache.heal();
-                Ok(())
-            });
-            replier.busy(|| start, heal).await?;
-            walk(&cache, &replier, cursor, start, visit, |sum| *sum).await
-        }))
     }
 }
 

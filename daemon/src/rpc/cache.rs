@@ -3,11 +3,13 @@
 use std::{future::ready, sync::Arc};
 
 use futures_util::{StreamExt, stream};
+use jitcache_proto::PROTOCOL;
 use jitcache_proto::v1::{
-    Candidates, Descriptor, GetRequest, GetResponse, Hit, KeepAlive, Lease, Miss, PutRequest,
-    PutResponse, ReleaseRequest, ReleaseResponse, RenewRequest, RenewResponse, ReportAuditRequest,
-    ReportAuditResponse, ReportBypassRequest, ReportBypassResponse, Stored, cache_server,
-    get_response::Reply, put_request::Piece, put_response,
+    Candidates, Descriptor, GetRequest, GetResponse, HelloRequest, HelloResponse, Hit, KeepAlive,
+    Lease, Miss, PutRequest, PutResponse, ReleaseRequest, ReleaseResponse, RenewRequest,
+    RenewResponse, ReportAuditRequest, ReportAuditResponse, ReportBypassRequest,
+    ReportBypassResponse, Stored, Welcome, cache_server, get_response::Reply, hello_response,
+    put_request::Piece, put_response,
 };
 use tonic::{Request, Response, Status, Streaming};
 
@@ -29,8 +31,23 @@ enum Sequel {
 
 #[tonic::async_trait]
 impl cache_server::Cache for Service {
+    type HelloStream = Replies<HelloResponse>;
     type GetStream = Replies<GetResponse>;
     type PutStream = Replies<PutResponse>;
+
+    async fn hello(
+        &self,
+        request: Request<HelloRequest>,
+    ) -> Result<Response<Self::HelloStream>, Status> {
+        let (_, HelloRequest { protocol }) = Peer::of(request)?;
+        if protocol != PROTOCOL {
+            return Err(Status::failed_precondition(format!(
+                "this daemon speaks protocol {PROTOCOL}, not {protocol}"
+            )));
+        }
+        let reply = Some(hello_response::Reply::Welcome(Welcome {}));
+        Ok(Response::new(stream::once(ready(Ok(HelloResponse { reply }))).boxed()))
+    }
 
     async fn get(&self, request: Request<GetRequest>) -> Result<Response<Self::GetStream>, Status> {
         self.refuse_if_stopping()?;

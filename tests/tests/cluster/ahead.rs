@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jitcache_tests::minio::{Fault, job};
-use jitcache_tests::released::Version;
+use jitcache_tests::released::{self, Version};
 use jitcache_tests::{Run, Sandbox, need, personal};
 
 use crate::node::{Node, binary, entry, key, request};
@@ -11,7 +11,7 @@ use crate::site::Site;
 
 on_each_store!(
     a_pack_brings_back_nothing_that_was_replaced_pruned_or_altered,
-    old_and_new_nodes_share_a_store,
+    the_objects_and_packs_of_each_release_serve_a_new_node,
 );
 
 fn new_node(site: &Site) -> Sandbox {
@@ -114,14 +114,15 @@ fn a_pack_brings_back_nothing_that_was_replaced_pruned_or_altered(site: Site) {
     check(node(), false);
 }
 
-fn old_and_new_nodes_share_a_store(site: Site) {
-    let (old, today) = (need!(Version::released()), Version::today());
+fn the_objects_and_packs_of_each_release_serve_a_new_node(site: Site) {
     need!(personal::sandbox());
-    assert_eq!(builds_of(&old, &site, "old:0:8:50").len(), 8);
-    assert_eq!(builds_of(&today, &site, "old:0:8:50 new:0:8:50").len(), 8);
-    assert_eq!(builds_of(&old, &site, "old:0:8:50 new:0:8:50"), [""; 0]);
-    // The old release knows nothing of packs, and leaves them.
-    old.jitcache(&new_node(&site), &["prune", "--max-size", "0"]).succeed();
-    assert_eq!(site.names(".pack").len(), 1);
-    assert_eq!(builds_of(&today, &site, "old:0:8:1 new:0:8:1").len(), 16);
+    for (name, old) in
+        ["first", "second"].into_iter().zip([released::FIRST, released::SECOND].map(Version::of))
+    {
+        let (old, builds) = (need!(old), format!("{name}:0:8:50"));
+        assert_eq!(builds_of(&old, &site, &builds).len(), 8);
+        assert_eq!(builds_of(&Version::today(), &site, &builds), [""; 0]);
+    }
+    // The first release wrote no pack, and a job that found its pack writes none.
+    assert_eq!(site.names(".pack").len(), 2);
 }

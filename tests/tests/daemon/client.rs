@@ -303,8 +303,14 @@ impl Client {
 
     /// Removes all that the caller may, and returns the number of entries.
     pub async fn clear(&self) -> Result<u64, Status> {
-        let totals = self.admin().remove(RemoveRequest::default()).await?.into_inner();
-        totals.try_fold(0, |_, total| ready(Ok(total.entries))).await
+        let owners = self.list(Filter::default()).await.into_iter().map(|it| it.namespace);
+        let mut removed = 0;
+        for namespace in std::collections::BTreeSet::from_iter(owners) {
+            let request = RemoveFromRequest { namespace, ..Default::default() };
+            let totals = self.admin().remove_from(request).await?.into_inner();
+            removed += totals.try_fold(0, |_, total| ready(Ok(total.entries))).await?;
+        }
+        Ok(removed)
     }
 
     pub async fn verify(&self) -> VerifyResponse {

@@ -155,7 +155,10 @@ async fn listing_covers_many_pages_and_any_key_prefix() {
         assert_eq!(client.list(Filter { key_prefix, kind: None }).await.len(), expected);
     }
     let filter = Some(Filter { key_prefix: "é".into(), kind: None });
-    assert_eq!(code(client.admin().remove(RemoveRequest { filter }).await), Code::InvalidArgument);
+    assert_eq!(
+        code(client.admin().remove_from(RemoveFromRequest { filter, ..Default::default() }).await),
+        Code::InvalidArgument
+    );
     assert_eq!(client.clear().await.unwrap(), 300);
     assert_eq!(client.stats().await.bytes, 0);
     assert_eq!(client.cause("7").await, "removed");

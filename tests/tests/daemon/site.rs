@@ -85,17 +85,6 @@ async fn clear_takes_only_ones_own_entries_unless_told_otherwise() {
 }
 
 #[tokio::test]
-async fn an_older_daemon_is_not_asked_to_remove_more_than_was_meant() {
-    need!(as_root());
-    let sandbox = Sandbox::new();
-    let daemon = need!(Version::released()).daemon(&sandbox, &["--shared"]);
-    fill(&sandbox).await;
-    let refused = sandbox.jitcache(&["clear"]).finish();
-    assert!(refused.stderr.contains("too old") && daemon.stats().entries == 4, "{refused}");
-    assert_eq!(json(&sandbox, &["clear", "--all"])["entries"], 4);
-}
-
-#[tokio::test]
 async fn a_publisher_builds_afresh_rather_than_hit_a_private_entry() {
     let sandbox = Sandbox::new();
     let group = rustix::process::getegid().as_raw().to_string();

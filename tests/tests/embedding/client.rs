@@ -10,9 +10,9 @@ use std::{
 use jitcache_client::{Artifact, Client, Endpoint, Error, Reply, discovery};
 use jitcache_proto::{
     Digest,
-    v1::{Description, Entry, Field, GetRequest, StatsRequest},
+    v1::{Description, Entry, Field, GetRequest},
 };
-use jitcache_tests::{DEADLINE, Sandbox};
+use jitcache_tests::Sandbox;
 
 fn description() -> Option<Description> {
     let digest = Digest::of(b"a build").to_bytes();
@@ -87,18 +87,6 @@ fn a_client_gives_up_on_a_silent_daemon_for_good() {
     assert!(matches!(get(&client), Err(Error::Silent(_))));
     daemon.thaw();
     assert!(matches!(get(&client), Err(Error::Silent(_))));
-}
-
-#[tokio::test]
-async fn a_program_on_tokio_makes_the_same_calls() {
-    let sandbox = Sandbox::new();
-    let daemon = sandbox.daemon();
-    let endpoint = Endpoint::Unix(sandbox.socket());
-    Client::new(endpoint.clone()).put(entry(), &large()).unwrap();
-
-    let channel = jitcache_client::connect(&endpoint, DEADLINE).await.unwrap();
-    let stats = channel.admin().stats(StatsRequest {}).await.unwrap().into_inner();
-    assert_eq!((stats.pid, stats.entries), (daemon.pid(), 1));
 }
 
 #[test]

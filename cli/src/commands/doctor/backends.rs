@@ -171,7 +171,7 @@ fn remove_probes(endpoint: &Endpoint) -> anyhow::Result<()> {
     for listing in entries::list(&mut daemon, Filter::default(), false)? {
         if listing.entry.is_some_and(|entry| entry.program == PROGRAM) {
             let filter = Filter { key_prefix: hex::encode(listing.key), kind: None };
-            Removed::default().remove(&mut daemon, filter)?;
+            Removed::default().remove(&mut daemon, filter, &listing.namespace, listing.variant)?;
         }
     }
     Ok(())

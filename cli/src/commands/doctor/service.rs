@@ -46,6 +46,7 @@ fn ask(checks: &mut Checks, found: &Found) -> Option<StatsResponse> {
             "start jitcached there, or unset JITCACHE_ENDPOINT to get a daemon of your own"
         }
         (Error::Silent(_), _) => "it is stopped or overloaded: continue or restart that jitcached",
+        (Error::Incompatible, _) => "restart the daemon after an upgrade",
         (Error::Untrusted { .. }, _) => "use a daemon of your own or of the system",
         (_, Endpoint::Tcp { .. }) => {
             "check JITCACHE_CA_FILE, and JITCACHE_TOKEN_FILE or JITCACHE_CERT_FILE and \
@@ -84,10 +85,6 @@ fn blame_the_administrator(check: Check) -> Check {
 }
 
 fn check_state(checks: &mut Checks, stats: &StatsResponse) {
-    if stats.version != env!("CARGO_PKG_VERSION") {
-        let detail = format!("this command is version {}", env!("CARGO_PKG_VERSION"));
-        checks.warning("daemon", detail, "restart the daemon after an upgrade");
-    }
     if stats.problems.is_empty() {
         checks.ok("store", format_args!("{}: {}", stats.directory, stats::usage(stats)));
     }
