@@ -1,9 +1,9 @@
 //! The environment that loads the shim into a program.
 
-pub mod doubts;
 pub mod python;
 pub mod undo;
 pub mod unreached;
+pub mod warnings;
 
 use std::{
     env,

@@ -1,12 +1,14 @@
 //! `jitcached`, the jitcache daemon.
 
+mod advice;
 mod cache;
-mod confines;
+mod clock;
 mod lifecycle;
 mod logging;
 mod metrics;
 mod namespace;
 mod remote;
+mod resource_limits;
 mod rpc;
 mod settings;
 mod store;
@@ -27,7 +29,7 @@ use crate::{
     lifecycle::Lifecycle,
     remote::{Remote, prune},
     rpc::{Access, Server, Service, listeners, socket_file},
-    settings::{Settings, advice},
+    settings::Settings,
     store::Store,
 };
 
@@ -40,12 +42,13 @@ fn main() {
     logging::start();
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let outcome = confines::fit(runtime.worker_threads(threads).enable_all()).and_then(|()| {
-        let runtime = runtime.build()?;
-        let outcome = runtime.block_on(run(passed));
-        runtime.shutdown_background();
-        outcome
-    });
+    let outcome =
+        resource_limits::fit(runtime.worker_threads(threads).enable_all()).and_then(|()| {
+            let runtime = runtime.build()?;
+            let outcome = runtime.block_on(run(passed));
+            runtime.shutdown_background();
+            outcome
+        });
     let Err(error) = outcome else { return };
     let _ = writeln!(std::io::stderr(), "jitcached: {}", advice::reworded(&format!("{error:#}")));
     let held = matches!(error.downcast_ref(), Some(store::Error::Held(_)))
@@ -70,7 +73,7 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
     // A write past `ulimit -f` then fails like one to a full disk.
     let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
 
-    for Problem { cause, remedy } in confines::warnings().iter().chain(advice::doubts()) {
+    for Problem { cause, remedy } in resource_limits::warnings().iter().chain(advice::warnings()) {
         tracing::warn!("{cause}; {remedy}");
     }
     let limits = settings.limits();
@@ -79,8 +82,7 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
     let remote = tokio::task::spawn_blocking(|| remote.map(Remote::start).transpose());
     let is_trusted = settings.trust_file_system || is_file_system_trusted();
     let store = Store::open(dir, limits.max_bytes, &plan.first().to_string(), is_trusted)?;
-    let cache = Cache::new(store, remote.await?.context("--remote")?, limits);
-    cache.start_uploads();
+    let cache = Cache::new(store.into(), remote.await?.context("--remote")?, limits);
     let lifecycle = Arc::new(Lifecycle::default());
     let service =
         Service { cache: cache.clone(), lifecycle: lifecycle.clone(), shared: settings.shared };
@@ -95,8 +97,8 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
         server.listen(listener)?;
         tracing::info!("listening on {}", endpoint.to_string().escape_debug());
     }
-    tokio::spawn(cache.clone().upkeep());
-    tokio::spawn(cache.clone().scrub(settings.scrub_period()));
+    tokio::spawn(cache.clone().keep_up());
+    tokio::spawn(cache::scrub(cache.catalog.clone(), settings.scrub_period()));
     systemd::ready(cache.clone());
 
     let idle_exit = settings.idle_exit.map(|time| time.0);
@@ -110,8 +112,7 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
     tracing::info!("stopping because of {why}");
     systemd::stopping();
     lifecycle.drain().await;
-    cache.finish_uploads().await;
-    cache.close();
+    cache.close().await;
     server.close().await;
     Ok(())
 }

@@ -24,7 +24,7 @@ pub fn size(text: &str) -> Result<u64, String> {
 pub struct Place {
     pub path: PathBuf,
     /// For people, when it may not be the one that was meant.
-    pub doubt: Option<String>,
+    pub warning: Option<String>,
 }
 
 impl Place {
@@ -32,17 +32,17 @@ impl Place {
     /// name stays in use, since it may hold a store.
     pub fn of(written: &Path, base: &Path) -> Result<Self, String> {
         let literal = base.join(written);
-        let Some(text) = written.to_str() else { return Ok(Self { path: literal, doubt: None }) };
+        let Some(text) = written.to_str() else { return Ok(Self { path: literal, warning: None }) };
         let home = || env::home_dir()?.into_os_string().into_string().ok();
         let value =
             |name: &str| env::var(name).ok().filter(|it| !it.is_empty()).map(Some).ok_or(());
         match shellexpand::full_with_context(text, home, value) {
-            Ok(expanded) if expanded == text => Ok(Self { path: literal, doubt: None }),
+            Ok(expanded) if expanded == text => Ok(Self { path: literal, warning: None }),
             _ if literal.exists() => {
-                let doubt = format!("{text:?} is taken literally, because {literal:?} exists");
-                Ok(Self { path: literal, doubt: Some(doubt) })
+                let warning = format!("{text:?} is taken literally, because {literal:?} exists");
+                Ok(Self { path: literal, warning: Some(warning) })
             }
-            Ok(expanded) => Ok(Self { path: base.join(&*expanded), doubt: None }),
+            Ok(expanded) => Ok(Self { path: base.join(&*expanded), warning: None }),
             Err(unset) => Err(format!("{text:?} needs {}, which is not set", unset.var_name)),
         }
     }

@@ -12,7 +12,7 @@ use shell::Shell;
 
 use crate::{
     daemon,
-    launch::{self, Modes, doubts, undo},
+    launch::{self, Modes, undo, warnings},
     output,
 };
 
@@ -46,7 +46,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let found = daemon::find_or_start()?;
     if !args.site {
-        doubts::warn(&found);
+        warnings::warn(&found);
     }
     if args.env_file {
         let mut text = Vec::new();

@@ -15,7 +15,7 @@ use jitcache_proto::limits::MAX_SILENCE;
 
 use crate::{
     daemon::{self, Found, Origin, Starter},
-    launch::{self, Modes, doubts},
+    launch::{self, Modes, warnings},
     output, personal, process,
     summary::{Events, Summary},
 };
@@ -114,7 +114,7 @@ fn prepare(command: &mut Command, args: &Args) -> Option<Uploader> {
     let variables = launch::environment_for(&args.modes, found.as_ref().unwrap_or(&usual));
     let variables = variables.map(|variables| _ = command.envs(variables));
     let found = variables.and(found).map_err(uncached).ok()?;
-    doubts::warn(&found);
+    warnings::warn(&found);
     let is_uploader = found.origin == Origin::Personal && has_remote;
     let started = move || Some(starting.map_or(Some(found), |it| it.join().ok()?)?.endpoint);
     is_uploader.then(|| Box::new(started) as Uploader)

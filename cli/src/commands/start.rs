@@ -3,7 +3,7 @@
 //! It prints the endpoint, or why there is none. An empty line before that says that a daemon is
 //! on its way.
 
-mod shed;
+mod reset;
 
 use std::{
     fs::{self, File, TryLockError},
@@ -46,7 +46,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
 
 fn start() -> anyhow::Result<Endpoint> {
     let began = Instant::now();
-    shed::handicaps();
+    reset::limits_and_priorities();
     let settings = Settings::from_env()?;
     let endpoint = Endpoint::user();
     let Endpoint::Unix(socket) = &endpoint else { unreachable!("a user's endpoint is a socket") };

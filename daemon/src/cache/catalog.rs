@@ -1,15 +1,21 @@
 //! Listing, fetching, removing and verifying entries, a page at a time. These methods block.
 
+use std::sync::Arc;
+
 use jitcache_proto::{
     Digest, Key, Variant,
     v1::{Entry, Filter, Listing},
 };
 
-use super::{Cache, Error, Result, explain::Cause};
+use super::{
+    cause::Cause,
+    error::{Error, Result},
+    ledger::Ledger,
+    recency::Recency,
+};
 use crate::{
     namespace::{Caller, EntryId, Namespace},
-    store::{Check, Opened, Payload, Stored},
-    sync::lock,
+    store::{Check, Opened, Payload, Store, Stored},
 };
 
 const KEYS_PER_PAGE: usize = 128;
@@ -33,7 +39,41 @@ impl Cursor {
     }
 }
 
-impl Cache {
+pub struct Catalog {
+    pub(super) store: Arc<Store>,
+    pub(super) recency: Arc<Recency>,
+    pub(super) ledger: Arc<Ledger>,
+}
+
+impl Catalog {
+    /// The space that the namespaces that `covers` picks take up.
+    pub fn bytes(&self, covers: impl Fn(&Namespace) -> bool) -> u64 {
+        self.store.totals().iter().filter(|(name, _)| covers(name)).map(|(_, sum)| sum.bytes).sum()
+    }
+
+    /// Deletes the files that no entry names.
+    pub fn sweep(&self) -> Result<()> {
+        Ok(self.store.sweep()?)
+    }
+
+    /// Ends the reports of a repaired index.
+    pub fn acknowledge_damage(&self) -> Result<()> {
+        Ok(self.store.acknowledge_damage()?)
+    }
+
+    /// The entry of `key` with this payload, among those that `caller` reads.
+    pub(super) fn served(&self, caller: &Caller, key: Key, digest: &[u8]) -> Result<Option<Entry>> {
+        for namespace in caller.sources() {
+            for stored in self.store.variants(&namespace, key)? {
+                let entry = self.store.record(&stored.id)?.map(|record| record.entry);
+                if let Some(entry) = entry.filter(|entry| entry.digest == digest) {
+                    return Ok(Some(entry));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// Starts a walk over the namespaces that `covers` picks.
     pub fn cursor(&self, filter: Filter, covers: impl Fn(&Namespace) -> bool) -> Result<Cursor> {
         let digits = filter.key_prefix.as_bytes();
@@ -72,7 +112,7 @@ impl Cache {
         if !dependencies {
             entry.dependencies = Vec::new();
         }
-        let slot = self.with_unsaved_use(stored);
+        let slot = self.recency.current(stored);
         Ok(Some(Listing {
             key: stored.id.key.0.to_bytes(),
             variant: slot.variant,
@@ -124,7 +164,7 @@ impl Cache {
         let removed = self.store.remove(stored, &Cause::Damaged.ghost(how))?;
         if removed {
             tracing::warn!(key = %stored.id.key, "removed a damaged entry: {how}");
-            lock(&self.ledger).count(&stored.id.namespace).damaged += 1;
+            self.ledger.count(&stored.id.namespace, |counters| counters.damaged += 1);
         }
         Ok(removed)
     }

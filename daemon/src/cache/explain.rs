@@ -1,151 +1,87 @@
 //! Why a lookup missed.
 
-use jitcache_proto::{
-    limits::clip,
-    v1::{Description, Explanation, Field, Kind},
-};
+use jitcache_proto::v1::{Description, Explanation, Field, Kind};
 
-use super::{Cache, Query, get::Obstacles, now_seconds};
+use super::{
+    cause::Cause,
+    query::{Obstacles, Query},
+};
 use crate::{
+    clock::now_seconds,
     namespace::Caller,
-    store::{self, Damage, Ghost},
+    store::{self, Damage, Store},
 };
 
 /// How many entries of the same code are compared with a miss, in each namespace.
 const MAX_RELATIVES: usize = 16;
-/// Keeps all the notes together within one gRPC message.
-const MAX_DETAIL: usize = 1024;
 /// For how many seconds a repaired index is reported.
 const DAMAGE_MEMORY: u64 = 7 * 24 * 3600;
 
-#[derive(Clone, Copy)]
-pub enum Cause {
-    NewCode,
-    Changed,
-    Evicted,
-    Removed,
-    Damaged,
-    Rejected,
-    TooLarge,
-    NotStored,
-    BuildFailed,
-    Rebuild,
-    Remote,
-    Bypass,
-    Mismatch,
-    Distrusted,
-    Outdated,
-}
-
-impl Cause {
-    fn name(self) -> &'static str {
-        match self {
-            Self::NewCode => "new-code",
-            Self::Changed => "changed",
-            Self::Evicted => "evicted",
-            Self::Removed => "removed",
-            Self::Damaged => "damaged",
-            Self::Rejected => "rejected",
-            Self::TooLarge => "too-large",
-            Self::NotStored => "not-stored",
-            Self::BuildFailed => "build-failed",
-            Self::Rebuild => "rebuild",
-            Self::Remote => "remote",
-            Self::Bypass => "bypass",
-            Self::Mismatch => "mismatch",
-            Self::Distrusted => "distrusted",
-            Self::Outdated => "outdated",
+/// Looks only at what `caller` may read, so that a miss tells nothing about other users.
+pub(super) fn explain_miss(
+    store: &Store,
+    caller: &Caller,
+    query: &Query,
+    obstacles: &Obstacles,
+) -> store::Result<Explanation> {
+    if query.rejected.is_some() {
+        return Ok(Cause::Rejected.explanation("", "the driver refused the cached binary"));
+    }
+    if let Some(how) = &obstacles.damage {
+        return Ok(Cause::Damaged.explanation("", how));
+    }
+    if obstacles.banned {
+        return Ok(Cause::distrusted().into());
+    }
+    if query.newer_than.is_some() {
+        return Ok(Cause::Rebuild.explanation("", "a rebuild was asked for"));
+    }
+    if let Some(miss) = &obstacles.remote {
+        return Ok(Cause::Remote.explanation("", &miss.text));
+    }
+    if let Some((_, reason)) = query.stale.first() {
+        return Ok(Cause::Changed.explanation("files", reason));
+    }
+    if let Some(fault) = store.fault() {
+        return Ok(Cause::NotStored.explanation("", &fault.to_string()));
+    }
+    for namespace in caller.sources() {
+        if let Some(ghost) = store.ghost(&namespace, query.key)? {
+            return Ok(ghost.into());
         }
     }
-
-    pub fn distrusted() -> Ghost {
-        Self::Distrusted.ghost("an audit found that its entry differs from a real build")
+    let mut relatives = Vec::new();
+    for namespace in caller.sources() {
+        for id in store.relatives(&namespace, &query.description, MAX_RELATIVES)? {
+            let entry = store.record(&id)?.map(|record| record.entry);
+            let binary = entry.filter(|entry| entry.kind() == Kind::Binary);
+            relatives.extend(binary.and_then(|entry| entry.description));
+        }
     }
-
-    /// What a later miss of the same key will be explained by.
-    pub fn ghost(self, detail: &str) -> Ghost {
-        Ghost { cause: self.name().into(), detail: clip(detail, MAX_DETAIL).into() }
-    }
-
-    /// An explanation that does not yet say whose build it was.
-    pub fn explanation(self, field: &str, detail: &str) -> Explanation {
-        Explanation { field: field.into(), ..self.ghost(detail).into() }
-    }
-}
-
-impl From<Ghost> for Explanation {
-    fn from(Ghost { cause, detail }: Ghost) -> Self {
-        Self { time: now_seconds(), cause, detail, ..Self::default() }
-    }
-}
-
-impl Cache {
-    /// Looks only at what `caller` may read, so that a miss tells nothing about other users.
-    pub(super) fn explain_miss(
-        &self,
-        caller: &Caller,
-        query: &Query,
-        obstacles: &Obstacles,
-    ) -> store::Result<Explanation> {
-        if query.rejected.is_some() {
-            return Ok(Cause::Rejected.explanation("", "the driver refused the cached binary"));
-        }
-        if let Some(how) = &obstacles.damage {
-            return Ok(Cause::Damaged.explanation("", how));
-        }
-        if obstacles.banned {
-            return Ok(Cause::distrusted().into());
-        }
-        if query.newer_than.is_some() {
-            return Ok(Cause::Rebuild.explanation("", "a rebuild was asked for"));
-        }
-        if let Some(trouble) = &obstacles.remote {
-            return Ok(Cause::Remote.explanation("", &trouble.text));
-        }
-        if let Some((_, reason)) = query.stale.first() {
-            return Ok(Cause::Changed.explanation("files", reason));
-        }
-        if let Some(fault) = self.store.fault() {
-            return Ok(Cause::NotStored.explanation("", &fault.to_string()));
-        }
-        for namespace in caller.sources() {
-            if let Some(ghost) = self.store.ghost(&namespace, query.key)? {
-                return Ok(ghost.into());
-            }
-        }
-        let mut relatives = Vec::new();
-        for namespace in caller.sources() {
-            for id in self.store.relatives(&namespace, &query.description, MAX_RELATIVES)? {
-                let entry = self.store.record(&id)?.map(|record| record.entry);
-                let binary = entry.filter(|entry| entry.kind() == Kind::Binary);
-                relatives.extend(binary.and_then(|entry| entry.description));
-            }
-        }
-        let format = query.description.key_format;
-        let has_older = relatives.iter().any(|old| old.key_format < format);
-        relatives.retain(|old| old.key_format == format);
-        if has_older && relatives.is_empty() {
-            let why = "an older release stored it, and its entries of this kind cannot be told \
+    let format = query.description.key_format;
+    let has_older = relatives.iter().any(|old| old.key_format < format);
+    relatives.retain(|old| old.key_format == format);
+    if has_older && relatives.is_empty() {
+        let why = "an older release stored it, and its entries of this kind cannot be told \
                        from wrong ones";
-            return Ok(Cause::Outdated.explanation("", why));
-        }
-        let mut explanation = against_nearest(&query.description, &relatives);
-        if relatives.is_empty() && self.explain_damage().is_some() {
-            explanation.detail += ", or its entry was lost when the index was damaged";
-        }
-        Ok(explanation)
+        return Ok(Cause::Outdated.explanation("", why));
     }
+    let mut explanation = against_nearest(&query.description, &relatives);
+    if relatives.is_empty() && explain_damage(store).is_some() {
+        explanation.detail += ", or its entry was lost when the index was damaged";
+    }
+    Ok(explanation)
+}
 
-    pub(super) fn explain_damage(&self) -> Option<Explanation> {
-        let Damage { seconds, how } = self.store.damage()?;
-        let detail = format!("the index was damaged, and what was sound in it is kept ({how})");
-        let cause = Cause::Damaged.explanation("index", &detail);
-        (now_seconds() < seconds + DAMAGE_MEMORY).then(|| Explanation {
-            time: seconds,
-            program: "jitcached".into(),
-            ..cause
-        })
-    }
+pub(super) fn explain_damage(store: &Store) -> Option<Explanation> {
+    let Damage { seconds, how } = store.damage()?;
+    let detail = format!("the index was damaged, and what was sound in it is kept ({how})");
+    let cause = Cause::Damaged.explanation("index", &detail);
+    (now_seconds() < seconds + DAMAGE_MEMORY).then(|| Explanation {
+        time: seconds,
+        program: "jitcached".into(),
+        ..cause
+    })
 }
 
 /// Explains `new` by the first of the `relatives` that differ from it in the fewest fields.

@@ -9,7 +9,7 @@ use std::{
 use jitcache_proto::Key;
 use tokio::{sync::watch, time::sleep};
 
-use super::Limits;
+use super::limits::Limits;
 use crate::{
     namespace::Namespace,
     remote::{Claim, Verdict},
@@ -136,7 +136,7 @@ impl Leases {
     }
 
     /// The number of leases and of waiters, for the holders that `counts` picks.
-    pub fn census(&self, counts: impl Fn(&Namespace) -> bool) -> (u64, u64) {
+    pub fn count(&self, counts: impl Fn(&Namespace) -> bool) -> (u64, u64) {
         let table = lock(&self.table);
         let leases = table.by_id.values().filter(|held| counts(&held.holder));
         // The holder has a receiver too.

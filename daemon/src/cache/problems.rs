@@ -5,7 +5,7 @@ use std::{sync::Mutex, time::Duration};
 use jitcache_proto::v1::Problem;
 use tokio::time::Instant;
 
-use crate::{settings::advice, store, sync::lock};
+use crate::{advice, store, sync::lock};
 
 /// A shortage of descriptors comes and goes quickly. It is reported for this long, so that a
 /// report, which needs a descriptor itself, can still learn of it.

@@ -1,43 +1,35 @@
 //! The ends of a build: a stored entry, a failure or a bypass.
 
-use std::{pin::pin, sync::Arc};
+use std::pin::pin;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use jitcache_proto::{
-    Digest, Hasher, Invalid, PROBE_PROGRAM, Variant,
-    limits::{MAX_LABEL, MAX_VARIANTS},
-    v1::{Bypass, Entry, Explanation, Kind, PutHeader, put_header::Audience},
+    Digest, Hasher, Invalid, PROBE_PROGRAM, Variant, field,
+    limits::{MAX_LABEL, MAX_TEXT, clip},
+    v1::{
+        Bypass, Entry, Explanation, Kind, Part, PutHeader, ReportAuditRequest,
+        put_header::Audience, report_audit_request::Verdict,
+    },
 };
 
 use super::{
-    Cache, Error, Result, eviction,
-    explain::Cause,
+    bans::BANS,
+    cause::Cause,
+    error::{Error, Result, blocking},
     lease::{Ending, Subject},
-    now_seconds,
-    space::Reservation,
+    parts::Cache,
+    writer::Origin,
 };
 use crate::{
     namespace::{Caller, EntryId, Namespace},
-    store::{self, Content, Ghost, MAX_INLINE, Slot},
-    sync::lock,
+    store::Ghost,
 };
-
-/// Where a new entry comes from.
-pub(super) enum Origin {
-    /// An import has `last_used`, which is 0 if its bundle does not say.
-    Client {
-        writer: Namespace,
-        upload: bool,
-        last_used: Option<u64>,
-    },
-    Remote,
-}
 
 impl Cache {
     /// Stores an entry, and ends the lease that its header names, whatever the outcome.
     pub async fn put(
-        self: &Arc<Self>,
+        &self,
         caller: &Caller,
         header: PutHeader,
         last_used: Option<u64>,
@@ -72,28 +64,13 @@ impl Cache {
     }
 
     /// Ends a lease whose build failed or, with a `bypass`, cannot be cached.
-    pub async fn release(
-        self: &Arc<Self>,
-        caller: &Caller,
-        lease: u64,
-        bypass: Option<Bypass>,
-    ) -> Result<()> {
+    pub async fn release(&self, caller: &Caller, lease: u64, bypass: Option<Bypass>) -> Result<()> {
         bypass.as_ref().map(Bypass::validate).transpose()?;
         let subject = self.leases.subject(lease, &caller.namespace).ok_or(Error::NoLease)?;
         // The waiters' own misses come after this one's record is complete.
         if let Some(Bypass { reason, detail }) = bypass {
-            let mut ledger = lock(&self.ledger);
-            let counters = ledger.count(&caller.namespace);
-            counters.misses = counters.misses.saturating_sub(1);
-            ledger.count_bypass(&caller.namespace, &reason);
-            if let Some(miss) = ledger.amend(&caller.namespace, subject.1) {
-                let Explanation { cause, field, detail, .. } =
-                    Cause::Bypass.explanation(&reason, &detail);
-                (miss.cause, miss.field, miss.detail) = (cause, field, detail);
-                let (program, backend) = (miss.program.clone(), miss.backend.clone());
-                let usage = ledger.usage.of(&caller.namespace, &program, &backend);
-                (usage.misses, usage.bypasses) = (usage.misses - 1, usage.bypasses + 1);
-            }
+            let why = Cause::Bypass.explanation(&reason, &detail);
+            self.ledger.recount_as_bypass(&caller.namespace, subject.1, why);
         } else {
             let ghost =
                 Cause::BuildFailed.ghost("its last build failed, and failures are not kept");
@@ -114,21 +91,63 @@ impl Cache {
         Invalid::unless_within("the backend's name", backend.len(), MAX_LABEL)?;
         Invalid::unless_within("the program's name", program.len(), MAX_LABEL)?;
         let cause = Cause::Bypass.explanation(&bypass.reason, &bypass.detail);
-        let mut ledger = lock(&self.ledger);
-        ledger.count_bypass(&caller.namespace, &bypass.reason);
-        ledger.usage.of(&caller.namespace, &program, &backend).bypasses += 1;
-        ledger.note(&caller.namespace, Explanation { backend, program, ..cause });
+        self.ledger.count_bypass(&caller.namespace, Explanation { backend, program, ..cause });
         Ok(())
     }
 
-    async fn leave_ghost(self: &Arc<Self>, (namespace, key): Subject, ghost: Ghost) {
+    pub async fn report_audit(&self, caller: &Caller, report: ReportAuditRequest) -> Result<()> {
+        if !caller.rights.read {
+            return Err(Error::Denied("read"));
+        }
+        let ReportAuditRequest { description, digest, verdict, detail, program } = report;
+        let verdict = Verdict::try_from(verdict).ok().filter(|it| *it != Verdict::Unspecified);
+        let verdict = verdict.ok_or(Error::Malformed("unknown verdict"))?;
+        let key = description.as_ref().ok_or(Invalid::Missing("the description"))?.validate()?;
+        Digest::try_from(&digest[..])?;
+        Invalid::unless_within("the audit's detail", detail.len(), MAX_TEXT)?;
+        Invalid::unless_within("the program's name", program.len(), MAX_LABEL)?;
+        let backend = description.as_ref().map_or("", |it| it.summary(field::BACKEND));
+        let explanation = Explanation {
+            program,
+            backend: clip(backend, MAX_LABEL).into(),
+            key: key.0.to_bytes(),
+            ..Cause::Mismatch.explanation("", &detail)
+        };
+
+        let (catalog, reader, payload) = (self.catalog.clone(), caller.clone(), digest.clone());
+        let served = blocking(move || catalog.served(&reader, key, &payload)).await.ok().flatten();
+        // The entry may have gone since the hit, and could still come back.
+        let parts = vec![Part { name: String::new(), size: 1 }];
+        let served = served.unwrap_or(Entry { description, digest, parts, ..Entry::default() });
+        let namespace = caller.namespace.clone();
+        let build = (&*explanation.program, &*explanation.backend);
+        self.ledger.take_hit_back(&namespace, build, served.build_micros);
+        self.ledger.count(&namespace, |counters| {
+            counters.audits += u64::from(verdict != Verdict::Unjudged);
+            counters.unjudged += u64::from(verdict == Verdict::Unjudged);
+            counters.mismatches += u64::from(verdict == Verdict::Mismatch);
+        });
+        if verdict != Verdict::Mismatch {
+            return Ok(());
+        }
+        tracing::warn!(%key, "an audit found an entry that differs from a real build");
+        let uploader = self.uploader().filter(|_| caller.rights.write);
+        let (bans, note, unsent) =
+            (self.bans.clone(), self.ledger.stamp(&namespace, explanation), uploader.is_some());
+        let id = EntryId { namespace: namespace.clone(), key, variant: BANS };
+        blocking(move || bans.add(&namespace, key, served, Some(note), unsent)).await?;
+        uploader.into_iter().for_each(|uploader| uploader.queue.push(id.clone(), None));
+        Ok(())
+    }
+
+    async fn leave_ghost(&self, (namespace, key): Subject, ghost: Ghost) {
         // Without its ghost, the next miss merely has a vaguer explanation.
-        let _ =
-            self.blocking(move |cache| Ok(cache.store.leave_ghost(&namespace, key, &ghost)?)).await;
+        let store = self.store.clone();
+        let _ = blocking(move || Ok(store.leave_ghost(&namespace, key, &ghost)?)).await;
     }
 
     async fn admit(
-        self: &Arc<Self>,
+        &self,
         caller: &Caller,
         entry: Entry,
         audience: i32,
@@ -143,41 +162,33 @@ impl Cache {
         }
         let id = EntryId { namespace, key, variant: variant(&entry) };
         let size = entry.size();
-        let charge = self.charge(&entry)?;
-        let space = self.renewing(caller, lease, self.reserve(&id.namespace, charge)).await?;
+        let charge = self.space.charge(&entry)?;
+        let space = self.renewing(caller, lease, self.space.reserve(&id.namespace, charge)).await?;
         let chunks = chunks.inspect(|_| _ = self.leases.renew(lease, &caller.namespace));
-        let content = self.receive(size, digest, chunks).await?;
+        let content = self.writer.receive(size, digest, chunks).await?;
         let is_probe = entry.program == PROBE_PROGRAM;
-        let upload = entry.kind() == Kind::Binary && !is_probe && self.has_room_to_upload();
-        match self.cluster.remote.as_ref().filter(|_| entry.kind() == Kind::Binary) {
+        let uploader = self.uploader().filter(|_| entry.kind() == Kind::Binary && !is_probe);
+        let upload = uploader.is_some();
+        match self.cluster.as_ref().map(|it| &it.remote).filter(|_| entry.kind() == Kind::Binary) {
             Some(remote) if is_probe => {
-                self.renewing(caller, lease, remote.try_out(&id.namespace, key)).await;
+                self.renewing(caller, lease, remote.writer.try_out(&id.namespace, key)).await;
             }
             Some(remote) => {
                 remote.count_build(caller, entry.build_micros);
                 if lease == 0 {
-                    remote.insist(caller, key);
+                    remote.will_replace(caller, key);
                 }
             }
             None => {}
         }
         let origin = Origin::Client { writer: caller.namespace.clone(), upload, last_used };
         let queued = id.clone();
-        let commit = self.blocking(move |cache| cache.commit(origin, id, entry, content, space));
+        let commit = self.writer.commit(origin, id, entry, content, space);
         self.renewing(caller, lease, commit).await?;
-        if upload {
-            self.cluster.uploads.push(queued, self.leases.take_claim(lease, &caller.namespace));
+        if let Some(uploader) = uploader {
+            uploader.queue.push(queued, self.leases.take_claim(lease, &caller.namespace));
         }
         Ok(())
-    }
-
-    /// What an entry counts for against the size limit.
-    pub(super) fn charge(&self, entry: &Entry) -> Result<u64> {
-        let charge = store::charge(entry);
-        if charge > self.limits.max_bytes {
-            return Err(Error::OverLimit { size: charge, limit: self.limits.max_bytes });
-        }
-        Ok(charge)
     }
 
     /// Keeps a lease alive while it is the daemon that takes time.
@@ -189,94 +200,6 @@ impl Cache {
                 Err(_) => self.leases.renew(lease, &caller.namespace),
             };
         }
-    }
-
-    pub(super) async fn receive(
-        self: &Arc<Self>,
-        size: u64,
-        digest: Digest,
-        chunks: impl Stream<Item = Result<Bytes>>,
-    ) -> Result<Content> {
-        let mut chunks = pin!(chunks);
-        let mut hasher = Box::new(blake3::Hasher::new());
-        let mut small = Vec::new();
-        let mut file = None;
-        if size > MAX_INLINE {
-            file = Some(self.blocking(|cache| Ok(cache.store.receive()?)).await?);
-        }
-        while let Some(chunk) = chunks.next().await.transpose()? {
-            if hasher.count() + chunk.len() as u64 > size {
-                return Err(Error::Malformed("the payload is longer than its parts"));
-            }
-            let Some(mut incoming) = file else {
-                hasher.update(&chunk);
-                small.extend_from_slice(&chunk);
-                continue;
-            };
-            let write = self.blocking(move |_| {
-                hasher.update(&chunk);
-                incoming.write(&chunk)?;
-                Ok((hasher, Some(incoming)))
-            });
-            (hasher, file) = write.await?;
-        }
-        if hasher.count() < size {
-            return Err(Error::Abandoned);
-        }
-        if Digest::from(hasher.finalize()) != digest {
-            return Err(Error::Malformed("the payload differs from its digest"));
-        }
-        Ok(file.map_or_else(|| Content::Inline(small.into()), |file| Content::File(file, digest)))
-    }
-
-    pub(super) fn commit(
-        &self,
-        origin: Origin,
-        id: EntryId,
-        entry: Entry,
-        content: Content,
-        space: Reservation,
-    ) -> Result<()> {
-        // Under this lock the entry and its reservation are never counted at the same time.
-        let _room = lock(&self.space.room);
-        let kind = entry.kind;
-        let now = now_seconds();
-        let mut used_seconds = now;
-        if let Origin::Client { last_used: Some(there), .. } = origin {
-            let here = self.store.find(&id)?.map(|old| self.with_unsaved_use(&old).used_seconds);
-            used_seconds =
-                here.max(Some(there)).filter(|time| (1..now).contains(time)).unwrap_or(now);
-        }
-        let slot = Slot {
-            charge: space.bytes,
-            class: eviction::class(entry.build_micros, space.bytes),
-            created_seconds: now,
-            used_seconds,
-            unsent: matches!(origin, Origin::Client { upload: true, .. }),
-            ..Slot::default()
-        };
-        self.store.insert(&id, entry, content, slot)?;
-        self.problems.stored(space.bytes);
-        drop(space);
-
-        let mut variants = self.store.variants(&id.namespace, id.key)?;
-        variants.retain(|stored| stored.slot.kind == kind);
-        if variants.len() > MAX_VARIANTS
-            && let Some(last) = variants.iter().min_by_key(|one| self.with_unsaved_use(one).used)
-        {
-            self.evict(last, "its key had too many variants")?;
-        }
-        let Origin::Client { writer, .. } = origin else { return Ok(()) };
-        if kind == i32::from(Kind::Binary) {
-            lock(&self.ledger).count(&writer).stores += 1;
-        }
-        // The writer's own entry is looked up first, and would hide what it has just published.
-        if id.namespace != writer
-            && let Some(own) = self.store.find(&EntryId { namespace: writer, ..id })?
-        {
-            self.store.remove(&own, &Cause::Removed.ghost("a published entry replaced it"))?;
-        }
-        Ok(())
     }
 }
 

@@ -2,64 +2,104 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
+use jitcache_proto::v1::Entry;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
 };
 
 use super::{
-    Cache, Error, Result,
-    eviction::{self, PATIENCE},
-    explain::Cause,
+    cause::Cause,
+    error::{Error, Result, blocking},
+    eviction::{self, WEIGHTS},
+    ledger::Ledger,
+    recency::Recency,
 };
-use crate::{namespace::Namespace, store::Stored, sync::lock};
+use crate::{
+    namespace::Namespace,
+    store::{self, Store, Stored},
+    sync::lock,
+};
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
 pub(super) struct Space {
+    store: Arc<Store>,
+    recency: Arc<Recency>,
+    ledger: Arc<Ledger>,
+    max_bytes: u64,
     /// Held while space is made, reserved or filled.
-    pub room: Mutex<()>,
-    pub reserved: Mutex<BTreeMap<Namespace, u64>>,
+    room: Mutex<()>,
+    reserved: Mutex<BTreeMap<Namespace, u64>>,
     freed: Notify,
 }
 
 /// Space for one entry. Dropping it gives the space back.
 pub struct Reservation {
-    cache: Arc<Cache>,
+    space: Arc<Space>,
     namespace: Namespace,
     pub bytes: u64,
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        let mut reserved = lock(&self.cache.space.reserved);
+        let mut reserved = lock(&self.space.reserved);
         reserved.entry(self.namespace.clone()).and_modify(|bytes| *bytes -= self.bytes);
         reserved.retain(|_, bytes| *bytes > 0);
-        self.cache.space.freed.notify_waiters();
+        self.space.freed.notify_waiters();
     }
 }
 
-impl Cache {
+impl Space {
+    pub fn new(
+        store: Arc<Store>,
+        recency: Arc<Recency>,
+        ledger: Arc<Ledger>,
+        max_bytes: u64,
+    ) -> Self {
+        let (room, reserved, freed) = Default::default();
+        Self { store, recency, ledger, max_bytes, room, reserved, freed }
+    }
+
+    /// What an entry counts for against the size limit.
+    pub fn charge(&self, entry: &Entry) -> Result<u64> {
+        let charge = store::charge(entry);
+        if charge > self.max_bytes {
+            return Err(Error::OverLimit { size: charge, limit: self.max_bytes });
+        }
+        Ok(charge)
+    }
+
+    /// While this is held, no space is made, and an entry can take its reservation's place.
+    pub fn hold(&self) -> MutexGuard<'_, ()> {
+        lock(&self.room)
+    }
+
+    /// Evicts what a lowered limit leaves no room for. It blocks.
+    pub fn shrink(&self) -> Result<()> {
+        let _room = self.hold();
+        self.make_room(None).map(drop)
+    }
+
     /// Waits only while the same namespace's writes hold the space, and not for long.
-    pub(super) async fn reserve(
+    pub async fn reserve(
         self: &Arc<Self>,
         namespace: &Namespace,
         bytes: u64,
     ) -> Result<Reservation> {
         let deadline = Instant::now() + MAX_WAIT;
         loop {
-            let freed = self.space.freed.notified();
-            let namespace = namespace.clone();
-            let attempt = self.blocking(move |cache| {
-                let _room = lock(&cache.space.room);
-                Ok(cache.make_room(Some((&namespace, bytes)))?.then(|| {
-                    *lock(&cache.space.reserved).entry(namespace.clone()).or_default() += bytes;
-                    Reservation { cache: cache.clone(), namespace, bytes }
+            let freed = self.freed.notified();
+            let (space, namespace) = (self.clone(), namespace.clone());
+            let attempt = blocking(move || {
+                let _room = space.hold();
+                Ok(space.make_room(Some((&namespace, bytes)))?.then(|| {
+                    *lock(&space.reserved).entry(namespace.clone()).or_default() += bytes;
+                    Reservation { space: space.clone(), namespace, bytes }
                 }))
             });
             match attempt.await? {
@@ -71,16 +111,16 @@ impl Cache {
 
     /// Evicts until the store and `wanted` fit the limit, or returns false if that has to wait for
     /// a reservation. The caller holds `room`.
-    pub(super) fn make_room(&self, wanted: Option<(&Namespace, u64)>) -> Result<bool> {
+    fn make_room(&self, wanted: Option<(&Namespace, u64)>) -> Result<bool> {
         loop {
-            let mut usage = lock(&self.space.reserved).clone();
+            let mut usage = lock(&self.reserved).clone();
             let busy: Vec<_> = usage.keys().cloned().collect();
             let stored = self.store.totals().into_iter().map(|(name, sum)| (name, sum.bytes));
             for (namespace, bytes) in stored.chain(wanted.map(|(name, size)| (name.clone(), size)))
             {
                 *usage.entry(namespace).or_default() += bytes;
             }
-            if usage.values().sum::<u64>() <= self.limits.max_bytes {
+            if usage.values().sum::<u64>() <= self.max_bytes {
                 return Ok(true);
             }
             if let Some((namespace, bytes)) = wanted
@@ -88,16 +128,18 @@ impl Cache {
             {
                 return Err(Error::Share { size: bytes });
             }
-            self.save_uses()?;
-            let Some(payer) = eviction::payer(&usage, self.limits.max_bytes) else {
+            self.recency.save()?;
+            let Some(largest_user) = eviction::largest_user(&usage, self.max_bytes) else {
                 return Ok(true);
             };
-            match self.stalest(payer)? {
+            match self.stalest(largest_user)? {
                 Some(victim) => self.evict(&victim, "the store was full")?,
                 None => {
                     return match wanted {
-                        Some((asker, _)) if asker != payer => Err(Error::Crowded),
-                        Some((_, size)) if !busy.contains(payer) => Err(Error::Share { size }),
+                        Some((asker, _)) if asker != largest_user => Err(Error::Crowded),
+                        Some((_, size)) if !busy.contains(largest_user) => {
+                            Err(Error::Share { size })
+                        }
                         _ => Ok(false),
                     };
                 }
@@ -113,7 +155,7 @@ impl Cache {
         owner: &Namespace,
         size: u64,
     ) -> bool {
-        let half = self.limits.max_bytes / 2;
+        let half = self.max_bytes / 2;
         let kept = |namespace: &Namespace| match (namespace.is_published(), owner.is_published()) {
             (true, _) => size.max(half),
             (false, true) if size <= half => 0,
@@ -121,13 +163,13 @@ impl Cache {
         };
         let others = usage.iter().filter(|(namespace, _)| *namespace != owner);
         let others: u64 = others.map(|(namespace, bytes)| kept(namespace).min(*bytes)).sum();
-        others + size > self.limits.max_bytes
+        others + size > self.max_bytes
     }
 
     fn stalest(&self, namespace: &Namespace) -> Result<Option<Stored>> {
         let now = self.store.tick();
         let mut heads = Vec::new();
-        for class in (0..PATIENCE.len() as u32).rev() {
+        for class in (0..WEIGHTS.len() as u32).rev() {
             heads.extend(self.store.oldest(namespace, class)?);
         }
         Ok(heads.into_iter().max_by_key(|Stored { slot, .. }| {
@@ -135,9 +177,9 @@ impl Cache {
         }))
     }
 
-    pub(super) fn evict(&self, victim: &Stored, why: &str) -> Result<()> {
+    pub fn evict(&self, victim: &Stored, why: &str) -> Result<()> {
         if self.store.remove(victim, &Cause::Evicted.ghost(why))? {
-            lock(&self.ledger).count(&victim.id.namespace).evictions += 1;
+            self.ledger.count(&victim.id.namespace, |counters| counters.evictions += 1);
         }
         Ok(())
     }

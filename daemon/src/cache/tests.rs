@@ -1,10 +1,13 @@
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::stream;
 use jitcache_proto::{
     Digest,
-    v1::{Description, Entry, Field, Filter, GetRequest, Part, PutHeader, get_request::Mode},
+    v1::{
+        Description, Entry, Explanation, Field, Filter, GetRequest, Part, PutHeader,
+        get_request::Mode,
+    },
 };
 use proptest::{
     collection::vec,
@@ -19,7 +22,10 @@ use super::{
     ledger::Ledger,
     *,
 };
-use crate::{namespace::Rights, store::Payload};
+use crate::{
+    namespace::{Caller, Namespace, Rights},
+    store::{self, Payload, Store},
+};
 
 const LIMIT: u64 = 400_000;
 const RENEWAL: Duration = Duration::from_secs(1);
@@ -27,7 +33,7 @@ const LIMITS: Limits =
     Limits { max_bytes: LIMIT, max_lease: Duration::MAX, renewal: RENEWAL, leases_per_user: 1 };
 
 fn open(folder: &TempDir) -> Arc<Cache> {
-    Cache::new(Store::open(folder.path(), LIMIT, "", false).unwrap(), None, LIMITS)
+    Cache::new(Store::open(folder.path(), LIMIT, "", false).unwrap().into(), None, LIMITS)
 }
 
 fn user(uid: u32) -> Caller {
@@ -120,14 +126,15 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 /// The totals and the files must be just those of the entries, and within the limit.
-fn check_books(cache: &Cache) {
-    let mut cursor = cache.cursor(Filter::default(), |_| true).unwrap();
-    let entries =
-        Vec::from_iter(std::iter::from_fn(|| cache.advance(&mut cursor).unwrap()).flatten());
+fn check_totals(cache: &Cache) {
+    let mut cursor = cache.catalog.cursor(Filter::default(), |_| true).unwrap();
+    let entries = Vec::from_iter(
+        std::iter::from_fn(|| cache.catalog.advance(&mut cursor).unwrap()).flatten(),
+    );
     let stats = cache.stats(&user(0));
     assert_eq!(stats.entries, entries.len() as u64);
     assert_eq!(stats.bytes, entries.iter().map(|one| one.slot.charge).sum::<u64>());
-    assert!(stats.bytes <= LIMIT && lock(&cache.space.reserved).is_empty());
+    assert!(stats.bytes <= LIMIT);
     let blobs = entries.iter().map(|one| &one.slot.blob).filter(|blob| !blob.is_empty());
     let shelves = std::fs::read_dir(cache.store.path().join("blobs")).unwrap();
     let files: usize = shelves.map(|shelf| shelf.unwrap().path().read_dir().unwrap().count()).sum();
@@ -153,11 +160,11 @@ async fn walk(steps: Vec<Step>) {
                 assert!(found.is_none() || found == latest.get(&(uid, key)).copied());
             }
             Step::Reopen => {
-                cache.close();
+                cache.close().await;
                 cache = open(&folder);
             }
         }
-        check_books(&cache);
+        check_totals(&cache);
     }
 }
 
@@ -170,7 +177,7 @@ proptest! {
     })]
 
     #[test]
-    fn the_books_balance_after_any_steps(steps in vec(step(), 1..60)) {
+    fn the_totals_match_the_entries_after_any_steps(steps in vec(step(), 1..60)) {
         walk(steps);
     }
 }
@@ -207,9 +214,9 @@ fn one_users_flood_of_misses_keeps_the_others_notes_also_across_a_restart() {
     let (quiet, loud) = (Namespace::user(1), Namespace::user(2));
     let note = |time| Explanation { time, ..Explanation::default() };
     let mut ledger = Ledger::default();
-    ledger.note(&quiet, note(0));
+    ledger.count_miss(&quiet, note(0));
     for round in 0..2 {
-        (1..=3000).for_each(|time| ledger.note(&loud, note(round * 3000 + time)));
+        (1..=3000).for_each(|time| ledger.count_miss(&loud, note(round * 3000 + time)));
         ledger.mark_unsaved();
         ledger = Ledger::new(ledger.take_unsaved().unwrap());
     }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use jitcache_proto::v1::{UsageRequest, UsageRow, usage_request::Grouping};
 
-use super::{Cache, Error, Result, now_seconds};
+use super::error::{Error, Result};
 use crate::{
+    clock::now_seconds,
     namespace::{Caller, Namespace},
-    store::{Cell, Day},
-    sync::lock,
+    store::{Cell, Day, Store},
 };
 
 const DAY: u64 = 24 * 3600;
@@ -25,6 +25,20 @@ pub(super) struct Usage(HashMap<Namespace, Day>);
 impl Usage {
     pub fn of(&mut self, namespace: &Namespace, program: &str, backend: &str) -> &mut Cell {
         cell(self.0.entry(namespace.clone()).or_default(), program, backend)
+    }
+
+    /// Adds these changes to today's rows. It blocks, and only one thread may do it at a time.
+    pub fn save(self, store: &Store) -> Result<()> {
+        let today = (now_seconds() / DAY) as u32;
+        for (namespace, changes) in self.0 {
+            let mut day = store.day(today, &namespace)?;
+            if day.cells.is_empty() {
+                store.forget_days_before(today.saturating_sub(DAYS_KEPT))?;
+            }
+            changes.cells.iter().for_each(|it| cell(&mut day, &it.program, &it.backend).add(it));
+            store.save_day(today, &namespace, &day)?;
+        }
+        Ok(())
     }
 }
 
@@ -58,68 +72,51 @@ impl Cell {
     }
 }
 
-impl Cache {
-    /// It blocks.
-    pub(super) fn save_usage(&self) -> Result<()> {
-        let _saving = lock(&self.recency.saving);
-        let unsaved = std::mem::take(&mut lock(&self.ledger).usage.0);
-        let today = (now_seconds() / DAY) as u32;
-        for (namespace, changes) in unsaved {
-            let mut day = self.store.day(today, &namespace)?;
-            if day.cells.is_empty() {
-                self.store.forget_days_before(today.saturating_sub(DAYS_KEPT))?;
-            }
-            changes.cells.iter().for_each(|it| cell(&mut day, &it.program, &it.backend).add(it));
-            self.store.save_day(today, &namespace, &day)?;
-        }
-        Ok(())
-    }
+/// It blocks.
+pub(super) fn report(
+    store: &Store,
+    caller: &Caller,
+    request: UsageRequest,
+) -> Result<Vec<UsageRow>> {
+    let by = Grouping::try_from(request.by).map_err(|_| Error::Malformed("unknown grouping"))?;
 
-    /// It blocks.
-    pub fn usage(&self, caller: &Caller, request: UsageRequest) -> Result<Vec<UsageRow>> {
-        let by =
-            Grouping::try_from(request.by).map_err(|_| Error::Malformed("unknown grouping"))?;
-        // A store that cannot be written still has the earlier days.
-        let _ = self.save_usage();
-        let first = u32::try_from(request.since / DAY).unwrap_or(u32::MAX);
-        let (mut named, mut daily) = (HashMap::<String, Cell>::new(), BTreeMap::<u32, Cell>::new());
-        self.store.each_day(
-            first,
-            |name| caller.oversees(name),
-            |number, namespace, day| {
-                for cell in &day.cells {
-                    let name = match by {
-                        Grouping::Namespace => namespace.as_str(),
-                        Grouping::Program => &cell.program,
-                        Grouping::Backend => &cell.backend,
-                        Grouping::Day => {
-                            daily.entry(number).or_default().add(cell);
-                            continue;
-                        }
-                    };
-                    match named.get_mut(name) {
-                        Some(sum) => sum.add(cell),
-                        None => drop(named.insert(name.into(), cell.clone())),
+    let first = u32::try_from(request.since / DAY).unwrap_or(u32::MAX);
+    let (mut named, mut daily) = (HashMap::<String, Cell>::new(), BTreeMap::<u32, Cell>::new());
+    store.each_day(
+        first,
+        |name| caller.oversees(name),
+        |number, namespace, day| {
+            for cell in &day.cells {
+                let name = match by {
+                    Grouping::Namespace => namespace.as_str(),
+                    Grouping::Program => &cell.program,
+                    Grouping::Backend => &cell.backend,
+                    Grouping::Day => {
+                        daily.entry(number).or_default().add(cell);
+                        continue;
                     }
+                };
+                match named.get_mut(name) {
+                    Some(sum) => sum.add(cell),
+                    None => drop(named.insert(name.into(), cell.clone())),
                 }
-            },
-        )?;
-        let mut sums = Vec::from_iter(named);
-        sums.sort_by(|a, b| b.1.saved_micros.cmp(&a.1.saved_micros).then_with(|| a.0.cmp(&b.0)));
-        sums.truncate(MAX_ROWS);
-        sums.extend(daily.into_iter().map(|(number, sum)| {
-            let start =
-                std::time::UNIX_EPOCH + std::time::Duration::from_secs(DAY * u64::from(number));
-            (humantime::format_rfc3339(start).to_string()[..10].to_owned(), sum)
-        }));
-        let count = |count: i64| count.max(0).cast_unsigned();
-        let rows = sums.into_iter().map(|(name, sum)| UsageRow {
-            name,
-            hits: count(sum.hits),
-            misses: count(sum.misses),
-            bypasses: count(sum.bypasses),
-            saved_micros: count(sum.saved_micros),
-        });
-        Ok(rows.collect())
-    }
+            }
+        },
+    )?;
+    let mut sums = Vec::from_iter(named);
+    sums.sort_by(|a, b| b.1.saved_micros.cmp(&a.1.saved_micros).then_with(|| a.0.cmp(&b.0)));
+    sums.truncate(MAX_ROWS);
+    sums.extend(daily.into_iter().map(|(number, sum)| {
+        let start = std::time::UNIX_EPOCH + std::time::Duration::from_secs(DAY * u64::from(number));
+        (humantime::format_rfc3339(start).to_string()[..10].to_owned(), sum)
+    }));
+    let count = |count: i64| count.max(0).cast_unsigned();
+    let rows = sums.into_iter().map(|(name, sum)| UsageRow {
+        name,
+        hits: count(sum.hits),
+        misses: count(sum.misses),
+        bypasses: count(sum.bypasses),
+        saved_micros: count(sum.saved_micros),
+    });
+    Ok(rows.collect())
 }

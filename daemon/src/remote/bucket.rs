@@ -25,7 +25,10 @@ use tokio::runtime::{self, Handle};
 use tokio_util::context::TokioContext;
 use url::Url;
 
-use super::{Error, Result, folder};
+use super::{
+    error::{Error, Result},
+    folder,
+};
 
 /// How many threads a hung file system or name server can take. The cache's own are others.
 const MAX_THREADS: usize = 32;

@@ -21,7 +21,7 @@ use jitcache_proto::{
 };
 use prost::Message;
 
-use super::Error;
+use super::error::Error;
 use crate::namespace::Namespace;
 
 /// Holds all objects of this layout.
@@ -122,13 +122,13 @@ impl Stem {
 
     /// `None` for a name that is not ours.
     pub fn parse(name: &str) -> Option<(Self, Role)> {
-        let [ROOT, _, shelf, file] = name.split('/').collect::<Vec<_>>()[..] else { return None };
+        let [ROOT, _, shard, file] = name.split('/').collect::<Vec<_>>()[..] else { return None };
         let (key, rest) = file.split_once('.')?;
         key.parse::<Digest>().ok()?;
         let role = match rest.split_once('.').unwrap_or(("", rest)) {
-            ("", "pack") if shelf == PACKS => Role::Pack,
-            ("", "used") if shelf == MARKS => Role::Used,
-            _ if !key.starts_with(shelf) => return None,
+            ("", "pack") if shard == PACKS => Role::Pack,
+            ("", "used") if shard == MARKS => Role::Used,
+            _ if !key.starts_with(shard) => return None,
             ("", "hint") => Role::Hint,
             ("", "records") => Role::Records,
             (digest, "zst") => Role::Content(digest.parse().ok()?),

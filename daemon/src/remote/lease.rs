@@ -7,7 +7,11 @@
 //! build and nothing more.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -19,17 +23,24 @@ use tokio::{
     task::JoinHandle,
     time::{Instant, sleep, timeout, timeout_at},
 };
+use tokio_util::task::TaskTracker;
 
-use super::{Error, Remote, Result, health::Waiter, jittered, layout::Stem};
+use super::{
+    breaker::{Waiter, jittered},
+    error::{Error, Result},
+    layout::Stem,
+    link::Link,
+};
 use crate::sync::lock;
 
 /// In renewals. With a poll's delay on top, a dead holder is replaced within the documented 10 s.
 const MAX_SILENCE: f64 = 2.5;
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
 /// In renewals. A node that only seemed dead is believed again after this.
-const MOURNING: u32 = 150;
+const DEAD_FOR: u32 = 150;
 /// Google's store takes one write a second to an object.
 const REWRITE_PAUSE: Duration = Duration::from_millis(1100);
+const MAX_FAILED_BIDS: u64 = 3;
 const MAX_LEASE_OBJECT: usize = 256;
 /// Tells the waiters to build together, or they would each fail in turn.
 const FAILED: &[u8] = b"jitcache lease 1 failed\n";
@@ -45,14 +56,14 @@ pub enum Verdict {
 /// This node's hold on a key. Dropping it lets another node have the key.
 pub struct Claim {
     verdict: oneshot::Sender<Verdict>,
-    keeper: JoinHandle<()>,
+    renewer: JoinHandle<()>,
     /// Before this, the store has not been asked for the lease.
     begins: Instant,
 }
 
 impl Claim {
-    fn new(verdict: oneshot::Sender<Verdict>, keeper: JoinHandle<()>) -> Self {
-        Self { verdict, keeper, begins: Instant::now() }
+    fn new(verdict: oneshot::Sender<Verdict>, renewer: JoinHandle<()>) -> Self {
+        Self { verdict, renewer, begins: Instant::now() }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -62,7 +73,7 @@ impl Claim {
     /// The store is told whether or not the result is awaited.
     pub fn end(self, verdict: Verdict) -> JoinHandle<()> {
         let _ = self.verdict.send(verdict);
-        self.keeper
+        self.renewer
     }
 }
 
@@ -96,7 +107,43 @@ fn nodes(lease: &[u8]) -> [Option<String>; 2] {
     [3, 6].map(|place| Some(words.get(place)?.get(..16)?.to_owned()))
 }
 
-impl Remote {
+pub struct Leases {
+    link: Arc<Link>,
+    /// How often a lease is rewritten.
+    renewal: Duration,
+    /// Names this daemon in its leases.
+    node: String,
+    /// The nodes whose leases were found silent, and when.
+    dead: Mutex<HashMap<String, Instant>>,
+    /// The tasks that renew and remove leases.
+    renewers: TaskTracker,
+    /// Leases that could not be written, since the last upload.
+    failed_bids: AtomicU64,
+}
+
+impl Leases {
+    pub(super) fn new(link: Arc<Link>, renewal: Duration) -> Self {
+        let (dead, renewers, failed_bids) = Default::default();
+        let node = format!("{:016x}", fastrand::u64(..));
+        Self { link, renewal, node, dead, renewers, failed_bids }
+    }
+
+    /// Whether the store lets this node write them, as far as is known.
+    pub(super) fn can_be_written(&self) -> bool {
+        self.failed_bids.load(Relaxed) < MAX_FAILED_BIDS
+    }
+
+    /// Notes that the store has taken a write.
+    pub(super) fn note_upload(&self) {
+        self.failed_bids.store(0, Relaxed);
+    }
+
+    /// Returns when no lease is held any more.
+    pub async fn released(&self) {
+        self.renewers.close();
+        self.renewers.wait().await;
+    }
+
     /// Takes the key, or waits up to `limit` for the node that has it.
     pub(super) async fn contend(
         self: &Arc<Self>,
@@ -108,11 +155,16 @@ impl Remote {
         let bid =
             |takeover, after| Bid { stem: stem.clone(), holder: holder.clone(), takeover, after };
         let name = stem.lease();
-        let read =
-            || self.health.watch(Waiter::Application, 0, self.bucket.read(&name, MAX_LEASE_OBJECT));
+        let read = || {
+            self.link.breaker.watch(
+                Waiter::Application,
+                0,
+                self.link.bucket.read(&name, MAX_LEASE_OBJECT),
+            )
+        };
         // After a node's death, a lease is likely to be one of its own.
-        let is_mourning = !lock(&self.dead).is_empty();
-        let early = OptionFuture::from(is_mourning.then(read));
+        let knows_dead_nodes = !lock(&self.dead).is_empty();
+        let early = OptionFuture::from(knows_dead_nodes.then(read));
         let (claim, early) = tokio::join!(self.bid(bid(None, None)), early);
         if claim.is_some() {
             return Ok(Turn::Build(claim));
@@ -143,7 +195,7 @@ impl Remote {
             // A create that was retried can have lost to its own first attempt.
             let ours = seen == bid(None, None).text(0);
             let [node, replaced] = nodes(&seen);
-            replaced.into_iter().for_each(|node| self.mourn(node));
+            replaced.into_iter().for_each(|node| self.mark_dead(node));
             let is_new = last.as_ref() != Some(&seen);
             if is_new {
                 // A renewal shows that the node lives.
@@ -155,10 +207,10 @@ impl Remote {
             let is_dead = node.as_ref().is_some_and(|node| lock(&self.dead).contains_key(node));
             if (is_new && (ours || is_dead)) || asked >= since + max_silence {
                 let after = node.filter(|_| !ours);
-                after.clone().into_iter().for_each(|node| self.mourn(node));
+                after.clone().into_iter().for_each(|node| self.mark_dead(node));
                 let token = Hasher::default().piece(&seen).number(attempt).finish();
                 if let Some(claim) = self.bid(bid(Some(stem.takeover(token)), after)).await {
-                    let is_sure = is_dead && is_mourning && is_new;
+                    let is_sure = is_dead && knows_dead_nodes && is_new;
                     return Ok(if is_sure {
                         Turn::Inherit(claim)
                     } else {
@@ -178,24 +230,24 @@ impl Remote {
         format!("{}{:016x}", self.node, fastrand::u64(..))
     }
 
-    fn mourn(&self, node: String) {
+    fn mark_dead(&self, node: String) {
         lock(&self.dead).entry(node).or_insert_with(Instant::now);
     }
 
-    pub(super) fn forget_the_dead(&self) {
-        lock(&self.dead).retain(|_, found| found.elapsed() < self.renewal * MOURNING);
+    pub(super) fn forget_dead_nodes(&self) {
+        lock(&self.dead).retain(|_, found| found.elapsed() < self.renewal * DEAD_FOR);
     }
 
     pub(super) fn bid_later(self: &Arc<Self>, stem: Stem, delay: Duration) -> Claim {
         let begins = Instant::now() + delay;
         let bid = Bid { stem, holder: self.new_holder(), takeover: None, after: None };
-        let (remote, (verdict, mut ended)) = (self.clone(), oneshot::channel());
-        let keeper = self.keepers.spawn(async move {
+        let (leases, (verdict, mut ended)) = (self.clone(), oneshot::channel());
+        let renewer = self.renewers.spawn(async move {
             if timeout_at(begins, &mut ended).await.is_err() {
-                remote.keep(bid, oneshot::channel().0, ended).await;
+                leases.keep(bid, oneshot::channel().0, ended).await;
             }
         });
-        Claim { verdict, keeper, begins }
+        Claim { verdict, renewer, begins }
     }
 
     /// `None` if another node was first. A create that the application cannot wait for may still
@@ -203,9 +255,9 @@ impl Remote {
     async fn bid(self: &Arc<Self>, bid: Bid) -> Option<Claim> {
         let (verdict, ended) = oneshot::channel();
         let (tell, lost) = oneshot::channel();
-        let keeper = self.keepers.spawn(self.clone().keep(bid, tell, ended));
-        let lost = self.health.watch(Waiter::Application, 0, async { Ok(lost.await) }).await;
-        (!matches!(lost, Ok(Ok(())))).then(|| Claim::new(verdict, keeper))
+        let renewer = self.renewers.spawn(self.clone().keep(bid, tell, ended));
+        let lost = self.link.breaker.watch(Waiter::Application, 0, async { Ok(lost.await) }).await;
+        (!matches!(lost, Ok(Ok(())))).then(|| Claim::new(verdict, renewer))
     }
 
     async fn keep(
@@ -215,14 +267,14 @@ impl Remote {
         mut ended: oneshot::Receiver<Verdict>,
     ) {
         let lease = bid.stem.lease();
-        let create = self.bucket.create(bid.takeover.as_ref().unwrap_or(&lease), bid.text(0));
-        match self.health.watch(Waiter::Nobody, 0, create).await {
+        let create = self.link.bucket.create(bid.takeover.as_ref().unwrap_or(&lease), bid.text(0));
+        match self.link.breaker.watch(Waiter::Nobody, 0, create).await {
             Ok(Some(_)) => drop(lost),
             Ok(None) => return lost.send(()).unwrap_or_default(),
             // A store that throttles a crowd's writes may well have granted one of them.
             Err(_) => {
-                let read = self.bucket.read(&lease, MAX_LEASE_OBJECT);
-                match self.health.watch(Waiter::Nobody, 0, read).await {
+                let read = self.link.bucket.read(&lease, MAX_LEASE_OBJECT);
+                match self.link.breaker.watch(Waiter::Nobody, 0, read).await {
                     Ok(Some(_)) => _ = lost.send(()),
                     _ => _ = self.failed_bids.fetch_add(1, Relaxed),
                 }
@@ -236,14 +288,14 @@ impl Remote {
                 break verdict.ok();
             }
             (wait, renewal) = (self.renewal, renewal + 1);
-            let renew = self.bucket.put(&lease, bid.text(renewal));
-            let _ = self.health.watch(Waiter::Uploader, 0, renew).await;
+            let renew = self.link.bucket.put(&lease, bid.text(renewal));
+            let _ = self.link.breaker.watch(Waiter::Uploader, 0, renew).await;
         };
         // The note of a failure makes waiters look again, so it also serves if no delete is allowed.
         for _ in 0..3 {
-            let tell = self.bucket.put(&lease, FAILED.into());
+            let tell = self.link.bucket.put(&lease, FAILED.into());
             if (verdict != Some(Verdict::Failed) && self.remove(&lease).await)
-                || self.health.watch(Waiter::Uploader, 0, tell).await.is_ok()
+                || self.link.breaker.watch(Waiter::Uploader, 0, tell).await.is_ok()
             {
                 break;
             }
@@ -256,17 +308,17 @@ impl Remote {
 
     /// Holds nothing, and removes the note of an earlier failure once there is a result.
     fn tidy(self: &Arc<Self>, lease: String) -> Claim {
-        let (remote, (verdict, ended)) = (self.clone(), oneshot::channel());
-        let keeper = self.keepers.spawn(async move {
+        let (leases, (verdict, ended)) = (self.clone(), oneshot::channel());
+        let renewer = self.renewers.spawn(async move {
             if ended.await == Ok(Verdict::Visible) {
-                remote.remove(&lease).await;
+                leases.remove(&lease).await;
             }
         });
-        Claim::new(verdict, keeper)
+        Claim::new(verdict, renewer)
     }
 
     /// What stays expires.
     async fn remove(&self, name: &str) -> bool {
-        self.health.watch(Waiter::Uploader, 0, self.bucket.delete(name)).await.is_ok()
+        self.link.breaker.watch(Waiter::Uploader, 0, self.link.bucket.delete(name)).await.is_ok()
     }
 }

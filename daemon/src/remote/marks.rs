@@ -29,7 +29,7 @@ pub fn mark(stem: &Stem) -> Mark {
 
 #[derive(Default)]
 struct State {
-    untold: HashMap<Namespace, BTreeSet<Mark>>,
+    unsent: HashMap<Namespace, BTreeSet<Mark>>,
     due: Option<Instant>,
     known: HashSet<Mark>,
     forgotten: Option<Instant>,
@@ -42,9 +42,9 @@ impl Marks {
     pub fn add(&self, namespace: &Namespace, stem: &Stem) {
         let mut state = lock(&self.0);
         state.due.get_or_insert(Instant::now() + DELAY);
-        let untold = state.untold.entry(namespace.clone()).or_default();
-        if untold.len() < MAX_MARKS {
-            untold.insert(mark(stem));
+        let unsent = state.unsent.entry(namespace.clone()).or_default();
+        if unsent.len() < MAX_MARKS {
+            unsent.insert(mark(stem));
         }
     }
 
@@ -66,7 +66,7 @@ impl Marks {
         if state.due.is_some() {
             return Vec::new();
         }
-        let objects = state.untold.drain().map(|(namespace, marks)| {
+        let objects = state.unsent.drain().map(|(namespace, marks)| {
             let object = [USED, Vec::from_iter(marks).as_flattened()].concat();
             (Stem::of_marks(&namespace, Digest::of(&object)).used(), object.into())
         });

@@ -10,13 +10,14 @@ use jitcache_proto::{
     v1::{Hint, Pack, PackedKey, SealedRecord},
 };
 use prost::Message;
+use tokio_util::task::TaskTracker;
 
 use super::{
-    Remote,
+    breaker::Waiter,
     bucket::Tag,
-    health::Waiter,
     job::Job,
     layout::{self, HINT, PACK, Stem},
+    link::Link,
     pool::MAX_PACKED,
 };
 use crate::namespace::Namespace;
@@ -32,10 +33,28 @@ const MIN_SURPRISES: usize = 4;
 const HINT_DISTANCE: usize = 64;
 const AT_ONCE: usize = 64;
 
-impl Remote {
+pub struct Packs {
+    link: Arc<Link>,
+    read_only: bool,
+    /// The tasks that write what ended jobs leave.
+    writes: TaskTracker,
+}
+
+impl Packs {
+    pub fn new(link: Arc<Link>, read_only: bool) -> Self {
+        let writes = TaskTracker::new();
+        writes.close();
+        Self { link, read_only, writes }
+    }
+
+    /// Returns when the store has what ended jobs leave for other nodes.
+    pub async fn written(&self) {
+        self.writes.wait().await;
+    }
+
     /// Starts writing what `jobs` leave. Marks are written if they are due or `all` is set.
     pub(super) fn leave(self: &Arc<Self>, jobs: Vec<Job>, all: bool) {
-        let marks = self.marks.take(all || !jobs.is_empty());
+        let marks = self.link.marks.take(all || !jobs.is_empty());
         if self.read_only {
             return;
         }
@@ -44,21 +63,21 @@ impl Remote {
         if jobs.is_empty() && marks.is_empty() {
             return;
         }
-        let remote = self.clone();
+        let packs = self.clone();
         let write = async move {
-            let packer = remote.clone();
+            let packer = packs.clone();
             let pack = move || jobs.iter().flat_map(|job| packer.pack(job)).collect::<Vec<_>>();
             let objects = tokio::task::spawn_blocking(pack).await.unwrap_or_default();
-            let remote = &remote;
+            let link = &packs.link;
             let put = |(name, object): (String, Bytes)| async move {
                 let size = object.len();
-                let put = async { Ok(remote.bucket.put(&name, object).await.is_ok()) };
-                let _ = remote.health.watch(Waiter::Uploader, size, put).await;
+                let put = async { Ok(link.bucket.put(&name, object).await.is_ok()) };
+                let _ = link.breaker.watch(Waiter::Uploader, size, put).await;
             };
             stream::iter(objects.into_iter().chain(marks)).for_each_concurrent(AT_ONCE, put).await;
         };
         if is_awaited {
-            self.scribes.spawn(write)
+            self.writes.spawn(write)
         } else {
             tokio::spawn(write)
         };
@@ -75,7 +94,7 @@ impl Remote {
         let (mut packs, mut size) = (vec![Pack::default()], 0);
         let (mut anchors, mut keys, mut surprises) = (Vec::new(), 0, 0_usize);
         for key in &job.trail {
-            let mut held = sources.iter().map(|source| (source, self.pool.get(source, *key)));
+            let mut held = sources.iter().map(|source| (source, self.link.pool.get(source, *key)));
             let Some((source, objects)) = held.find(|(_, it)| it.records.is_some()) else {
                 continue;
             };
@@ -111,7 +130,8 @@ impl Remote {
         let hints = anchors.into_iter().map(|(key, first)| {
             let packs = digests[first..].iter().map(|digest| digest.to_bytes()).collect();
             let hint = Hint { place: owner.to_string(), key: key.0.to_bytes(), packs };
-            let sealed = SealedRecord::of_hint(&hint, self.signing.as_ref()).encode_to_vec();
+            let sealed =
+                SealedRecord::of_hint(&hint, self.link.trust.signing.as_ref()).encode_to_vec();
             (Stem::new(&owner, key).hint(), [HINT, &sealed].concat().into())
         });
         let names = digests.iter().map(|digest| Stem::of_pack(&owner, *digest).pack());
@@ -123,8 +143,8 @@ impl Remote {
         let stem = Stem::new(namespace, key);
         let object = self.read_quietly(&stem.hint(), MAX_HINT).await?;
         let sealed = SealedRecord::decode(object.strip_prefix(HINT)?).ok()?;
-        let hint = sealed.open_hint(namespace.as_str(), &self.trusted).ok()?;
-        self.marks.add(namespace, &stem);
+        let hint = sealed.open_hint(namespace.as_str(), &self.link.trust.keys).ok()?;
+        self.link.marks.add(namespace, &stem);
         let packs = hint.packs.iter().map(|digest| Digest::try_from(&digest[..]).ok());
         packs.collect::<Option<_>>().filter(|_| hint.key == key.0.0[..])
     }
@@ -138,11 +158,11 @@ impl Remote {
         let plain = zstd::bulk::decompress(object.strip_prefix(PACK)?, MAX_PACK).ok()?;
         // From a slice, so that no object keeps the whole pack in memory.
         let pack = Pack::decode(&plain[..]).ok().filter(|pack| pack.keys.len() <= PACK_KEYS)?;
-        self.marks.add(namespace, &stem);
+        self.link.marks.add(namespace, &stem);
         let keys = pack.keys.into_iter().map(|packed| {
             let key = Key(Digest::try_from(&packed.key[..]).ok()?);
             let source = if packed.is_published { &Namespace::published() } else { namespace };
-            self.pool.change(source, key, |ours| {
+            self.link.pool.change(source, key, |ours| {
                 let records = Some((packed.records, Tag(packed.tag)));
                 if !ours.is_fresh() {
                     ours.set_records(records.clone().filter(|it| !it.0.is_empty()));
@@ -159,8 +179,8 @@ impl Remote {
 
     /// A failure here is none of the store's errors, since nothing depends on it.
     async fn read_quietly(&self, name: &str, limit: usize) -> Option<Bytes> {
-        let _turn = self.fetches.acquire().await;
-        let read = async { Ok(self.bucket.read(name, limit).await) };
-        Some(self.health.watch(Waiter::Nobody, limit + 1, read).await.ok()?.ok()??.0)
+        let _turn = self.link.fetches.acquire().await;
+        let read = async { Ok(self.link.bucket.read(name, limit).await) };
+        Some(self.link.breaker.watch(Waiter::Nobody, limit + 1, read).await.ok()?.ok()??.0)
     }
 }

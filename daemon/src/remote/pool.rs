@@ -95,7 +95,7 @@ impl Pool {
     }
 
     /// Makes all records wait for another confirmation.
-    pub fn doubt(&self) {
+    pub fn invalidate(&self) {
         lock(&self.0).keys.values_mut().for_each(|(_, objects)| objects.confirmed = None);
     }
 

@@ -18,8 +18,8 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::{
-    Error, Result,
     bucket::{Bucket, Listed},
+    error::{Error, Result},
     folder,
     layout::{self, MAX_RECORDS, ROOT, Role, Stem, USED},
     marks::{self, Mark},
@@ -62,7 +62,7 @@ struct Group {
     written: Option<SystemTime>,
     /// That, or when a node last told of its use.
     used: Option<SystemTime>,
-    is_doomed: bool,
+    is_selected: bool,
     objects: Vec<(Role, Listed)>,
 }
 
@@ -75,17 +75,17 @@ impl Group {
 pub async fn run(args: Args) -> Result<()> {
     let bucket = Bucket::open(&args.remote.parse().map_err(io::Error::other)?)?;
     let mut totals = Totals::default();
-    let mut groups = survey(&bucket, &mut totals).await?;
+    let mut groups = list_groups(&bucket, &mut totals).await?;
     let max_age = args.older_than_seconds.map_or(Duration::MAX, Duration::from_secs);
-    let tellers = read_marks(&bucket, &mut groups).await?;
-    doom(&mut groups, max_age, args.max_bytes.unwrap_or(u64::MAX));
+    let marked_by = read_marks(&bucket, &mut groups).await?;
+    select(&mut groups, max_age, args.max_bytes.unwrap_or(u64::MAX));
     // Marks stay while they are the latest word on something that stays.
-    let telling: HashSet<_> =
-        tellers.into_iter().filter(|(of, _)| !groups[*of].is_doomed).map(|it| it.1).collect();
+    let needed: HashSet<_> =
+        marked_by.into_iter().filter(|(of, _)| !groups[*of].is_selected).map(|it| it.1).collect();
     for (index, group) in
         groups.iter_mut().enumerate().filter(|(_, it)| it.objects[0].0 == Role::Used)
     {
-        group.is_doomed = !telling.contains(&index);
+        group.is_selected = !needed.contains(&index);
     }
     remove_staged(&bucket, args.dry_run, &mut totals)?;
     let jobs = groups.iter().map(|group| in_time(prune(&bucket, group, args.dry_run)));
@@ -107,7 +107,7 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(report(&totals)?)
 }
 
-async fn survey(bucket: &Bucket, totals: &mut Totals) -> Result<Vec<Group>> {
+async fn list_groups(bucket: &Bucket, totals: &mut Totals) -> Result<Vec<Group>> {
     let mut groups = BTreeMap::new();
     let mut listing = pin!(bucket.list(ROOT));
     while let Some(object) = in_time(listing.try_next()).await? {
@@ -120,7 +120,7 @@ async fn survey(bucket: &Bucket, totals: &mut Totals) -> Result<Vec<Group>> {
             stem,
             written: None,
             used: None,
-            is_doomed: false,
+            is_selected: false,
             objects: Vec::new(),
         });
         totals.bytes += object.size;
@@ -150,30 +150,30 @@ async fn read_marks(bucket: &Bucket, groups: &mut [Group]) -> Result<HashMap<usi
     let reads = stream::iter(Vec::from_iter(objects)).map(|(index, name, time)| async move {
         in_time(bucket.read(&name, marks::MAX_OBJECT)).await.map(|object| (index, time, object))
     });
-    let (mut reads, mut tellers) = (reads.buffer_unordered(AT_ONCE), HashMap::new());
-    while let Some((teller, time, object)) = reads.try_next().await? {
+    let (mut reads, mut marked_by) = (reads.buffer_unordered(AT_ONCE), HashMap::new());
+    while let Some((marks_index, time, object)) = reads.try_next().await? {
         let Some(marks) = object.as_ref().and_then(|(object, _)| object.strip_prefix(USED)) else {
             // Those of another format are left alone.
-            tellers.insert(teller, teller);
+            marked_by.insert(marks_index, marks_index);
             continue;
         };
         for &index in marks.as_chunks().0.iter().filter_map(|mark| places.get(mark)) {
             if groups[index].used.is_some_and(|used| used < time) {
                 groups[index].used = Some(time);
-                tellers.insert(index, teller);
+                marked_by.insert(index, marks_index);
             }
         }
     }
-    Ok(tellers)
+    Ok(marked_by)
 }
 
 /// Picks what is too old, and then the least recently used of the largest namespace until all fits.
-fn doom(groups: &mut [Group], max_age: Duration, max_bytes: u64) {
+fn select(groups: &mut [Group], max_age: Duration, max_bytes: u64) {
     let mut namespaces: HashMap<String, (u64, Vec<&mut Group>)> = HashMap::new();
     for group in groups {
         let Some(used) = group.used else { continue };
-        group.is_doomed = age(used) >= max_age;
-        if !group.is_doomed {
+        group.is_selected = age(used) >= max_age;
+        if !group.is_selected {
             let (bytes, kept) = namespaces.entry(group.stem.namespace().into()).or_default();
             *bytes += group.size();
             kept.push(group);
@@ -186,7 +186,7 @@ fn doom(groups: &mut [Group], max_age: Duration, max_bytes: u64) {
         && let Some((bytes, kept)) = namespaces.iter_mut().max_by_key(|(bytes, _)| *bytes)
         && let Some(group) = kept.pop()
     {
-        group.is_doomed = true;
+        group.is_selected = true;
         (*bytes, total) = (*bytes - group.size(), total - group.size());
     }
 }
@@ -218,36 +218,36 @@ async fn prune<'a>(
     dry_run: bool,
 ) -> Result<Option<Vec<&'a (Role, Listed)>>> {
     let is_old = |object: &Listed| age(object.modified) > GRACE;
-    let doomed = group.is_doomed;
+    let selected = group.is_selected;
     if let [only @ (Role::Pack | Role::Used, object)] = &group.objects[..] {
-        if doomed && !dry_run {
+        if selected && !dry_run {
             bucket.delete(&object.name).await?;
         }
-        return Ok(Some(Vec::from_iter(doomed.then_some(only))));
+        return Ok(Some(Vec::from_iter(selected.then_some(only))));
     }
     let plain = group.objects.iter().filter(|(role, _)| *role != Role::Hint).count();
     let is_whole = group.objects[0].0 == Role::Records && plain == 2;
-    if !doomed && (is_whole || !group.objects.iter().any(|(_, object)| is_old(object))) {
+    if !selected && (is_whole || !group.objects.iter().any(|(_, object)| is_old(object))) {
         return Ok(Some(Vec::new()));
     }
-    let (mut named, mut doomed) = (Vec::new(), doomed);
+    let (mut named, mut selected) = (Vec::new(), selected);
     if let Some(mut download) = bucket.get(&group.stem.records()).await? {
         // A listing can be more exact than a header, which has whole seconds.
-        doomed &= group.written.is_some_and(|listed| download.modified <= listed);
+        selected &= group.written.is_some_and(|listed| download.modified <= listed);
         let records = match layout::decode(&bucket.more(&mut download, MAX_RECORDS).await?) {
             Err(Error::Format(_)) => return Ok(None),
             records => records.unwrap_or_default(),
         };
         for record in records.into_iter().flat_map(|one| Record::decode(one.record)) {
             // The entry that a ban is about may be a published one, which stays.
-            doomed &= !record.place.starts_with(layout::BANNED);
+            selected &= !record.place.starts_with(layout::BANNED);
             named.extend(record.entry.map(|entry| entry.digest));
         }
     }
     let goes = |(role, object): &&(Role, Listed)| match role {
-        Role::Records | Role::Hint | Role::Pack | Role::Used => doomed,
-        Role::Content(digest) if named.contains(&digest.to_bytes()) => doomed,
-        Role::Content(_) => is_old(object) || (doomed && Some(object.modified) <= group.written),
+        Role::Records | Role::Hint | Role::Pack | Role::Used => selected,
+        Role::Content(digest) if named.contains(&digest.to_bytes()) => selected,
+        Role::Content(_) => is_old(object) || (selected && Some(object.modified) <= group.written),
         Role::Lease => is_old(object),
     };
     let removed: Vec<_> = group.objects.iter().filter(goes).collect();

@@ -24,13 +24,13 @@ use super::{
     replies::{self, Replier, Replies},
 };
 use crate::{
-    cache::{self, Cache, Cursor, Error},
+    cache::{self, Catalog, Cursor, Error, blocking},
     namespace::{Caller, EntryId, Namespace},
     store::{Payload, Stored},
 };
 
 /// How long a walk works between two reports.
-const STINT: Duration = Duration::from_millis(100);
+const TIME_SLICE: Duration = Duration::from_millis(100);
 
 #[tonic::async_trait]
 impl admin_server::Admin for Service {
@@ -55,15 +55,17 @@ impl admin_server::Admin for Service {
     ) -> Result<Response<Self::ListStream>, Status> {
         let (peer, ListRequest { filter, dependencies }) = Peer::of(request)?;
         may_read(&peer.caller)?;
-        let cursor =
-            self.cache.cursor(filter.unwrap_or_default(), |name| peer.caller.may_list(name))?;
-        let visit = move |cache: &Cache, stored: &Stored, batch: &mut ListResponse| {
-            batch.listings.extend(cache.listing(stored, dependencies)?);
+        let cursor = self
+            .cache
+            .catalog
+            .cursor(filter.unwrap_or_default(), |name| peer.caller.may_list(name))?;
+        let visit = move |catalog: &Catalog, stored: &Stored, batch: &mut ListResponse| {
+            batch.listings.extend(catalog.listing(stored, dependencies)?);
             Ok(())
         };
-        let cache = self.cache.clone();
+        let catalog = self.cache.catalog.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
-            walk(&cache, &replier, cursor, ListResponse::default(), visit, std::mem::take).await
+            walk(&catalog, &replier, cursor, ListResponse::default(), visit, std::mem::take).await
         }))
     }
 
@@ -78,10 +80,10 @@ impl admin_server::Admin for Service {
             key: Key(Digest::try_from(&request.key[..]).map_err(Error::from)?),
             variant: Variant(Digest::try_from(&request.variant[..]).map_err(Error::from)?),
         };
-        let cache = self.cache.clone();
+        let catalog = self.cache.catalog.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
             let reply = |reply| FetchResponse { reply: Some(reply) };
-            let fetch = cache.blocking(move |cache| cache.fetch(&peer.caller, &id));
+            let fetch = blocking(move || catalog.fetch(&peer.caller, &id));
             let (entry, payload) =
                 replier.busy(|| reply(Reply::KeepAlive(KeepAlive {})), fetch).await?;
             let size = entry.size();
@@ -106,33 +108,34 @@ impl admin_server::Admin for Service {
         if !caller.rights.administer && caller.target().is_none() {
             return Err(Error::Denied("write").into());
         }
-        let mut cursor = self.cache.cursor(filter.unwrap_or_default(), |name| {
+        let mut cursor = self.cache.catalog.cursor(filter.unwrap_or_default(), |name| {
             caller.may_remove(name) && name.as_str() == namespace
         })?;
         cursor.variant = variant;
-        let visit = |cache: &Cache, stored: &Stored, sum: &mut RemoveResponse| {
-            if cache.remove(stored)? {
+        let upkeep = self.cache.upkeep.clone();
+        let visit = |catalog: &Catalog, stored: &Stored, sum: &mut RemoveResponse| {
+            if catalog.remove(stored)? {
                 sum.entries += 1;
                 sum.bytes += stored.slot.charge;
             }
             Ok(())
         };
-        let cache = self.cache.clone();
+        let catalog = self.cache.catalog.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
             let start = RemoveResponse::default();
-            match walk(&cache, &replier, cursor.clone(), start, visit, |sum| *sum).await {
+            match walk(&catalog, &replier, cursor.clone(), start, visit, |sum| *sum).await {
                 Err(status) if status.code() == Code::ResourceExhausted => {}
                 done => return done,
             }
             // Removing entries is how a user cures a full disk, and it takes room in the index.
-            let free = |cache: &Cache, stored: &Stored, _: &mut _| cache.free_file(stored);
-            walk(&cache, &replier, cursor.clone(), start, free, |sum| *sum).await?;
-            let heal = cache.blocking(|cache| {
-                cache.heal();
+            let free = |catalog: &Catalog, stored: &Stored, _: &mut _| catalog.free_file(stored);
+            walk(&catalog, &replier, cursor.clone(), start, free, |sum| *sum).await?;
+            let heal = blocking(move || {
+                upkeep.heal();
                 Ok(())
             });
             replier.busy(|| start, heal).await?;
-            walk(&cache, &replier, cursor, start, visit, |sum| *sum).await
+            walk(&catalog, &replier, cursor, start, visit, |sum| *sum).await
         }))
     }
 
@@ -142,7 +145,8 @@ impl admin_server::Admin for Service {
     ) -> Result<Response<UsageResponse>, Status> {
         let (peer, request) = Peer::of(request)?;
         may_read(&peer.caller)?;
-        let rows = self.cache.blocking(move |cache| cache.usage(&peer.caller, request)).await?;
+        let upkeep = self.cache.upkeep.clone();
+        let rows = blocking(move || upkeep.usage(&peer.caller, request)).await?;
         Ok(Response::new(UsageResponse { rows }))
     }
 
@@ -163,28 +167,25 @@ impl admin_server::Admin for Service {
         let (peer, _) = Peer::of(request)?;
         may_read(&peer.caller)?;
         let covers = |namespace: &Namespace| peer.caller.may_list(namespace);
-        let cursor = self.cache.cursor(Filter::default(), covers)?;
-        let start = VerifyResponse { total_bytes: self.cache.bytes(covers), ..Default::default() };
-        let visit = |cache: &Cache, stored: &Stored, sum: &mut VerifyResponse| {
-            sum.removed_entries += u64::from(cache.verify(stored)?);
+        let cursor = self.cache.catalog.cursor(Filter::default(), covers)?;
+        let start =
+            VerifyResponse { total_bytes: self.cache.catalog.bytes(covers), ..Default::default() };
+        let visit = |catalog: &Catalog, stored: &Stored, sum: &mut VerifyResponse| {
+            sum.removed_entries += u64::from(catalog.verify(stored)?);
             sum.checked_entries += 1;
             sum.checked_bytes += stored.slot.charge;
             sum.total_bytes = sum.total_bytes.max(sum.checked_bytes);
             Ok(())
         };
-        let cache = self.cache.clone();
+        let catalog = self.cache.catalog.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
             if peer.caller.rights.administer {
-                replier
-                    .busy(
-                        || start,
-                        cache.blocking(|cache| {
-                            cache.sweep().and_then(|()| cache.acknowledge_damage())
-                        }),
-                    )
-                    .await?;
+                let catalog = catalog.clone();
+                let sweep =
+                    blocking(move || catalog.sweep().and_then(|()| catalog.acknowledge_damage()));
+                replier.busy(|| start, sweep).await?;
             }
-            walk(&cache, &replier, cursor, start, visit, |sum| *sum).await
+            walk(&catalog, &replier, cursor, start, visit, |sum| *sum).await
         }))
     }
 
@@ -212,29 +213,30 @@ fn may_read(caller: &Caller) -> Result<(), Error> {
 }
 
 /// Visits the cursor's entries on a blocking thread, and sends a `report` of `state` between
-/// stints. The last report is final.
+/// slices. The last report is final.
 async fn walk<T: Message + Clone + 'static>(
-    cache: &Arc<Cache>,
+    catalog: &Arc<Catalog>,
     replier: &Replier<T>,
     mut cursor: Cursor,
     mut state: T,
-    visit: impl Fn(&Cache, &Stored, &mut T) -> cache::Result<()> + Copy + Send + 'static,
+    visit: impl Fn(&Catalog, &Stored, &mut T) -> cache::Result<()> + Copy + Send + 'static,
     report: impl Fn(&mut T) -> T,
 ) -> Result<(), Status> {
     let mut page = Some(Vec::new());
     while let Some(mut rest) = page {
         let unchanged = state.clone();
-        let stint = cache.blocking(move |cache| {
+        let catalog = catalog.clone();
+        let slice = blocking(move || {
             let start = Instant::now();
-            while start.elapsed() < STINT && state.encoded_len() < MAX_ENTRY {
+            while start.elapsed() < TIME_SLICE && state.encoded_len() < MAX_ENTRY {
                 let Some(stored) = rest.pop() else {
-                    return Ok((cache.advance(&mut cursor)?, cursor, state));
+                    return Ok((catalog.advance(&mut cursor)?, cursor, state));
                 };
-                visit(cache, &stored, &mut state)?;
+                visit(&catalog, &stored, &mut state)?;
             }
             Ok((Some(rest), cursor, state))
         });
-        (page, cursor, state) = replier.busy(|| unchanged.clone(), stint).await?;
+        (page, cursor, state) = replier.busy(|| unchanged.clone(), slice).await?;
         replier.send(report(&mut state)).await?;
     }
     Ok(())

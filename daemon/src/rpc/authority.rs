@@ -20,7 +20,7 @@ enum Field {
 }
 
 /// Follows the frames of one connection.
-pub struct Mender {
+pub struct AuthorityFilter {
     header: Vec<u8>,
     /// What is left of the preface or the current frame.
     left: usize,
@@ -28,15 +28,15 @@ pub struct Mender {
     field: Option<Field>,
 }
 
-impl Default for Mender {
+impl Default for AuthorityFilter {
     fn default() -> Self {
         Self { header: Vec::new(), left: PREFACE, field: None }
     }
 }
 
-impl Mender {
+impl AuthorityFilter {
     /// Takes the connection's next bytes.
-    pub fn mend(&mut self, mut bytes: &mut [u8]) {
+    pub fn rewrite(&mut self, mut bytes: &mut [u8]) {
         while !bytes.is_empty() {
             let wanted = if self.left > 0 { self.left } else { FRAME_HEADER - self.header.len() };
             let piece;
@@ -89,8 +89,8 @@ mod tests {
     #[test]
     fn only_authorities_change_however_the_bytes_arrive() {
         for size in 1..connection("%").len() {
-            let (mut bytes, mut mender) = (connection("%"), Mender::default());
-            bytes.chunks_mut(size).for_each(|read| mender.mend(read));
+            let (mut bytes, mut filter) = (connection("%"), AuthorityFilter::default());
+            bytes.chunks_mut(size).for_each(|read| filter.rewrite(read));
             assert_eq!(bytes, connection("_"), "in reads of {size}");
         }
     }

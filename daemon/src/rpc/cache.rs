@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// What has to follow a reply on its stream.
-enum Sequel {
+enum Rest {
     Chunks(std::fs::File, u64),
     Lease(crate::cache::Lease),
 }
@@ -149,7 +149,7 @@ fn get_reply(reply: Reply) -> GetResponse {
     GetResponse { reply: Some(reply) }
 }
 
-fn first_reply(answer: Answer, peer: &Peer) -> (GetResponse, Option<Sequel>) {
+fn first_reply(answer: Answer, peer: &Peer) -> (GetResponse, Option<Rest>) {
     let mut sequel = None;
     let reply = match answer {
         Answer::Hit { entry, payload, waited } => {
@@ -158,10 +158,10 @@ fn first_reply(answer: Answer, peer: &Peer) -> (GetResponse, Option<Sequel>) {
             let mut hit = Hit { parts, digest, build_micros, waited, ..Hit::default() };
             match payload {
                 Payload::Inline(bytes) => hit.data = bytes,
-                Payload::File(file) => sequel = Some(Sequel::Chunks(file, size)),
+                Payload::File(file) => sequel = Some(Rest::Chunks(file, size)),
                 Payload::Sealed(file) => match peer.pass(file) {
                     Ok(inode) => hit.descriptor = Some(Descriptor { inode }),
-                    Err(file) => sequel = Some(Sequel::Chunks(file, size)),
+                    Err(file) => sequel = Some(Rest::Chunks(file, size)),
                 },
             }
             Reply::Hit(hit)
@@ -171,7 +171,7 @@ fn first_reply(answer: Answer, peer: &Peer) -> (GetResponse, Option<Sequel>) {
         }
         Answer::Lease(lease) => {
             let (id, renew_millis) = (lease.id(), lease.renewal.as_millis() as u32);
-            sequel = Some(Sequel::Lease(lease));
+            sequel = Some(Rest::Lease(lease));
             Reply::Lease(Lease { id, renew_millis })
         }
         Answer::Miss => Reply::Miss(Miss {}),
@@ -183,16 +183,16 @@ async fn finish(
     replier: &Replier<GetResponse>,
     peer: &Arc<Peer>,
     reply: GetResponse,
-    sequel: Option<Sequel>,
+    sequel: Option<Rest>,
 ) -> Result<(), Status> {
     match sequel {
         None => replier.send(reply).await,
-        Some(Sequel::Chunks(file, size)) => {
+        Some(Rest::Chunks(file, size)) => {
             replier.send(reply).await?;
             replier.send_file(file, size, |chunk| get_reply(Reply::Chunk(chunk))).await
         }
         // The lease runs out even if its holder is too frozen to be told of it.
-        Some(Sequel::Lease(lease)) => tokio::select! {
+        Some(Rest::Lease(lease)) => tokio::select! {
             biased;
             Err(status) = replier.send(reply) => Err(status),
             () = peer.death() => Ok(()),

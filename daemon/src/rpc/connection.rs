@@ -23,7 +23,7 @@ use tower_service::Service as _;
 use super::{
     Server, intake,
     peer::Peer,
-    quota::{Holder, Quota, Seat},
+    quota::{Holder, Permit, Quota},
 };
 use crate::{namespace::Caller, sync::lock};
 
@@ -44,7 +44,7 @@ pub enum Identity {
 }
 
 struct State {
-    seat: Seat,
+    permit: Permit,
     introduced: bool,
     requests: usize,
     last_used: Instant,
@@ -71,9 +71,9 @@ impl Drop for InFlight {
 }
 
 impl Connection {
-    pub fn new(server: Arc<Server>, identity: Identity, seat: Seat) -> Arc<Self> {
+    pub fn new(server: Arc<Server>, identity: Identity, permit: Permit) -> Arc<Self> {
         let introduced = matches!(identity, Identity::Local(Ok(_)));
-        let state = State { seat, introduced, requests: 0, last_used: Instant::now() };
+        let state = State { permit, introduced, requests: 0, last_used: Instant::now() };
         Arc::new(Self { server, identity, state: state.into() })
     }
 
@@ -93,12 +93,12 @@ impl Connection {
         let mut end = FuturesUnordered::from_iter([self
             .server
             .closing
-            .run_until_cancelled(self.dispensable())]);
+            .run_until_cancelled(self.until_evicted())]);
         let closed = tokio::select! {
             biased;
             closed = connection.as_mut() => closed,
-            Some(dispensable) = end.next() => {
-                if dispensable.is_some() {
+            Some(evicted) = end.next() => {
+                if evicted.is_some() {
                     return;
                 }
                 connection.as_mut().graceful_shutdown();
@@ -111,12 +111,12 @@ impl Connection {
     }
 
     /// Returns when this connection should make way for others.
-    async fn dispensable(&self) {
+    async fn until_evicted(&self) {
         let mut introduction = pin!(sleep(INTRODUCTION));
         loop {
             let (quota, introduced) = {
                 let state = lock(&self.state);
-                (state.seat.quota.clone(), state.introduced)
+                (state.permit.quota.clone(), state.introduced)
             };
             tokio::select! {
                 () = self.server.crowded.notified() => {}
@@ -154,7 +154,7 @@ impl Connection {
         mut request: Request<Incoming>,
     ) -> Result<(InFlight, Request<Body>), Status> {
         let (peer, quota) = match &self.identity {
-            Identity::Local(peer) => (Some(peer.clone()?), lock(&self.state).seat.quota.clone()),
+            Identity::Local(peer) => (Some(peer.clone()?), lock(&self.state).permit.quota.clone()),
             Identity::Remote(certified) => {
                 match self.server.access.remote(request.headers(), certified.as_ref()) {
                     Ok(caller) => {
@@ -162,7 +162,7 @@ impl Connection {
                         (Some(Peer { caller, pid: None, socket: Weak::new() }.into()), quota)
                     }
                     Err(_) if request.uri().path() == HEALTH_CHECK => {
-                        (None, lock(&self.state).seat.quota.clone())
+                        (None, lock(&self.state).permit.quota.clone())
                     }
                     Err(refusal) => return Err(refusal),
                 }
@@ -185,8 +185,8 @@ impl Connection {
         let holder = Holder::Known(caller.namespace.clone());
         let mut state = lock(&self.state);
         if !state.introduced {
-            let seat = self.server.quotas.seat(holder.clone());
-            state.seat = seat
+            let permit = self.server.quotas.permit(holder.clone());
+            state.permit = permit
                 .ok_or_else(|| Status::resource_exhausted("this user has too many connections"))?;
             state.introduced = true;
         }

@@ -22,7 +22,7 @@ use tokio::{
     net::UnixStream,
 };
 
-use super::authority::Mender;
+use super::authority::AuthorityFilter;
 use crate::sync::lock;
 
 /// Descriptors that one connection may leave unread. Each keeps a file on the disk, and counts
@@ -49,7 +49,8 @@ impl Socket {
 
     /// Runs the work that uses this socket, and sends what it wrote whenever it has to wait.
     pub async fn carry<F: Future<Output = ()>>(self: Arc<Self>, work: impl FnOnce(Transport) -> F) {
-        let mut work = pin!(work(Transport { socket: self.clone(), mender: Mender::default() }));
+        let mut work =
+            pin!(work(Transport { socket: self.clone(), filter: AuthorityFilter::default() }));
         poll_fn(|context| {
             let progress = work.as_mut().poll(context);
             // When the client has hung up, reading finds that out too.
@@ -121,7 +122,7 @@ impl Socket {
 /// The byte stream of a `Socket`. It leaves flushing to `Socket::carry`.
 pub struct Transport {
     socket: Arc<Socket>,
-    mender: Mender,
+    filter: AuthorityFilter,
 }
 
 impl AsyncRead for Transport {
@@ -137,7 +138,7 @@ impl AsyncRead for Transport {
                 Err(error) => return Poll::Ready(Err(error)),
                 Ok(size) => {
                     let start = buffer.filled().len() - size;
-                    self.mender.mend(&mut buffer.filled_mut()[start..]);
+                    self.filter.rewrite(&mut buffer.filled_mut()[start..]);
                     return Poll::Ready(Ok(()));
                 }
             }

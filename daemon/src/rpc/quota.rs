@@ -29,9 +29,9 @@ pub struct Quota {
 }
 
 /// One connection's place in a quota.
-pub struct Seat {
+pub struct Permit {
     pub quota: Arc<Quota>,
-    _permit: OwnedSemaphorePermit,
+    _connection: OwnedSemaphorePermit,
 }
 
 pub struct Quotas {
@@ -64,13 +64,13 @@ impl Quotas {
     }
 
     /// A place for one more connection, unless `holder` has too many.
-    pub fn seat(&self, holder: Holder) -> Option<Seat> {
+    pub fn permit(&self, holder: Holder) -> Option<Permit> {
         let quota = self.of(holder.clone());
-        let Ok(permit) = quota.connections.clone().try_acquire_owned() else {
+        let Ok(connection) = quota.connections.clone().try_acquire_owned() else {
             tracing::debug!(?holder, "too many connections");
             quota.crowded.notify_waiters();
             return None;
         };
-        Some(Seat { quota, _permit: permit })
+        Some(Permit { quota, _connection: connection })
     }
 }

@@ -22,7 +22,7 @@ use super::{
     listeners::Listener,
     passing::Socket,
     peer::Peer,
-    quota::{Holder, Quotas, Seat},
+    quota::{Holder, Permit, Quotas},
 };
 
 pub struct Server {
@@ -115,7 +115,8 @@ impl Server {
     fn admit_local(self: &Arc<Self>, stream: UnixStream) {
         let caller = self.access.local(&stream);
         let namespace = caller.as_ref().map(|caller| caller.namespace.clone());
-        let Some(seat) = self.quotas.seat(namespace.map_or(Holder::Stranger(None), Holder::Known))
+        let Some(permit) =
+            self.quotas.permit(namespace.map_or(Holder::Stranger(None), Holder::Known))
         else {
             return;
         };
@@ -126,13 +127,13 @@ impl Server {
             // A launcher only connects, and counts on the daemon to stay for its program.
             self.service.lifecycle.note_request();
         }
-        let connection = Connection::new(self.clone(), Identity::Local(peer.map(Arc::new)), seat);
+        let connection = Connection::new(self.clone(), Identity::Local(peer.map(Arc::new)), permit);
         self.connections.spawn(socket.carry(|transport| connection.serve(transport)));
     }
 
     fn admit_remote(self: &Arc<Self>, stream: TcpStream, from: IpAddr, tls: bool) {
-        let Some(seat) = self.quotas.seat(Holder::Stranger(Some(from))) else { return };
-        let serve = self.clone().serve_remote(stream, tls, seat);
+        let Some(permit) = self.quotas.permit(Holder::Stranger(Some(from))) else { return };
+        let serve = self.clone().serve_remote(stream, tls, permit);
         self.connections.spawn(async move {
             if let Err(error) = serve.await {
                 tracing::debug!(%from, %error, "a connection failed its handshake");
@@ -144,17 +145,17 @@ impl Server {
         self: Arc<Self>,
         stream: TcpStream,
         tls: bool,
-        seat: Seat,
+        permit: Permit,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
         sockopt::set_socket_keepalive(&stream, true)?;
         if !tls {
-            Connection::new(self, Identity::Remote(None), seat).serve(stream).await;
+            Connection::new(self, Identity::Remote(None), permit).serve(stream).await;
         } else if let Some(acceptor) = &self.access.tls {
             let stream = timeout(INTRODUCTION, acceptor.accept(stream)).await??;
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
             let caller = certificate.and_then(|certificate| self.access.certified(certificate));
-            Connection::new(self, Identity::Remote(caller), seat).serve(stream).await;
+            Connection::new(self, Identity::Remote(caller), permit).serve(stream).await;
         }
         Ok(())
     }

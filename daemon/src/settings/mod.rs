@@ -1,6 +1,5 @@
 //! The daemon's flags and its configuration file. A flag wins over the file.
 
-pub mod advice;
 mod cluster;
 mod network;
 mod values;
@@ -12,7 +11,6 @@ use std::{
     time::Duration,
 };
 
-use advice::Source;
 use clap::Parser;
 use jitcache_proto::{v1::Problem, written::Place};
 pub use network::{Credential, Proof, Tls};
@@ -20,7 +18,10 @@ use serde::Deserialize;
 pub use values::Endpoint;
 use values::{Address, Group, Period, Size};
 
-use crate::cache::Limits;
+use crate::{
+    advice::{self, Source},
+    cache::Limits,
+};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -116,7 +117,7 @@ pub struct Settings {
     pub credentials: Vec<Credential>,
     #[arg(skip)]
     #[serde(skip)]
-    doubts: Vec<Problem>,
+    warnings: Vec<Problem>,
 }
 
 impl Settings {
@@ -138,13 +139,13 @@ impl Settings {
             settings = settings.over(file);
         }
         if settings.publishers.is_some() && !settings.shared {
-            settings.doubts.push(Problem {
+            settings.warnings.push(Problem {
                 cause: "`publishers` is set without `shared`, so no other local user is served"
                     .into(),
                 remedy: "set `shared` too".into(),
             });
         }
-        advice::adopt(source, settings.doubts.clone());
+        advice::adopt(source, settings.warnings.clone());
         Ok(settings)
     }
 
@@ -176,16 +177,16 @@ impl Settings {
     }
 
     fn place_paths(&mut self, base: &Path) -> Result<(), Error> {
-        let mut doubts = Vec::new();
+        let mut warnings = Vec::new();
         for written in self.paths() {
-            let Place { path, doubt } = Place::of(written, base).map_err(Error::Path)?;
+            let Place { path, warning } = Place::of(written, base).map_err(Error::Path)?;
             *written = path;
-            doubts.extend(doubt.map(|cause| Problem {
+            warnings.extend(warning.map(|cause| Problem {
                 cause,
                 remedy: "move it, if it is not the one that you meant".into(),
             }));
         }
-        self.doubts = doubts;
+        self.warnings = warnings;
         Ok(())
     }
 
@@ -227,7 +228,7 @@ impl Settings {
             signing_key_file: self.signing_key_file.or(file.signing_key_file),
             trusted_keys_file: self.trusted_keys_file.or(file.trusted_keys_file),
             trust_remote_writers: self.trust_remote_writers || file.trust_remote_writers,
-            doubts: [self.doubts, file.doubts].concat(),
+            warnings: [self.warnings, file.warnings].concat(),
             ..file
         }
     }

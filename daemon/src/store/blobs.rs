@@ -79,12 +79,12 @@ impl Blobs {
         }
     }
 
-    fn shelf(&self, first_byte: u8) -> PathBuf {
+    fn shard(&self, first_byte: u8) -> PathBuf {
         self.root.join(hex::encode([first_byte]))
     }
 
     pub fn path(&self, digest: Digest) -> PathBuf {
-        self.shelf(digest.0[0]).join(digest.to_string())
+        self.shard(digest.0[0]).join(digest.to_string())
     }
 
     fn stamp(&self, digest: Digest) -> Arc<Mutex<Option<Stamp>>> {
@@ -112,7 +112,7 @@ impl Blobs {
     pub fn publish(&self, incoming: Incoming, digest: Digest) -> Result<()> {
         let path = self.path(digest);
         incoming.0.as_file().set_permissions(Permissions::from_mode(0o400)).at(&path)?;
-        fs::create_dir_all(self.shelf(digest.0[0])).at(&path)?;
+        fs::create_dir_all(self.shard(digest.0[0])).at(&path)?;
         let file = incoming.0.persist(&path).at(&path)?;
         let stamp = Stamp::from(&file.metadata().at(&path)?);
         lock(&self.checked).remove(&digest);
@@ -133,7 +133,7 @@ impl Blobs {
 
     /// The files whose digests start with `first_byte`.
     pub fn list(&self, first_byte: u8) -> impl Iterator<Item = Digest> + use<> {
-        let files = fs::read_dir(self.shelf(first_byte)).into_iter().flatten().flatten();
+        let files = fs::read_dir(self.shard(first_byte)).into_iter().flatten().flatten();
         files.filter_map(|file| file.file_name().to_str()?.parse().ok())
     }
 

@@ -68,7 +68,7 @@ impl Folder {
     }
 
     /// Makes whatever is missing.
-    pub fn furnish(&self) -> Result<()> {
+    pub fn create_layout(&self) -> Result<()> {
         let format = self.path.join("format");
         if !format.metadata().is_ok_and(|file| file.len() > 0) {
             fs::write(&format, format!("{FORMAT}\n")).at(&format)?;
@@ -80,28 +80,28 @@ impl Folder {
     }
 
     /// Where a damaged index lies until it has been salvaged.
-    pub fn wreck(&self) -> PathBuf {
+    pub fn damaged_index(&self) -> PathBuf {
         self.path.join(TRASH).join(INDEX)
     }
 
-    /// Makes the index the wreck, in place of any earlier one.
+    /// Makes the index the damaged one, in place of any earlier one.
     pub fn set_aside(&self) -> Result<()> {
-        if self.wreck().exists() {
-            self.discard_wreck()?;
+        if self.damaged_index().exists() {
+            self.discard_damaged_index()?;
         }
-        fs::rename(self.path.join(INDEX), self.wreck()).at(&self.wreck())?;
-        self.furnish()
+        fs::rename(self.path.join(INDEX), self.damaged_index()).at(&self.damaged_index())?;
+        self.create_layout()
     }
 
-    pub fn discard_wreck(&self) -> Result<()> {
+    pub fn discard_damaged_index(&self) -> Result<()> {
         let trash = self.path.join(TRASH);
         let bin = tempfile::tempdir_in(&trash).at(&trash)?.keep();
-        fs::rename(self.wreck(), bin.join(INDEX)).at(&bin)
+        fs::rename(self.damaged_index(), bin.join(INDEX)).at(&bin)
     }
 
     pub fn empty_trash(&self) {
         for bin in fs::read_dir(self.path.join(TRASH)).into_iter().flatten().flatten() {
-            if bin.path() != self.wreck()
+            if bin.path() != self.damaged_index()
                 && let Err(error) = fs::remove_dir_all(bin.path())
             {
                 tracing::debug!(%error, "the trash stays for now");

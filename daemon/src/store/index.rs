@@ -1,10 +1,10 @@
 //! RocksDB, as a sorted map of bytes that can be reopened while it is in use.
 
-mod wreck;
+mod damaged;
 
 use std::{
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Mutex, PoisonError, RwLock},
 };
 
@@ -13,7 +13,7 @@ use rocksdb::{
     ReadOptions, ReadTier, WriteBatch,
 };
 
-pub use self::wreck::Wreck;
+pub use self::damaged::DamagedIndex;
 use super::error::{Error, Result};
 use crate::sync::lock;
 
@@ -82,6 +82,11 @@ impl Index {
         options.set_stats_dump_period_sec(0);
         options.set_stats_persist_period_sec(0);
         Ok(Self { path, options, db: RwLock::default(), fault: Mutex::default() })
+    }
+
+    /// Opens a damaged index that had these options.
+    pub fn open_damaged(&self, path: &Path) -> Option<DamagedIndex> {
+        DamagedIndex::open(path, self.options.clone())
     }
 
     pub fn exists(&self) -> bool {

@@ -5,13 +5,11 @@
 
 mod blobs;
 mod copies;
-mod days;
 mod error;
 mod folder;
 mod index;
 mod recover;
 mod rows;
-mod salvage;
 mod snappy;
 mod write;
 
@@ -27,11 +25,12 @@ use std::{
 
 pub use blobs::{Check, Incoming, Opened};
 use bytes::Bytes;
-pub use days::{Cell, Day};
 pub use error::{Error, Result};
 use jitcache_proto::{Digest, Key, Variant, v1::Description};
 use prost::Message;
-pub use rows::{Ban, Books, Damage, Ghost, MAX_INLINE, Note, Record, Slot, Totals, charge};
+pub use rows::{
+    Ban, Cell, Damage, Day, Ghost, MAX_INLINE, Note, Record, Slot, Statistics, Totals, charge,
+};
 pub use write::{Content, Use};
 
 use crate::{
@@ -60,7 +59,7 @@ pub struct Store {
     index: index::Index,
     blobs: blobs::Blobs,
     copies: copies::Copies,
-    salvage: Mutex<Option<salvage::Salvage>>,
+    salvage: Mutex<Option<recover::Salvage>>,
     damage: Mutex<Option<Damage>>,
     /// Held by every change. It holds, for each eviction queue, a time before which the queue is
     /// empty: a search from the very start would wade through RocksDB's tombstones.
@@ -212,12 +211,41 @@ impl Store {
         value.strip_prefix(&tag).map(|ghost| self.decode(ghost.to_vec())).transpose()
     }
 
-    pub fn books(&self) -> Result<Books> {
+    pub fn statistics(&self) -> Result<Statistics> {
         let mut notes = Vec::new();
         for [row, value] in self.index.scan(rows::NOTES, &[], usize::MAX)? {
             notes.push((u16::from_be_bytes(*self.sound(row.last_chunk())?), self.decode(value)?));
         }
-        Ok(Books { counters: self.by_namespace(rows::COUNTERS)?, notes })
+        Ok(Statistics { counters: self.by_namespace(rows::COUNTERS)?, notes })
+    }
+
+    pub fn day(&self, number: u32, namespace: &Namespace) -> Result<Day> {
+        self.decode(
+            self.index
+                .get(&rows::key(&rows::day_start(number), namespace, &[]))?
+                .unwrap_or_default(),
+        )
+    }
+
+    /// Visits the days from `first` on, of the namespaces that `covers` picks.
+    pub fn each_day(
+        &self,
+        first: u32,
+        covers: impl Fn(&Namespace) -> bool,
+        mut visit: impl FnMut(u32, &Namespace, Day),
+    ) -> Result<()> {
+        let mut from = rows::day_start(first);
+        loop {
+            let page = self.index.scan(rows::DAYS, &from, 4096)?;
+            let Some([last, _]) = page.last() else { return Ok(()) };
+            from = [last, &[0][..]].concat();
+            for [row, value] in page {
+                let (number, namespace) = self.sound(rows::day_of(&row))?;
+                if covers(&namespace) {
+                    visit(number, &namespace, self.decode(value)?);
+                }
+            }
+        }
     }
 
     fn row(&self, row: &[u8], check: Check) -> Result<Option<Vec<u8>>> {

@@ -1,16 +1,36 @@
 //! Opens the store, and brings it back after a fault.
+//!
+//! What can still be read of a damaged index is carried into its successor. An entry's own row is
+//! enough to list it again, so the loss of any other row costs nothing.
 
-use std::{path::Path, sync::atomic::Ordering};
+use std::{
+    path::Path,
+    sync::atomic::Ordering,
+    time::{Duration, Instant, SystemTime},
+};
+
+use jitcache_proto::Digest;
+use prost::Message;
 
 use super::{
-    Error, Result, Store,
+    Content, Damage, Error, MAX_INLINE, Record, Result, Slot, Store,
     blobs::Blobs,
+    charge,
     error::At,
     folder::{Folder, INDEX},
-    index::{Fault, Index},
+    index::{Batch, DamagedIndex, Fault, Index},
     rows,
 };
 use crate::sync::lock;
+
+/// How long a start or a lookup waits. The rest is done in the background.
+const TIME_SLICE: Duration = Duration::from_secs(3);
+
+pub(super) struct Salvage {
+    damaged: DamagedIndex,
+    /// The last entry's row that was read.
+    after: Vec<u8>,
+}
 
 impl Store {
     /// Opens the store in `path`, for reading alone if it cannot be written: see `fault`.
@@ -33,7 +53,7 @@ impl Store {
             // Whatever fails here is reported through `fault` as well.
             let _ = store.load();
         }
-        // The books are read next, and should include what a wreck holds. `heal` tries again.
+        // The statistics are read next, and should include what a damaged index holds. `heal` tries again.
         let _ = store.salvage();
         Ok(store)
     }
@@ -52,7 +72,7 @@ impl Store {
         let mut floors = lock(&self.writer);
         floors.clear();
         let mut attempt = || {
-            self.folder.furnish()?;
+            self.folder.create_layout()?;
             let reopened = match self.fault() {
                 Some(damage @ Error::Damaged(_)) => Err(damage),
                 _ if !self.index.exists()
@@ -76,7 +96,7 @@ impl Store {
     /// Whether a file can be written now, and `size` bytes would fit.
     pub fn has_room_for(&self, size: u64) -> bool {
         let probe = || -> Result<bool> {
-            self.folder.furnish()?;
+            self.folder.create_layout()?;
             self.blobs.receive()?.write(&[0; 64 << 10])?;
             let disk = rustix::fs::statvfs(self.path()).at(self.path())?;
             Ok(disk.f_bavail.saturating_mul(disk.f_frsize) >= size)
@@ -91,11 +111,11 @@ impl Store {
 
     /// Deletes the files that no entry names, which a power cut can leave behind.
     pub fn sweep(&self) -> Result<()> {
-        for digest in (0..=u8::MAX).flat_map(|shelf| self.blobs.list(shelf)) {
+        for digest in (0..=u8::MAX).flat_map(|shard| self.blobs.list(shard)) {
             let _writer = lock(&self.writer);
             // An index that is not open reads as empty, which would condemn every file.
             if self.index.is_writable()
-                && !self.folder.wreck().exists()
+                && !self.folder.damaged_index().exists()
                 && !self.is_referenced(digest)?
             {
                 self.blobs.remove(digest)?;
@@ -112,7 +132,7 @@ impl Store {
     }
 
     fn has_files(&self) -> bool {
-        (0..=u8::MAX).any(|shelf| self.blobs.list(shelf).next().is_some())
+        (0..=u8::MAX).any(|shard| self.blobs.list(shard).next().is_some())
     }
 
     fn resume(&self) -> Result<()> {
@@ -129,5 +149,93 @@ impl Store {
         let damage = self.index.get(rows::DAMAGE)?;
         *lock(&self.damage) = damage.map(|value| self.decode(value)).transpose()?;
         Ok(())
+    }
+
+    /// Goes on with the salvage for a while, if there is one.
+    pub fn salvage(&self) -> Result<()> {
+        let mut state = lock(&self.salvage);
+        if !self.folder.damaged_index().exists() || !self.index.is_writable() {
+            return Ok(());
+        }
+        if state.is_none()
+            && let Some(damaged) = self.index.open_damaged(&self.folder.damaged_index())
+        {
+            self.carry_statistics(&damaged)?;
+            *state = Some(Salvage { damaged, after: rows::RECORDS.into() });
+        }
+        let start = Instant::now();
+        while let Some(Salvage { damaged, after }) = &mut *state {
+            let found = damaged.rows(rows::RECORDS, after);
+            let Some([last, _]) = found.last() else { break };
+            found.iter().try_for_each(|[row, value]| self.carry_entry(damaged, row, value))?;
+            after.clone_from(last);
+            if start.elapsed() > TIME_SLICE {
+                return Ok(());
+            }
+        }
+        *state = None;
+        self.folder.discard_damaged_index()?;
+        let entries: u64 = self.totals().values().map(|sum| sum.entries).sum();
+        tracing::warn!(entries, "the index is repaired");
+        self.sweep()
+    }
+
+    /// The last damage to the index, until it is acknowledged.
+    pub fn damage(&self) -> Option<Damage> {
+        lock(&self.damage).clone()
+    }
+
+    pub fn acknowledge_damage(&self) -> Result<()> {
+        if lock(&self.damage).take().is_none() {
+            return Ok(());
+        }
+        let mut batch = Batch::default();
+        batch.delete(rows::DAMAGE);
+        self.index.write(batch)
+    }
+
+    pub(super) fn note_damage(&self, how: String) -> Result<()> {
+        let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let mut batch = Batch::default();
+        batch.put(rows::DAMAGE, lock(&self.damage).insert(Damage { seconds, how }).encode_to_vec());
+        self.index.write(batch)
+    }
+
+    /// Bans come before any entry that they may concern.
+    fn carry_statistics(&self, damaged: &DamagedIndex) -> Result<()> {
+        for table in [rows::BANS, rows::COUNTERS, rows::NOTES, rows::GHOSTS, rows::DAYS] {
+            let mut found = damaged.rows(table, table);
+            while let Some([last, _]) = found.last() {
+                let mut batch = Batch::default();
+                for [row, value] in found.iter().filter(|[row, value]| rows::is_sound(row, value)) {
+                    if self.index.get(row)?.is_none() {
+                        batch.put(row, value);
+                    }
+                }
+                self.index.write(batch)?;
+                found = damaged.rows(table, last);
+            }
+        }
+        let clock = damaged.get(rows::CLOCK).and_then(|value| u64::decode(&value[..]).ok());
+        self.clock.fetch_max(clock.unwrap_or_default(), Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn carry_entry(&self, damaged: &DamagedIndex, row: &[u8], value: &[u8]) -> Result<()> {
+        let (Some(id), Ok(Record { entry, inline })) = (rows::id_of(row), Record::decode(value))
+        else {
+            return Ok(());
+        };
+        let Ok(digest) = Digest::try_from(&entry.digest[..]) else { return Ok(()) };
+        if self.find(&id)?.is_some() {
+            return Ok(());
+        }
+        let slots = damaged.get(&rows::slots(&id.namespace, &id.key.0.0)).unwrap_or_default();
+        let slots = rows::Slots::decode(&slots[..]).unwrap_or_default().slots;
+        let slot = slots.into_iter().find(|slot| slot.variant == id.variant.0.0[..]);
+        let slot = Slot { charge: charge(&entry), ..slot.unwrap_or_default() };
+        let content =
+            if entry.size() > MAX_INLINE { Content::Kept(digest) } else { Content::Inline(inline) };
+        self.insert(&id, entry, content, slot)
     }
 }

@@ -25,7 +25,6 @@ use jitcache_proto::{
 };
 use prost::Message;
 
-use super::days::{self, Day};
 use crate::namespace::{EntryId, Namespace};
 
 /// Payloads up to this size live in the index, and larger ones in files.
@@ -144,7 +143,7 @@ pub struct Damage {
 
 /// Counters and notes, as they are saved and loaded.
 #[derive(Default)]
-pub struct Books {
+pub struct Statistics {
     pub counters: Vec<(Namespace, Counters)>,
     /// By place. A note takes over the place of an older one.
     pub notes: Vec<(u16, Note)>,
@@ -173,12 +172,12 @@ pub(super) const RECORDS: &[u8] = b"e";
 pub(super) const TOTALS: &[u8] = b"n";
 pub(super) const UNSENT: &[u8] = b"u";
 
-/// Whether a row of the books would be understood.
+/// Whether a row of the statistics would be understood.
 pub(super) fn is_sound(row: &[u8], value: &[u8]) -> bool {
     match &row[..1] {
         BANS => id_of(row).is_some() && Ban::decode(value).is_ok(),
         COUNTERS => namespace_of(row).is_some() && Counters::decode(value).is_ok(),
-        DAYS => days::parse(row).is_some() && Day::decode(value).is_ok(),
+        DAYS => day_of(row).is_some() && Day::decode(value).is_ok(),
         NOTES => row.len() == 3 && Note::decode(value).is_ok(),
         _ => value.get(32..).is_some_and(|ghost| Ghost::decode(ghost).is_ok()),
     }
@@ -262,4 +261,37 @@ pub(super) fn orphan(blob: &[u8]) -> Vec<u8> {
 pub(super) fn ghost(namespace: &Namespace, key: Key) -> ([u8; 3], [u8; 32]) {
     let tag = Hasher::default().piece(namespace.as_str()).piece(key.0.0).finish().0;
     ([GHOSTS[0], tag[0], tag[1]], tag)
+}
+
+/// One namespace's use on one day.
+#[derive(Clone, PartialEq, Message)]
+pub struct Day {
+    #[prost(message, repeated, tag = "1")]
+    pub cells: Vec<Cell>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Cell {
+    #[prost(string, tag = "1")]
+    pub program: String,
+    #[prost(string, tag = "2")]
+    pub backend: String,
+    #[prost(sint64, tag = "3")]
+    pub hits: i64,
+    #[prost(sint64, tag = "4")]
+    pub misses: i64,
+    #[prost(sint64, tag = "5")]
+    pub bypasses: i64,
+    #[prost(sint64, tag = "6")]
+    pub saved_micros: i64,
+}
+
+/// Days count from 1970.
+pub(super) fn day_start(day: u32) -> Vec<u8> {
+    [DAYS, &day.to_be_bytes()].concat()
+}
+
+pub(super) fn day_of(row: &[u8]) -> Option<(u32, Namespace)> {
+    let day = u32::from_be_bytes(*row.get(1..)?.first_chunk()?);
+    Some((day, namespace_of(&row[4..])?))
 }

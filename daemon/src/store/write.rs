@@ -10,7 +10,8 @@ use jitcache_proto::{Digest, Key, v1::Entry};
 use prost::Message;
 
 use super::{
-    Ban, Books, Ghost, Incoming, Record, Result, Slot, Store, Stored, Totals, index::Batch, rows,
+    Ban, Day, Ghost, Incoming, Record, Result, Slot, Statistics, Store, Stored, Totals,
+    index::Batch, rows,
 };
 use crate::{
     namespace::{EntryId, Namespace},
@@ -105,7 +106,7 @@ impl Store {
         unlist(&mut batch, &mut totals, &old);
         batch.delete(rows::record(id));
         if old.slot.kind() == jitcache_proto::v1::Kind::Binary {
-            haunt(&mut batch, &id.namespace, id.key, ghost);
+            put_ghost(&mut batch, &id.namespace, id.key, ghost);
         }
         self.commit(batch, id, variants, totals)?;
         self.collect(&old.slot.blob).map(|()| true)
@@ -126,7 +127,7 @@ impl Store {
     /// Notes why a build of `key` left no entry.
     pub fn leave_ghost(&self, namespace: &Namespace, key: Key, ghost: &Ghost) -> Result<()> {
         let mut batch = Batch::default();
-        haunt(&mut batch, namespace, key, ghost);
+        put_ghost(&mut batch, namespace, key, ghost);
         self.index.write(batch)
     }
 
@@ -173,13 +174,28 @@ impl Store {
         Ok(Some(oldest))
     }
 
-    pub fn save(&self, books: &Books) -> Result<()> {
+    pub fn save(&self, statistics: &Statistics) -> Result<()> {
         let mut batch = Batch::default();
-        for (namespace, counters) in &books.counters {
+        for (namespace, counters) in &statistics.counters {
             batch.put(rows::key(rows::COUNTERS, namespace, &[]), counters.encode_to_vec());
         }
-        for (place, note) in &books.notes {
+        for (place, note) in &statistics.notes {
             batch.put([rows::NOTES, &place.to_be_bytes()].concat(), note.encode_to_vec());
+        }
+        self.index.write(batch)
+    }
+
+    pub fn save_day(&self, number: u32, namespace: &Namespace, day: &Day) -> Result<()> {
+        let mut batch = Batch::default();
+        batch.put(rows::key(&rows::day_start(number), namespace, &[]), day.encode_to_vec());
+        self.index.write(batch)
+    }
+
+    /// Deletes some of the older rows: more than one new row makes up for.
+    pub fn forget_days_before(&self, number: u32) -> Result<()> {
+        let (mut batch, end) = (Batch::default(), rows::day_start(number));
+        for [row, _] in self.index.scan(rows::DAYS, &[], 64)?.iter().filter(|it| it[0] < end) {
+            batch.delete(row);
         }
         self.index.write(batch)
     }
@@ -256,7 +272,7 @@ fn unlist(batch: &mut Batch, totals: &mut Totals, Stored { id, slot }: &Stored) 
     totals.entries = totals.entries.saturating_sub(1);
 }
 
-fn haunt(batch: &mut Batch, namespace: &Namespace, key: Key, ghost: &Ghost) {
+fn put_ghost(batch: &mut Batch, namespace: &Namespace, key: Key, ghost: &Ghost) {
     let (row, tag) = rows::ghost(namespace, key);
     batch.put(row, [&tag[..], &ghost.encode_to_vec()].concat());
 }

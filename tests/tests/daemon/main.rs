@@ -1,7 +1,6 @@
 //! The real `jitcached`, driven over gRPC by a stock tonic client.
 
 mod client;
-mod confines;
 mod contract;
 mod crashes;
 mod damage;
@@ -11,6 +10,7 @@ mod limits;
 mod network;
 mod observing;
 mod process;
+mod resource_limits;
 mod site;
 mod systemd;
 mod users;

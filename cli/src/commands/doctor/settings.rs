@@ -45,7 +45,7 @@ pub fn check(checks: &mut Checks) {
             checks.warning("settings", detail, "check its spelling against docs/settings.md");
         }
     }
-    for (cause, remedy) in launch::doubts::of_variables() {
+    for (cause, remedy) in launch::warnings::of_variables() {
         checks.warning("settings", cause, &remedy);
     }
     for library in launch::preloaded_and_gone() {

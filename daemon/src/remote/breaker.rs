@@ -1,4 +1,4 @@
-//! Measures the store, and keeps a bad one from stalling anybody.
+//! A circuit breaker: it measures the store, and keeps a bad one from stalling anybody.
 //!
 //! The store is paused when it leaves an application without an answer for the daemon's patience,
 //! or when requests keep failing. Only a probe that no application waits for ends a pause.
@@ -11,9 +11,11 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Error, Result, jittered};
+use super::error::{Error, Result};
 use crate::sync::lock;
 
+/// Leaves room for the rest within the promised 2 seconds.
+pub const DEFAULT_PATIENCE: Duration = Duration::from_millis(1200);
 /// A request gets this many bytes a second on top of its limit.
 const RATE: f64 = (4 << 20) as f64;
 /// A request that moves less measures the store's latency.
@@ -52,13 +54,13 @@ struct State {
     last_error: String,
 }
 
-pub struct Health {
+pub struct CircuitBreaker {
     patience: Duration,
     state: Mutex<State>,
     paused: watch::Sender<bool>,
 }
 
-struct Transfer<'a>(&'a Health);
+struct Transfer<'a>(&'a CircuitBreaker);
 
 impl Drop for Transfer<'_> {
     fn drop(&mut self) {
@@ -66,7 +68,7 @@ impl Drop for Transfer<'_> {
     }
 }
 
-impl Health {
+impl CircuitBreaker {
     pub fn new(patience: Duration) -> Self {
         Self { patience, state: Mutex::default(), paused: watch::Sender::new(false) }
     }
@@ -204,13 +206,18 @@ impl Health {
     }
 }
 
+/// Between half of `time` and all of it, so that nodes fall out of step.
+pub fn jittered(time: Duration) -> Duration {
+    time.mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
 #[cfg(test)]
 mod tests {
     use std::future::{pending, ready};
 
     use super::*;
 
-    const PATIENCE: Duration = super::super::DEFAULT_PATIENCE;
+    const PATIENCE: Duration = DEFAULT_PATIENCE;
     const PROMISE: Duration = Duration::from_secs(2);
 
     async fn answer_after(millis: u64) -> Result<()> {
@@ -220,64 +227,64 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_frozen_store_costs_a_thousand_builds_and_their_flush_under_two_seconds() {
-        let health = Health::new(PATIENCE);
-        health.watch(Waiter::Application, 0, answer_after(200)).await.unwrap();
+        let breaker = CircuitBreaker::new(PATIENCE);
+        breaker.watch(Waiter::Application, 0, answer_after(200)).await.unwrap();
         let job = async {
             let start = Instant::now();
             for _ in 0..1000 {
-                health.watch::<()>(Waiter::Application, 0, pending()).await.unwrap_err();
+                breaker.watch::<()>(Waiter::Application, 0, pending()).await.unwrap_err();
                 sleep(Duration::from_millis(100)).await;
             }
-            health.stalled(pending).await;
+            breaker.stalled(pending).await;
             start.elapsed() - Duration::from_secs(100)
         };
         tokio::select! {
             cost = job => assert!((PATIENCE..PROMISE).contains(&cost), "{cost:?}"),
-            () = health.recover(pending) => unreachable!(),
+            () = breaker.recover(pending) => unreachable!(),
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_distant_store_is_measured_and_not_paused() {
-        let health = Health::new(PATIENCE);
+        let breaker = CircuitBreaker::new(PATIENCE);
         for _ in 0..1000 {
-            health.watch(Waiter::Application, 0, answer_after(400)).await.unwrap();
-            health.watch(Waiter::Application, 16 << 20, answer_after(3000)).await.unwrap();
+            breaker.watch(Waiter::Application, 0, answer_after(400)).await.unwrap();
+            breaker.watch(Waiter::Application, 16 << 20, answer_after(3000)).await.unwrap();
         }
-        assert!((390..420).contains(&health.latency().as_millis()));
+        assert!((390..420).contains(&breaker.latency().as_millis()));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_long_transfer_is_a_stall_only_if_the_store_is_silent() {
-        let health = Health::new(PATIENCE);
-        let upload = || health.watch(Waiter::Uploader, 5 << 20, answer_after(10_000));
+        let breaker = CircuitBreaker::new(PATIENCE);
+        let upload = || breaker.watch(Waiter::Uploader, 5 << 20, answer_after(10_000));
         tokio::select! {
             done = upload() => done.unwrap(),
-            () = health.stalled(|| answer_after(200)) => panic!("it was given up"),
+            () = breaker.stalled(|| answer_after(200)) => panic!("it was given up"),
         }
         let start = Instant::now();
         tokio::select! {
             _ = upload() => panic!("it was waited for"),
-            () = health.stalled(pending) => assert!(start.elapsed() < PROMISE),
+            () = breaker.stalled(pending) => assert!(start.elapsed() < PROMISE),
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn repeated_failures_pause_the_store_until_soon_after_it_answers() {
-        let health = Health::new(PATIENCE);
+        let breaker = CircuitBreaker::new(PATIENCE);
         let failure = || ready(Err::<(), _>(Error::Failed("refused".into())));
         for _ in 0..MAX_FAILURES {
-            assert!(!health.is_paused());
-            health.watch(Waiter::Application, 0, failure()).await.unwrap_err();
+            assert!(!breaker.is_paused());
+            breaker.watch(Waiter::Application, 0, failure()).await.unwrap_err();
         }
         let back = Instant::now() + Duration::from_secs(1000);
         let probe = || async { if Instant::now() < back { pending().await } else { Ok(()) } };
         let watcher = async {
-            while health.is_paused() {
+            while breaker.is_paused() {
                 sleep(STEP).await;
             }
         };
-        tokio::select! { () = watcher => {}, () = health.recover(probe) => unreachable!() }
+        tokio::select! { () = watcher => {}, () = breaker.recover(probe) => unreachable!() }
         assert!(Instant::now() >= back && back.elapsed() < Duration::from_secs(20));
     }
 }

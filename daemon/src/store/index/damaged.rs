@@ -2,32 +2,27 @@
 
 use std::path::Path;
 
-use rocksdb::{DB, DBRecoveryMode};
-
-use super::Index;
+use rocksdb::{DB, DBRecoveryMode, Options};
 
 /// About how much one call of `rows` returns.
 const PAGE: usize = 1 << 20;
 /// Rows differ within this many bytes, unless their namespace's name is very long.
 const SIGNIFICANT: usize = 32;
 
-pub struct Wreck(DB);
+pub struct DamagedIndex(DB);
 
-impl Index {
+impl DamagedIndex {
     /// RocksDB's own repair drops a whole table for one bad block, so it is the last resort.
-    pub fn wreck(&self, path: &Path) -> Option<Wreck> {
-        let mut options = self.options.clone();
+    pub fn open(path: &Path, mut options: Options) -> Option<Self> {
         options.create_if_missing(false);
         options.set_wal_recovery_mode(DBRecoveryMode::SkipAnyCorruptedRecord);
         // This opens every table now, so that one that is unreadable as a whole calls for a repair.
         options.set_max_open_files(-1);
         let open = || DB::open_for_read_only(&options, path, false);
         let db = open().or_else(|_| DB::repair(&options, path).and_then(|()| open()));
-        db.inspect_err(|error| tracing::warn!(%error, "the index is past repair")).ok().map(Wreck)
+        db.inspect_err(|error| tracing::warn!(%error, "the index is past repair")).ok().map(Self)
     }
-}
 
-impl Wreck {
     pub fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
         self.0.get(key).ok()?
     }

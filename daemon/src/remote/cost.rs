@@ -14,7 +14,7 @@ const HISTORY: usize = 16;
 /// The share of the daemon's patience that a job may lose on asking before it knows better.
 const ALLOWANCE: f64 = 0.25;
 /// The share of a job's own build time that it may spend on questions that are unlikely to pay.
-const TITHE: f64 = 0.02;
+const OVERHEAD_SHARE: f64 = 0.02;
 /// After this many hits in a row, another node is probably ahead of this one.
 const STREAK: u32 = 8;
 const LONG_BUILD: Duration = Duration::from_millis(250);
@@ -22,7 +22,7 @@ const FIRST_HITS: u32 = 3;
 
 /// What is known of a key without asking.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Outlook {
+pub enum Presence {
     Absent,
     Unknown,
     Present,
@@ -33,26 +33,26 @@ pub enum Outlook {
 }
 
 /// One job's builds and lookups so far.
-pub struct Pace {
+pub struct CostModel {
     builds: VecDeque<f64>,
     patience: f64,
     /// Time saved, less time spent asking, up to the patience. Both are in seconds.
-    credit: f64,
+    budget: f64,
     /// That the store has a key.
     chance: f64,
     streak: u32,
 }
 
-impl Pace {
+impl CostModel {
     pub fn new(patience: Duration) -> Self {
         let patience = patience.as_secs_f64();
-        let credit = ALLOWANCE * patience;
-        Self { builds: VecDeque::new(), patience, credit, chance: 0.5, streak: 0 }
+        let budget = ALLOWANCE * patience;
+        Self { builds: VecDeque::new(), patience, budget, chance: 0.5, streak: 0 }
     }
 
     pub fn built(&mut self, time: Duration) {
         self.remember(time);
-        self.earn(TITHE * time.as_secs_f64());
+        self.earn(OVERHEAD_SHARE * time.as_secs_f64());
         self.streak = 0;
     }
 
@@ -73,30 +73,30 @@ impl Pace {
     }
 
     /// A miss takes one round trip, and a hit two.
-    pub fn looks(&self, outlook: Outlook, latency: Duration) -> bool {
+    pub fn looks(&self, presence: Presence, latency: Duration) -> bool {
         let trip = latency.as_secs_f64();
-        self.leases(outlook, latency)
-            || match (outlook, self.build_time()) {
-                (Outlook::Expected, _) => true,
-                (Outlook::Absent, _) => false,
+        self.leases(presence, latency)
+            || match (presence, self.build_time()) {
+                (Presence::Expected, _) => true,
+                (Presence::Absent, _) => false,
                 // Fetching ahead takes a few hits to begin.
                 _ if (1..=FIRST_HITS).contains(&self.streak) => true,
-                (Outlook::Unknown, Some(build)) => {
+                (Presence::Unknown, Some(build)) => {
                     build >= 4.0 * trip || self.chance * build >= (1.0 + self.chance) * trip
                 }
-                (_, build) => self.is_solvent(trip) || build >= Some(2.0 * trip),
+                (_, build) => self.has_budget(trip) || build >= Some(2.0 * trip),
             }
     }
 
     /// A lease takes up to three round trips, with the lookups before and after it.
-    pub fn leases(&self, outlook: Outlook, latency: Duration) -> bool {
+    pub fn leases(&self, presence: Presence, latency: Duration) -> bool {
         let trip = latency.as_secs_f64();
-        outlook == Outlook::Leased
-            || self.credit >= 3.0 * trip
-            || (self.streak >= STREAK && self.is_solvent(trip))
+        presence == Presence::Leased
+            || self.budget >= 3.0 * trip
+            || (self.streak >= STREAK && self.has_budget(trip))
             || match self.build_time() {
                 Some(build) => build >= 10.0 * trip,
-                None => 2.0 * trip <= self.patience && self.credit > -2.0 * trip,
+                None => 2.0 * trip <= self.patience && self.budget > -2.0 * trip,
             }
     }
 
@@ -108,8 +108,8 @@ impl Pace {
     }
 
     /// A few lookups at a loss may find a hint.
-    fn is_solvent(&self, trip: f64) -> bool {
-        self.credit > -6.0 * trip
+    fn has_budget(&self, trip: f64) -> bool {
+        self.budget > -6.0 * trip
     }
 
     fn build_time(&self) -> Option<f64> {
@@ -123,7 +123,7 @@ impl Pace {
     }
 
     fn earn(&mut self, seconds: f64) {
-        self.credit = (self.credit + seconds).min(self.patience);
+        self.budget = (self.budget + seconds).min(self.patience);
     }
 }
 
@@ -132,30 +132,31 @@ mod tests {
     use super::*;
 
     /// The time of a cold job over its time without a cache, and how many leases it took.
-    fn cold(outlook: Outlook, count: u32, build_millis: u64, latency_millis: u64) -> (f64, u32) {
+    fn cold(presence: Presence, count: u32, build_millis: u64, latency_millis: u64) -> (f64, u32) {
         let [build, latency] = [build_millis, latency_millis].map(Duration::from_millis);
-        let (mut pace, mut trips, mut leases) = (Pace::new(crate::remote::DEFAULT_PATIENCE), 0, 0);
+        let (mut cost, mut trips, mut leases) =
+            (CostModel::new(crate::remote::breaker::DEFAULT_PATIENCE), 0, 0);
         for _ in 0..count {
-            let leased = u32::from(pace.leases(outlook, latency));
-            let now = u32::from(pace.looks(outlook, latency)) + 2 * leased;
+            let leased = u32::from(cost.leases(presence, latency));
+            let now = u32::from(cost.looks(presence, latency)) + 2 * leased;
             (trips, leases) = (trips + now, leases + leased);
-            pace.spent(latency * now);
-            pace.built(build);
-            pace.learn(false);
+            cost.spent(latency * now);
+            cost.built(build);
+            cost.learn(false);
         }
         (1.0 + (latency * trips).div_duration_f64(build * count), leases)
     }
 
     #[test]
     fn cheap_builds_hardly_ask_and_dear_ones_take_leases() {
-        for outlook in [Outlook::Absent, Outlook::Unknown] {
+        for presence in [Presence::Absent, Presence::Unknown] {
             for latency in [1, 30, 100, 200] {
                 assert!(
-                    cold(outlook, 2000, 10, latency).0 < if latency == 1 { 1.31 } else { 1.06 }
+                    cold(presence, 2000, 10, latency).0 < if latency == 1 { 1.31 } else { 1.06 }
                 );
-                assert_eq!(cold(outlook, 10, 3000, latency).1, 10);
+                assert_eq!(cold(presence, 10, 3000, latency).1, 10);
             }
-            assert!(cold(outlook, 100, 150, 100).0 < 1.05);
+            assert!(cold(presence, 100, 150, 100).0 < 1.05);
         }
     }
 }

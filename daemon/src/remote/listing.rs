@@ -14,9 +14,10 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Remote, Result,
     bucket::Tag,
+    error::Result,
     layout::{self, Role, Stem},
+    link::Link,
 };
 use crate::{namespace::Namespace, sync::lock};
 
@@ -37,7 +38,7 @@ pub struct Seen {
     pub is_leased: bool,
 }
 
-pub struct Census {
+pub struct Listing {
     pub keys: HashMap<Key, Seen>,
     /// Whether it differs from the one before, and is quick to take again.
     pub is_busy: bool,
@@ -45,7 +46,7 @@ pub struct Census {
     took: Duration,
 }
 
-impl Census {
+impl Listing {
     /// Listing takes an eighth of the time at most.
     fn period(&self) -> Duration {
         SHORTEST_PERIOD.max(8 * self.took)
@@ -54,36 +55,40 @@ impl Census {
 
 #[derive(Default)]
 struct State {
-    last: Option<Arc<Census>>,
+    last: Option<Arc<Listing>>,
     /// Cancelled when the listing that is under way has ended.
     running: Option<CancellationToken>,
     not_before: Option<Instant>,
 }
 
-#[derive(Default)]
-pub struct Censuses(Mutex<HashMap<Namespace, State>>);
+pub struct Listings {
+    link: Arc<Link>,
+    all: Mutex<HashMap<Namespace, State>>,
+}
 
-impl Censuses {
+impl Listings {
+    pub fn new(link: Arc<Link>) -> Self {
+        Self { link, all: Mutex::default() }
+    }
+
     /// The last one, if it is recent enough to say what the store lacks.
-    pub fn recent(&self, namespace: &Namespace) -> Option<Arc<Census>> {
-        let last = lock(&self.0).get(namespace)?.last.clone();
+    pub fn recent(&self, namespace: &Namespace) -> Option<Arc<Listing>> {
+        let last = lock(&self.all).get(namespace)?.last.clone();
         last.filter(|last| last.ended.elapsed() < 2 * last.period())
     }
 
     /// Drops those that are too old to be of use, or `all`.
     pub fn forget(&self, all: bool) {
-        for state in lock(&self.0).values_mut() {
+        for state in lock(&self.all).values_mut() {
             state.last.take_if(|last| all || last.ended.elapsed() > 10 * last.period());
         }
     }
-}
 
-impl Remote {
     /// Starts a listing if the last one is older than `max_age` or its own period.
-    pub(super) fn renew_census(self: &Arc<Self>, namespace: &Namespace, max_age: Duration) {
-        let mut all = lock(&self.censuses.0);
+    pub fn renew(self: &Arc<Self>, namespace: &Namespace, max_age: Duration) {
+        let mut all = lock(&self.all);
         let state = all.entry(namespace.clone()).or_default();
-        let is_young = |last: &Arc<Census>| last.ended.elapsed() < last.period().min(max_age);
+        let is_young = |last: &Arc<Listing>| last.ended.elapsed() < last.period().min(max_age);
         if state.running.is_some()
             || state.last.as_ref().is_some_and(is_young)
             || state.not_before > Some(Instant::now())
@@ -91,28 +96,28 @@ impl Remote {
             return;
         }
         let ended = state.running.insert(CancellationToken::new()).clone().drop_guard();
-        let (remote, namespace) = (self.clone(), namespace.clone());
+        let (listings, namespace) = (self.clone(), namespace.clone());
         tokio::spawn(async move {
-            let (last, pause) = match timeout(MAX_TIME, remote.take_census(&namespace)).await {
-                Ok(Ok(Some(census))) => (Some(Arc::new(census)), Duration::ZERO),
+            let (last, pause) = match timeout(MAX_TIME, listings.take(&namespace)).await {
+                Ok(Ok(Some(listing))) => (Some(Arc::new(listing)), Duration::ZERO),
                 Ok(Ok(None)) => (None, RETRY_LARGE),
                 _ => (None, RETRY_FAILED),
             };
             let state = State { last, running: None, not_before: Some(Instant::now() + pause) };
-            lock(&remote.censuses.0).insert(namespace, state);
+            lock(&listings.all).insert(namespace, state);
             drop(ended);
         });
     }
 
-    /// A census that is at most `max_age` old, if the namespace can have one.
-    pub(super) async fn census(
+    /// A listing that is at most `max_age` old, if the namespace can have one.
+    pub async fn fresh(
         self: &Arc<Self>,
         namespace: &Namespace,
         max_age: Duration,
-    ) -> Option<Arc<Census>> {
-        self.renew_census(namespace, max_age);
+    ) -> Option<Arc<Listing>> {
+        self.renew(namespace, max_age);
         let look = || {
-            let all = lock(&self.censuses.0);
+            let all = lock(&self.all);
             let state = all.get(namespace)?;
             let last = state.last.clone().filter(|last| last.ended.elapsed() < max_age);
             Some((last, state.running.clone()))
@@ -124,19 +129,19 @@ impl Remote {
         look()?.0
     }
 
-    async fn take_census(&self, namespace: &Namespace) -> Result<Option<Census>> {
+    async fn take(&self, namespace: &Namespace) -> Result<Option<Listing>> {
         let start = Instant::now();
-        let mut listing = pin!(self.bucket.list(&layout::folder(namespace)));
-        let (mut keys, mut shelves, mut count) = (HashMap::new(), HashSet::new(), 0);
-        while let Some(object) = listing.try_next().await? {
+        let mut objects = pin!(self.link.bucket.list(&layout::folder(namespace)));
+        let (mut keys, mut shards, mut count) = (HashMap::new(), HashSet::new(), 0);
+        while let Some(object) = objects.try_next().await? {
             count += 1;
-            // Keys are spread evenly over the shelves, which are listed one after another.
-            if count % PAGE == 0 && count * 256 > MAX_OBJECTS * shelves.len() {
+            // Keys are spread evenly over the shards, which are listed one after another.
+            if count % PAGE == 0 && count * 256 > MAX_OBJECTS * shards.len() {
                 return Ok(None);
             }
             let Some((stem, role)) = Stem::parse(&object.name) else { continue };
             let Some(key) = stem.key() else { continue };
-            shelves.insert(key.0.0[0]);
+            shards.insert(key.0.0[0]);
             let seen: &mut Seen = keys.entry(key).or_default();
             match role {
                 Role::Records => seen.records = Some((object.modified, object.tag)),
@@ -145,8 +150,8 @@ impl Remote {
                 _ => {}
             }
         }
-        let before = self.censuses.recent(namespace);
+        let before = self.recent(namespace);
         let is_busy = count < PAGE && before.is_some_and(|before| before.keys.len() != keys.len());
-        Ok(Some(Census { keys, is_busy, ended: Instant::now(), took: start.elapsed() }))
+        Ok(Some(Listing { keys, is_busy, ended: Instant::now(), took: start.elapsed() }))
     }
 }

@@ -30,9 +30,9 @@ const BACKENDS: [(&str, &[&str]); 16] = [
 /// Each as a cause and its remedy.
 pub fn of_variables() -> Vec<(String, String)> {
     let skipped = Settings::from_env().map(|settings| settings.skipped).unwrap_or_default();
-    let folder = personal::named_folder().ok().flatten().and_then(|place| place.doubt);
-    let folder = folder.map(|doubt| {
-        (format!("JITCACHE_DIR: {doubt}"), "move it, if it is not the one that you meant".into())
+    let folder = personal::named_folder().ok().flatten().and_then(|place| place.warning);
+    let folder = folder.map(|warning| {
+        (format!("JITCACHE_DIR: {warning}"), "move it, if it is not the one that you meant".into())
     });
     skipped.iter().filter_map(|name| unknown_backend(name)).chain(folder).collect()
 }

@@ -7,7 +7,7 @@ use jitcache_proto::v1::Problem;
 /// The flags that advice names, and for which `jitcache` has a variable.
 const FLAGS: [&str; 4] = ["dir", "max-size", "remote", "trust-file-system"];
 
-pub(super) enum Source {
+pub enum Source {
     Flags,
     File(PathBuf),
     Variables,
@@ -15,13 +15,13 @@ pub(super) enum Source {
 
 static IN_FORCE: OnceLock<(Source, Vec<Problem>)> = OnceLock::new();
 
-pub(super) fn adopt(source: Source, doubts: Vec<Problem>) {
-    let _ = IN_FORCE.set((source, doubts));
+pub fn adopt(source: Source, warnings: Vec<Problem>) {
+    let _ = IN_FORCE.set((source, warnings));
 }
 
 /// The settings that work, but hardly as they were meant.
-pub fn doubts() -> &'static [Problem] {
-    IN_FORCE.get().map_or(&[], |(_, doubts)| doubts)
+pub fn warnings() -> &'static [Problem] {
+    IN_FORCE.get().map_or(&[], |(_, warnings)| warnings)
 }
 
 /// What stands for `--flag` where this daemon's settings come from.

@@ -1,4 +1,4 @@
-//! A daemon outlives the job that starts it, and serves others, so it takes none of its handicaps.
+//! A daemon outlives the job that starts it, and serves others, so it drops its limits.
 
 use std::fs;
 
@@ -8,8 +8,8 @@ use rustix::process::{
 
 const IOPRIO_WHO_PROCESS: libc::c_int = 1;
 
-/// Sheds as much as this user may. The daemon fits into the rest, or reports it.
-pub fn handicaps() {
+/// Resets as much as this user may. The daemon fits into the rest, or reports it.
+pub fn limits_and_priorities() {
     for resource in [
         Resource::As,
         Resource::Data,

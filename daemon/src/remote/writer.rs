@@ -2,7 +2,10 @@
 
 use std::{
     io::{self, Read},
-    sync::atomic::Ordering::Relaxed,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -12,21 +15,27 @@ use jitcache_proto::{
     seal::TrustedKeys,
     v1::{Entry, SealedRecord},
 };
+use tokio::sync::Semaphore;
 
 use super::{
-    Error, Remote, Result,
+    breaker::Waiter,
     bucket::Parts,
-    download::{self, Held},
-    health::Waiter,
+    error::{Error, Result},
+    job::Jobs,
     layout::{self, Stem},
+    lease::Leases,
+    link::Link,
+    listing::Listings,
     pool::MAX_PACKED,
+    reader::Reader,
+    trust::{self, Held},
 };
 use crate::namespace::{EntryId, Namespace};
 
 /// The smallest part that S3 takes.
 const PART: usize = 5 << 20;
 /// For the payloads that are being compressed or sent.
-pub const MEMORY: usize = 4 * PART;
+const MEMORY: usize = 4 * PART;
 
 /// Bans share a key's records with its variants.
 const MAX_BANS: usize = 8;
@@ -36,14 +45,42 @@ const TRY_OUT: Duration = Duration::from_secs(5);
 type Opened = Vec<(Entry, SealedRecord)>;
 type Source = Box<dyn Read + Send>;
 
-impl Remote {
+pub struct Writer {
+    link: Arc<Link>,
+    listings: Arc<Listings>,
+    jobs: Arc<Jobs>,
+    leases: Arc<Leases>,
+    memory: Semaphore,
+    pub(super) read_only: bool,
+    pub(super) uploads: AtomicU64,
+}
+
+impl Writer {
+    pub(super) fn new(
+        link: Arc<Link>,
+        listings: Arc<Listings>,
+        jobs: Arc<Jobs>,
+        leases: Arc<Leases>,
+        read_only: bool,
+    ) -> Self {
+        let read_only = read_only || !link.trust.may_upload();
+        Self {
+            link,
+            listings,
+            jobs,
+            leases,
+            memory: Semaphore::new(MEMORY),
+            read_only,
+            uploads: 0.into(),
+        }
+    }
+
     /// Puts an entry in place of any with its id.
     pub async fn upload(&self, id: &EntryId, entry: Entry, payload: Source) -> Result<()> {
         let (namespace, key) = (&id.namespace, id.key);
-        let is_new =
-            self.censuses.recent(namespace).is_some_and(|census| {
-                census.keys.get(&key).is_none_or(|seen| seen.records.is_none())
-            }) && self.pool.get(namespace, key).records.is_none();
+        let is_new = self.listings.recent(namespace).is_some_and(|listing| {
+            listing.keys.get(&key).is_none_or(|seen| seen.records.is_none())
+        }) && self.link.pool.get(namespace, key).records.is_none();
         let mut records =
             if is_new { Vec::new() } else { self.replaceable(namespace, key).await? };
         if self.is_superfluous(id, &entry, &records).await? {
@@ -51,7 +88,8 @@ impl Remote {
         }
         let digest = Digest::try_from(&entry.digest[..]).map_err(io::Error::other)?;
         self.write_content(id, digest, entry.size(), payload).await?;
-        let ours = SealedRecord::new(entry.clone(), namespace.as_str(), self.signing.as_ref());
+        let ours =
+            SealedRecord::new(entry.clone(), namespace.as_str(), self.link.trust.signing.as_ref());
         if !(is_new && self.write_records(namespace, key, vec![ours.clone()], true).await?) {
             // Two nodes that add variants at the same moment can lose one, so keep that moment short.
             if is_new || !entry.dependencies.is_empty() {
@@ -67,7 +105,7 @@ impl Remote {
             self.write_records(namespace, key, records, false).await?;
         }
         self.uploads.fetch_add(1, Relaxed);
-        self.failed_bids.store(0, Relaxed);
+        self.leases.note_upload();
         Ok(())
     }
 
@@ -77,10 +115,10 @@ impl Remote {
         // Any writer may remove a lease, and `prune` collects one that stays.
         let name = Stem::new(namespace, key).lease();
         let attempt = async {
-            self.send(0, self.bucket.exists(&name)).await?;
-            if self.is_writable() {
-                self.send(0, self.bucket.put(&name, Bytes::new())).await?;
-                self.send(0, self.bucket.delete(&name)).await?;
+            self.send(0, self.link.bucket.exists(&name)).await?;
+            if !self.read_only {
+                self.send(0, self.link.bucket.put(&name, Bytes::new())).await?;
+                self.send(0, self.link.bucket.delete(&name)).await?;
             }
             Result::Ok(())
         };
@@ -95,7 +133,9 @@ impl Remote {
         records: &[SealedRecord],
     ) -> Result<bool> {
         let mut equal = None;
-        for held in records.iter().flat_map(|one| self.accept(one, &id.namespace, id.key)) {
+        for held in
+            records.iter().flat_map(|one| self.link.trust.accept(one, &id.namespace, id.key))
+        {
             match held {
                 Held::Ban(wrong) if wrong.has_the_code_of(ours) => return Ok(true),
                 Held::Entry(theirs) if theirs.variant() == id.variant => equal = Some(theirs),
@@ -104,12 +144,13 @@ impl Remote {
         }
         // A node that had asked would have taken theirs.
         let equal = equal.filter(|theirs| {
-            self.jobs.unasked(id, |job| job.pace.learn(true)) || covers(theirs, ours)
+            self.jobs.unasked(id, |job| job.cost.learn(true)) || covers(theirs, ours)
         });
         let Some(Ok(digest)) = equal.map(|theirs| Digest::try_from(&theirs.digest[..])) else {
             return Ok(false);
         };
-        self.send(0, self.bucket.exists(&Stem::new(&id.namespace, id.key).content(digest))).await
+        self.send(0, self.link.bucket.exists(&Stem::new(&id.namespace, id.key).content(digest)))
+            .await
     }
 
     /// Says whether it wrote them, which it does not if they must be `new` and are not.
@@ -122,11 +163,13 @@ impl Remote {
     ) -> Result<bool> {
         let (name, object) = (Stem::new(namespace, key).records(), layout::encode(records));
         let tag = match new {
-            true => self.send(object.len(), self.bucket.create(&name, object.clone())).await?,
-            false => Some(self.send(object.len(), self.bucket.put(&name, object.clone())).await?),
+            true => self.send(object.len(), self.link.bucket.create(&name, object.clone())).await?,
+            false => {
+                Some(self.send(object.len(), self.link.bucket.put(&name, object.clone())).await?)
+            }
         };
         let Some(tag) = tag else { return Ok(false) };
-        self.pool.change(namespace, key, |ours| ours.set_records(Some((object, tag))));
+        self.link.pool.change(namespace, key, |ours| ours.set_records(Some((object, tag))));
         Ok(true)
     }
 
@@ -136,7 +179,11 @@ impl Remote {
         for entry in wrong {
             bans.retain(|(known, _)| known.digest != entry.digest);
             entries.retain(|(theirs, _)| !entry.has_the_code_of(theirs));
-            let ban = SealedRecord::new(entry.clone(), &layout::bans(owner), self.signing.as_ref());
+            let ban = SealedRecord::new(
+                entry.clone(),
+                &layout::bans(owner),
+                self.link.trust.signing.as_ref(),
+            );
             bans.insert(0, (entry, ban));
         }
         bans.truncate(MAX_BANS);
@@ -146,7 +193,8 @@ impl Remote {
 
     /// A damaged object is as good as none. One of an unknown format is an error.
     async fn replaceable(&self, namespace: &Namespace, key: Key) -> Result<Vec<SealedRecord>> {
-        match self.records(namespace, key, Waiter::Uploader).await {
+        let reader = Reader { link: self.link.clone() };
+        match reader.records(namespace, key, Waiter::Uploader).await {
             Err(Error::Refused(_)) => Ok(Vec::new()),
             other => other,
         }
@@ -160,7 +208,7 @@ impl Remote {
         payload: Source,
     ) -> Result<()> {
         let name = &Stem::new(&id.namespace, id.key).content(digest);
-        let _memory = self.upload_memory.acquire_many(size.min(PART as u64) as u32).await;
+        let _memory = self.memory.acquire_many(size.min(PART as u64) as u32).await;
         let mut packer =
             zstd::stream::read::Encoder::new(payload, zstd::DEFAULT_COMPRESSION_LEVEL)?;
         // That makes its tables no larger than this payload needs.
@@ -168,16 +216,16 @@ impl Remote {
         let (first, rest) = next_part(Box::new(packer)).await?;
         if first.len() < PART {
             drop(rest);
-            self.send(first.len(), self.bucket.put(name, first.clone())).await?;
+            self.send(first.len(), self.link.bucket.put(name, first.clone())).await?;
             let content =
                 (first.len() <= MAX_PACKED).then(|| (digest, Bytes::copy_from_slice(&first)));
-            self.pool.change(&id.namespace, id.key, |ours| ours.content = content);
+            self.link.pool.change(&id.namespace, id.key, |ours| ours.content = content);
             return Ok(());
         }
-        let mut parts = self.send(0, self.bucket.begin(name)).await?;
+        let mut parts = self.send(0, self.link.bucket.begin(name)).await?;
         let outcome = self.write_parts(&mut parts, first, rest).await;
         if outcome.is_err() {
-            let _ = self.send(0, self.bucket.abort(parts)).await;
+            let _ = self.send(0, self.link.bucket.abort(parts)).await;
         }
         outcome
     }
@@ -189,14 +237,14 @@ impl Remote {
         mut rest: Source,
     ) -> Result<()> {
         while !part.is_empty() {
-            self.send(part.len(), self.bucket.append(parts, part)).await?;
+            self.send(part.len(), self.link.bucket.append(parts, part)).await?;
             (part, rest) = next_part(rest).await?;
         }
-        self.send(PART, self.bucket.complete(parts)).await
+        self.send(PART, self.link.bucket.complete(parts)).await
     }
 
     async fn send<T>(&self, bytes: usize, request: impl Future<Output = Result<T>>) -> Result<T> {
-        self.health.watch(Waiter::Uploader, bytes, request).await
+        self.link.breaker.watch(Waiter::Uploader, bytes, request).await
     }
 }
 
@@ -205,7 +253,7 @@ impl Remote {
 fn sort(records: Vec<SealedRecord>, namespace: &Namespace, key: Key) -> (Opened, Opened) {
     let (mut bans, mut entries) = (Vec::new(), Vec::new());
     for record in records {
-        match download::open(&record, namespace, key, &TrustedKeys::default()) {
+        match trust::open(&record, namespace, key, &TrustedKeys::default()) {
             Ok(Held::Ban(entry)) => bans.push((entry, record)),
             Ok(Held::Entry(entry)) => entries.push((entry, record)),
             Err(_) => {}

@@ -1,0 +1,187 @@
+//! Looks a key up in the local store.
+
+use std::{
+    cmp::Reverse,
+    sync::{Arc, LazyLock},
+};
+
+use jitcache_proto::{
+    Variant,
+    limits::KEEP_ALIVE,
+    v1::{Candidate, Entry, Kind},
+};
+use tokio::{task::spawn_blocking, time::timeout};
+
+use super::{
+    bans::Bans,
+    catalog::Catalog,
+    error::{Result, blocking},
+    query::{Found, Obstacles, Query},
+    recency::Recency,
+    upkeep::Upkeep,
+};
+use crate::{
+    namespace::{Caller, EntryId},
+    store::{self, Check, Opened, Store, Stored},
+};
+
+static NO_DEPENDENCIES: LazyLock<Variant> = LazyLock::new(|| Variant::of(&[]));
+
+pub(super) struct Search {
+    pub store: Arc<Store>,
+    pub bans: Arc<Bans>,
+    pub recency: Arc<Recency>,
+    pub catalog: Arc<Catalog>,
+    pub upkeep: Arc<Upkeep>,
+}
+
+impl Search {
+    /// What is found with no wait, no write and no hash of a file. What is not in memory is read on
+    /// another thread, so that a slow disk holds up no connection.
+    pub async fn quick(
+        self: &Arc<Self>,
+        caller: &Caller,
+        query: &Arc<Query>,
+    ) -> Option<(Found, Obstacles)> {
+        let quick = |search: &Self, caller: &Caller, query: &Query, check| {
+            let mut obstacles = Obstacles::default();
+            let found = match search.guess(caller, query, check)? {
+                Some(found) => found,
+                None => search.look(caller, query, check, &mut obstacles)?,
+            };
+            store::Result::Ok((found, obstacles))
+        };
+        match quick(self, caller, query, Check::InMemory) {
+            Err(store::Error::NotInMemory) => {
+                let (search, caller, query) = (self.clone(), caller.clone(), query.clone());
+                let read =
+                    spawn_blocking(move || quick(&search, &caller, &query, Check::Remembered));
+                timeout(KEEP_ALIVE, read).await.ok()?.ok()?.ok()
+            }
+            other => other.ok(),
+        }
+    }
+
+    pub async fn thorough(
+        self: &Arc<Self>,
+        caller: &Caller,
+        query: &Arc<Query>,
+        obstacles: &mut Obstacles,
+    ) -> Result<Found> {
+        match self.look(caller, query, Check::InMemory, obstacles) {
+            Ok(Found::Undecided) | Err(_) => {}
+            Ok(found) => return Ok(found),
+        }
+        let (search, caller, query, mut met) =
+            (self.clone(), caller.clone(), query.clone(), obstacles.clone());
+        let thorough = blocking(move || {
+            match search.look(&caller, &query, Check::IfChanged, &mut met) {
+                Err(damage @ store::Error::Damaged(_)) => {
+                    met.damage = Some(damage.to_string());
+                    // The repaired index may have this entry, and lets its build be stored.
+                    search.upkeep.heal();
+                    let found = search.look(&caller, &query, Check::IfChanged, &mut met);
+                    Ok((found.unwrap_or(Found::Nothing), met))
+                }
+                found => {
+                    Ok((found.inspect_err(|error| search.upkeep.problems.note(error, 0))?, met))
+                }
+            }
+        });
+        let found;
+        (found, *obstacles) = thorough.await?;
+        Ok(found)
+    }
+
+    /// Most requests tell which variant they will get, so its record is the only row to read.
+    fn guess(&self, caller: &Caller, query: &Query, check: Check) -> store::Result<Option<Found>> {
+        let variant = query.variant.unwrap_or(*NO_DEPENDENCIES);
+        if query.newer_than.is_some() || query.rejected.is_some() || query.is_stale(variant) {
+            return Ok(None);
+        }
+        for namespace in query.sources(caller) {
+            let id = EntryId { namespace, key: query.key, variant };
+            let record = self.store.record_for(&id, check)?;
+            if let Some(record) = record.filter(|record| record.entry.kind() == Kind::Binary) {
+                if self.refuses(query, &record.entry, &mut Obstacles::default()) {
+                    break;
+                }
+                let payload = self.store.payload_for(&record, check, query.maps)?;
+                let Opened::Sound(payload) = payload else { break };
+                return Ok(Some(Found::Hit(id, record.entry.into(), payload)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn look(
+        &self,
+        caller: &Caller,
+        query: &Query,
+        check: Check,
+        obstacles: &mut Obstacles,
+    ) -> store::Result<Found> {
+        let mut open = Vec::new();
+        for namespace in query.sources(caller) {
+            for stored in self.store.variants_for(&namespace, query.key, check)? {
+                if !query.admits(&stored) || obstacles.unusable.contains(&stored.slot.born) {
+                    continue;
+                }
+                let variant = stored.id.variant;
+                if Some(variant) != query.variant && variant != *NO_DEPENDENCIES {
+                    open.push(stored);
+                } else if let Some(found) = self.open(stored, query, check, obstacles)? {
+                    return Ok(found);
+                }
+            }
+        }
+        open.sort_by_cached_key(|stored| Reverse(self.recency.current(stored).used));
+        let mut candidates = Vec::new();
+        for Stored { id, slot } in open {
+            if let Some(record) = self.store.record_for(&id, check)?
+                && !self.refuses(query, &record.entry, obstacles)
+            {
+                candidates.push(Candidate {
+                    variant: slot.variant,
+                    dependencies: record.entry.dependencies,
+                });
+            }
+        }
+        Ok(Found::offer(candidates))
+    }
+
+    fn open(
+        &self,
+        stored: Stored,
+        query: &Query,
+        check: Check,
+        obstacles: &mut Obstacles,
+    ) -> store::Result<Option<Found>> {
+        let Some(record) = self.store.record_for(&stored.id, check)? else { return Ok(None) };
+        if self.refuses(query, &record.entry, obstacles) {
+            return Ok(None);
+        }
+        match self.store.payload_for(&record, check, query.maps)? {
+            Opened::Sound(payload) => Ok(Some(Found::Hit(stored.id, record.entry.into(), payload))),
+            Opened::Damaged(how) if check >= Check::IfChanged => {
+                obstacles.unusable.push(stored.slot.born);
+                // A file also goes missing when its entry is evicted or replaced just now.
+                if self.catalog.discard_damaged(&stored, how).unwrap_or(true) {
+                    obstacles.damage = Some(how.into());
+                }
+                Ok(None)
+            }
+            _ => Ok(Some(Found::Undecided)),
+        }
+    }
+
+    fn refuses(&self, query: &Query, entry: &Entry, obstacles: &mut Obstacles) -> bool {
+        let rejected = query.rejected.is_some_and(|digest| entry.digest == digest.0[..]);
+        if rejected {
+            obstacles.rejected_micros = entry.build_micros;
+        }
+        let banned = self.bans.forbid(&query.reader, query.key, entry);
+        obstacles.banned |= banned;
+        rejected || banned
+    }
+}
