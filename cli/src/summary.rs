@@ -10,7 +10,10 @@ use std::{
 };
 
 use anyhow::Context;
-use jitcache_flow::events::{Audit, Event, Outcome};
+use jitcache_flow::{
+    Reason,
+    events::{Audit, Event, Outcome},
+};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -199,6 +202,9 @@ impl fmt::Display for Summary {
         )?;
         if self.tally.hit_rate().is_none() && self.audits + self.unjudged == 0 {
             return write!(f, ". Note: {NOTHING_SEEN}");
+        }
+        if bypass_reasons.contains_key(Reason::IncompatibleDaemon.name()) {
+            write!(f, ". Note: {}", jitcache_client::Error::Incompatible)?;
         }
         let mut remedies = python::REMEDIES.iter().filter(|it| bypass_reasons.contains_key(it.0));
         remedies.try_for_each(|(_, remedy)| write!(f, ". Note: {remedy}"))

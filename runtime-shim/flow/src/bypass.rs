@@ -36,6 +36,7 @@ impl Bypass {
         let reason = match error {
             Error::Unreachable { .. } => Reason::NoDaemon,
             Error::Silent(_) => Reason::SilentDaemon,
+            Error::Incompatible => Reason::IncompatibleDaemon,
             Error::Untrusted { .. } => Reason::UntrustedDaemon,
             Error::Endpoint(_) | Error::Credentials { .. } => Reason::BadSetting,
             _ => Reason::DaemonError,
@@ -84,6 +85,7 @@ reasons! {
     HiddenInput "hidden-input",
     HoldsAPath "holds-a-path",
     HostCallback "host-callback",
+    IncompatibleDaemon "incompatible-daemon",
     JitOption "jit-option",
     JitOverride "jit-override",
     MixedGpus "mixed-gpus",

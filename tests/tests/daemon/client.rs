@@ -303,7 +303,12 @@ impl Client {
 
     /// Removes all that the caller may, and returns the number of entries.
     pub async fn clear(&self) -> Result<u64, Status> {
-        let owners = self.list(Filter::default()).await.into_iter().map(|it| it.namespace);
+        let owners = match self.try_stats().await {
+            Ok(_) => self.list(Filter::default()).await,
+            // A caller who may not read may still remove.
+            Err(_) => Vec::new(),
+        };
+        let owners = owners.into_iter().map(|it| it.namespace).chain(["published".into()]);
         let mut removed = 0;
         for namespace in std::collections::BTreeSet::from_iter(owners) {
             let request = RemoveFromRequest { namespace, ..Default::default() };

@@ -1,7 +1,6 @@
 //! What an administrator does with a shared daemon: reports, and removals without accidents.
 
 use jitcache_proto::v1::{put_header::Audience, *};
-use jitcache_tests::released::Version;
 use jitcache_tests::{Run, Sandbox, need};
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
-//! Today's programs beside those of the last release, and on what that release stored.
+//! Today's programs beside those of the releases, and on what the releases stored.
 
 mod examples;
-mod pairings;
+mod peers;
 mod site;
 mod upgrade;

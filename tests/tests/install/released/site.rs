@@ -1,4 +1,4 @@
-//! A machine with both versions, and a program for each kind of entry.
+//! A machine with a release and today's version, and a program for each kind of entry.
 
 use std::fs;
 use std::path::PathBuf;
@@ -34,8 +34,8 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new() -> Option<Self> {
-        let (runtime, old) = (Runtime::intel()?, Version::released()?);
+    pub fn new(release: &str) -> Option<Self> {
+        let (runtime, old) = (Runtime::intel()?, Version::of(release)?);
         let embed = runtime
             .workload(released::source("examples/embed/embed.c")?)
             .arg("-I")
@@ -44,10 +44,7 @@ impl Site {
             .args([old.0.as_os_str(), "-ljitcache".as_ref()])
             .build();
         let (rig, spirv) = (runtime.rig(), spirv_with_constant()?);
-        rig.write("work/a/once.h", "#pragma once\n#include \"part.h\"\n");
         rig.write("work/a/part.h", "#define VALUE 1\n");
-        rig.write("work/b/part.h", "#undef VALUE\n#define VALUE 2\n");
-        std::os::unix::fs::symlink("../a/once.h", rig.path("work/b/once.h")).unwrap();
         Some(Self { rig, runtime, versions: [old, Version::today()], spirv, embed })
     }
 
@@ -94,7 +91,7 @@ impl Site {
             Kind::Source => {
                 let mut random = fastrand::Rng::with_seed(0);
                 let table: String = (0..10_000).map(|_| format!("{},", random.u32(..))).collect();
-                let prelude = "#include \"a/once.h\"\n#include \"b/once.h\"\n";
+                let prelude = "#include \"a/part.h\"\n";
                 let code = kernel("VALUE + t[get_global_id(0)]");
                 command
                     .args(["-o", "-I."])
@@ -112,27 +109,13 @@ impl Site {
     #[track_caller]
     pub fn hits(&self, age: Age, kind: Kind) -> bool {
         let (output, calls) = self.rig.observe(&mut self.command(age, kind));
-        let is_link = self.rig.path("work/b/once.h").is_symlink();
         let expected = match kind {
             Kind::Spirv => "11\n",
             Kind::CApi if calls.compiles() == 0 => "hit: 42\n",
             Kind::CApi => "miss: 42\n",
-            Kind::Source if is_link => "1\n",
-            Kind::Source => "2\n",
+            Kind::Source => "1\n",
         };
         assert_eq!((&*output.stdout, &*output.stderr), (expected, ""), "{age:?} {kind:?}");
         calls.compiles() == 0
-    }
-
-    /// Changes the source's result in a way that the release does not notice, or changes it back.
-    pub fn swap_link_and_copy(&self) {
-        let header = self.rig.path("work/b/once.h");
-        let is_link = header.is_symlink();
-        fs::remove_file(&header).unwrap();
-        if is_link {
-            fs::copy(self.rig.path("work/a/once.h"), header).unwrap();
-        } else {
-            std::os::unix::fs::symlink("../a/once.h", header).unwrap();
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! What a user of the release finds after upgrading.
 
 use jitcache_tests::builder::{Builder, Compiler};
+use jitcache_tests::released::{FIRST, SECOND};
 use jitcache_tests::{Run, need};
 
 use super::site::Age::{New, Old};
@@ -12,15 +13,57 @@ fn assert_outdated(site: &Site) {
     assert_eq!(why[0]["cause"], "outdated", "{why}");
 }
 
-#[test]
-fn the_store_opens_whole_and_only_source_entries_miss() {
-    let mut site = need!(Site::new());
+/// Whether a release's entries of this kind are still served. Others are outdated.
+fn still_hits(release: &str, kind: Kind) -> bool {
+    kind != Kind::Source || release == SECOND
+}
+
+#[track_caller]
+fn assert_served(site: &Site, release: &str) {
+    for kind in KINDS {
+        let why = || site.rig.daemon.explanations();
+        assert_eq!(site.hits(New, kind), still_hits(release, kind), "{kind:?}: {}", why());
+    }
+}
+
+macro_rules! of_each_release {
+    ($($test:ident),*) => {
+        mod first {$(#[test] fn $test() { super::$test(super::FIRST) })*}
+        mod second {$(#[test] fn $test() { super::$test(super::SECOND) })*}
+    };
+}
+
+of_each_release!(
+    the_store_opens_whole,
+    remote_objects_and_bundles_open_whole,
+    recordings_are_replayed
+);
+
+fn remote_objects_and_bundles_open_whole(release: &str) {
+    let mut site = need!(Site::new(release));
+    let url = format!("file://{}", site.rig.path("remote").display());
+    let remote = ["--remote", &url, "--remote-patience", "2min"];
+    site.new_node(Old, &remote);
+    assert_eq!(KINDS.map(|kind| site.hits(Old, kind)), [false; 3]);
+    let keys = site.keys(Old);
+    site.jitcache(Old, &["export", "all.bundle"]).succeed();
+
+    site.new_node(New, &remote);
+    assert_served(&site, release);
+    site.new_node(New, &[]);
+    site.jitcache(New, &["import", "all.bundle"]).succeed();
+    assert_eq!(site.keys(New), keys);
+    assert_served(&site, release);
+}
+
+fn the_store_opens_whole(release: &str) {
+    let mut site = need!(Site::new(release));
     site.new_node(Old, &[]);
     for kind in KINDS {
         assert!(!site.hits(Old, kind) && site.hits(Old, kind));
     }
     let (listed, stats) = (site.json(Old, "ls"), site.json(Old, "stats"));
-    let keys = site.keys(Old);
+    let (keys, usage) = (site.keys(Old), (release == SECOND).then(|| site.json(Old, "usage")));
 
     site.switch_daemon(New, &[]);
     site.jitcache(New, &["verify"]).succeed();
@@ -38,16 +81,21 @@ fn the_store_opens_whole_and_only_source_entries_miss() {
         assert!(stats[field].as_u64() > Some(0) && now[field] == stats[field], "{field}: {now}");
     }
 
-    assert!(site.hits(New, Kind::Spirv) && site.hits(New, Kind::CApi));
-    assert!(!site.hits(New, Kind::Source));
-    assert_outdated(&site);
+    if let Some(usage) = usage {
+        assert_eq!(site.json(New, "usage"), usage);
+    }
+
+    assert_served(&site, release);
+    if !still_hits(release, Kind::Source) {
+        assert_outdated(&site);
+    }
     assert!(site.hits(New, Kind::Source));
     assert!(keys.iter().all(|key| site.keys(New).contains(key)));
 }
 
 #[test]
 fn nvrtc_entries_are_outdated() {
-    let (mut site, compiler) = (need!(Site::new()), need!(Compiler::pinned_nvrtc()));
+    let (mut site, compiler) = (need!(Site::new(FIRST)), need!(Compiler::pinned_nvrtc()));
     site.rig = compiler.rig();
     let compiles = |site: &Site, age| {
         let mut command = site.version(age).cached(&site.rig, compiler.program());
@@ -63,39 +111,25 @@ fn nvrtc_entries_are_outdated() {
 }
 
 /// The way to have the outdated entries again before the first job.
-#[test]
-fn recordings_are_replayed() {
-    let mut site = need!(Site::new());
+fn recordings_are_replayed(release: &str) {
+    let mut site = need!(Site::new(release));
     site.new_node(Old, &[]);
     for kind in [Kind::Spirv, Kind::Source] {
         site.rig.miss(site.command(Old, kind).env("JITCACHE_RECORD", "1"));
     }
     site.switch_daemon(New, &[]);
     let report = site.jitcache(New, &["prewarm", "--recorded", "--json"]).succeed().json();
-    assert_eq!((&report["built"], &report["cached"]), (&1.into(), &1.into()), "{report}");
+    let built = u8::from(!still_hits(release, Kind::Source));
+    assert_eq!([&report["built"], &report["cached"]], [built, 2 - built], "{report}");
     assert!(site.hits(New, Kind::Spirv) && site.hits(New, Kind::Source));
 }
 
-/// The release either refuses the store and leaves it alone, or serves nothing wrong from it.
 #[test]
 fn going_back_for_a_while_loses_nothing() {
-    let mut site = need!(Site::new());
-    for kind in KINDS {
-        site.hits(New, kind);
-    }
-    site.rig.daemon.terminate();
-    let mut old = site.rig.command(site.version(Old).0.join("jitcached"));
-    let mut old = old.args(site.rig.daemon_command().get_args()).start();
-    jitcache_tests::wait_until("it listens or gives up", || {
-        !old.is_running() || std::os::unix::net::UnixStream::connect(site.rig.socket()).is_ok()
-    });
-    if old.is_running() {
-        site.swap_link_and_copy();
-        assert!(!site.hits(Old, Kind::Source) && !site.hits(New, Kind::Source));
-        site.swap_link_and_copy();
-        site.jitcache(Old, &["stop"]).succeed();
-    }
-    old.wait();
-    site.rig.daemon.restart();
+    let mut site = need!(Site::new(SECOND));
+    assert_eq!(KINDS.map(|kind| site.hits(New, kind)), [false; 3]);
+    site.switch_daemon(Old, &[]);
+    assert!(site.hits(Old, Kind::Spirv));
+    site.switch_daemon(New, &[]);
     assert_eq!(KINDS.map(|kind| site.hits(New, kind)), [true; 3]);
 }
