@@ -22,6 +22,8 @@ const MAX_WAIT: Duration = Duration::from_secs(3);
 /// What one thread hashes at a time. BLAKE3 needs a power of two.
 const STRETCH: u64 = 1 << 20;
 const MAX_THREADS: usize = 4;
+/// A lost note costs one more hashing.
+const MAX_NOTES: usize = 4096;
 
 /// The user's notes on this node. Their folder is checked when first needed, so keep this no longer
 /// than one task takes.
@@ -48,9 +50,20 @@ pub fn of(file: &File, notes: &Notes) -> io::Result<Digest> {
     }
     let digest = hash(file, metadata.len())?;
     if Stamp::of(&file.metadata()?) == stamp {
-        _ = symlink(digest.to_string(), &note);
+        write(&note, &digest.to_string());
     }
     Ok(digest)
+}
+
+/// About one in 256 also deletes the oldest notes, if there are too many.
+fn write(note: &Path, text: &str) {
+    _ = symlink(text, note);
+    let is_due = note.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"00"));
+    let Some(Ok(all)) = note.parent().filter(|_| is_due).map(fs::read_dir) else { return };
+    let dated = |it: fs::DirEntry| Some((it.metadata().ok()?.modified().ok()?, it.path()));
+    let mut notes: Vec<_> = all.flatten().filter_map(dated).collect();
+    notes.sort_unstable();
+    notes.iter().rev().skip(MAX_NOTES).for_each(|(_, old)| _ = fs::remove_file(old));
 }
 
 fn note_of(notes: &Path, stamp: Stamp) -> PathBuf {
@@ -81,7 +94,7 @@ impl Note {
     }
 
     pub fn write(&self) {
-        _ = symlink("checked", &self.0);
+        write(&self.0, "checked");
     }
 }
 
@@ -180,6 +193,16 @@ fn halves(stretches: &[(u64, ChainingValue)]) -> [ChainingValue; 2] {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn notes_do_not_pile_up() {
+        let notes = tempfile::tempdir().unwrap();
+        for name in (0..MAX_NOTES + 100).map(|it| format!("ff{it}")).chain(["00".into()]) {
+            write(&notes.path().join(name), "checked");
+        }
+        assert_eq!(fs::read_dir(&notes).unwrap().count(), MAX_NOTES);
+        assert!(fs::read_link(notes.path().join("ff0")).is_err());
+    }
 
     #[test]
     fn threads_arrive_at_the_plain_hash() {
