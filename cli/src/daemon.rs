@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, bail, ensure};
 pub use jitcache_client::discovery::{CHOSEN, Found, Origin, is_absent, listens};
 use jitcache_client::{Connection, Endpoint, Error, discovery};
-use jitcache_proto::v1::{FlushRequest, StatsRequest, StatsResponse};
+use jitcache_proto::{
+    job::Job,
+    v1::{FlushRequest, Problem, StatsRequest, StatsResponse},
+};
 
 use crate::{output, personal};
 
@@ -78,13 +81,31 @@ pub fn ensure() -> anyhow::Result<Endpoint> {
 }
 
 pub fn open(endpoint: &Endpoint) -> Result<Connection, Error> {
-    let mut daemon = Connection::open(endpoint, PATIENCE)?;
-    daemon.hello()?;
-    Ok(daemon)
+    Ok(greet(endpoint, PATIENCE)?.0)
+}
+
+/// Also says which of this job's settings the daemon cannot follow.
+pub fn greet(endpoint: &Endpoint, patience: Duration) -> Result<(Connection, Vec<Problem>), Error> {
+    let mut daemon = Connection::open(endpoint, patience)?;
+    let problems = daemon.hello(&Job::from_env())?;
+    Ok((daemon, problems))
 }
 
 pub fn connect() -> anyhow::Result<Connection> {
     Ok(open(&ensure()?)?)
+}
+
+/// For a command that fills the cache, and so must say if that will not be shared as was asked.
+pub fn connect_and_warn() -> anyhow::Result<Connection> {
+    let (daemon, problems) = greet(&ensure()?, PATIENCE)?;
+    warn_of(&problems);
+    Ok(daemon)
+}
+
+pub fn warn_of(problems: &[Problem]) {
+    for Problem { cause, remedy } in problems {
+        output::warn(format_args!("{cause}; {remedy}"));
+    }
 }
 
 pub fn stats(daemon: &mut Connection) -> Result<StatsResponse, Error> {
@@ -95,7 +116,8 @@ pub fn stats(daemon: &mut Connection) -> Result<StatsResponse, Error> {
 /// if any are left.
 pub fn await_uploads(daemon: &mut Connection) -> Result<(), Error> {
     loop {
-        let request = FlushRequest { deadline_millis: FLUSH_STEP.as_millis() as u32 };
+        let request =
+            FlushRequest { deadline_millis: FLUSH_STEP.as_millis() as u32, try_out: false };
         let reply = daemon.call(daemon.admin().flush(request))?.into_inner();
         if reply.progressing {
             continue;

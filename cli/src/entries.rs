@@ -10,7 +10,7 @@ use anyhow::bail;
 use bytes::Bytes;
 use jitcache_client::Connection;
 use jitcache_proto::{
-    field,
+    Digest, field,
     v1::{Filter, Kind, ListRequest, Listing, RemoveFromRequest},
 };
 use serde::Serialize;
@@ -31,6 +31,11 @@ impl FromStr for Prefix {
 }
 
 impl Prefix {
+    /// The key, if all of its digits are given.
+    pub fn whole(&self) -> Option<Digest> {
+        self.0.parse().ok()
+    }
+
     pub fn filter(&self) -> Filter {
         Filter { key_prefix: self.0.clone(), kind: None }
     }
@@ -130,8 +135,16 @@ impl Removed {
         namespace: &str,
         variant: Bytes,
     ) -> anyhow::Result<()> {
-        let request =
-            RemoveFromRequest { filter: Some(filter), namespace: namespace.into(), variant };
+        let (filter, namespace) = (Some(filter), namespace.into());
+        self.send(daemon, RemoveFromRequest { filter, namespace, variant, more_follow: true })
+    }
+
+    /// Has the daemon wipe what was removed from its files. This fails for a caller who may not remove.
+    pub fn finish(&mut self, daemon: &mut Connection) -> anyhow::Result<()> {
+        self.send(daemon, RemoveFromRequest::default())
+    }
+
+    fn send(&mut self, daemon: &mut Connection, request: RemoveFromRequest) -> anyhow::Result<()> {
         let mut stream = daemon.call(daemon.admin().remove_from(request))?.into_inner();
         let mut totals = Default::default();
         while let Some(so_far) = daemon.call(stream.message())? {

@@ -89,7 +89,7 @@ fn preloading(
 }
 
 /// The settings that are relative paths, for a process that may leave the working folder.
-pub fn absolute_paths() -> impl Iterator<Item = (&'static str, OsString)> {
+fn absolute_paths() -> impl Iterator<Item = (&'static str, OsString)> {
     let names = [
         "JITCACHE_DIR",
         "JITCACHE_CA_FILE",

@@ -17,18 +17,9 @@ use jitcache_proto::{
 
 use crate::folders::{self, Medium, Storage};
 
-/// What a daemon that we start goes by. It reads the last five itself.
-pub const VARIABLES: [&str; 9] = [
-    "JITCACHE_DIR",
-    "JITCACHE_MAX_SIZE",
-    "JITCACHE_IDLE_EXIT",
-    "JITCACHE_REMOTE",
-    "JITCACHE_REMOTE_READ_ONLY",
-    "JITCACHE_REMOTE_PATIENCE",
-    "JITCACHE_SIGNING_KEY_FILE",
-    "JITCACHE_TRUSTED_KEYS_FILE",
-    "JITCACHE_TRUST_FILE_SYSTEM",
-];
+/// What a daemon that we start goes by.
+pub const VARIABLES: [&str; 4] =
+    ["JITCACHE_DIR", "JITCACHE_MAX_SIZE", "JITCACHE_IDLE_EXIT", "JITCACHE_TRUST_FILE_SYSTEM"];
 
 const DEFAULT_SIZE: u64 = 10 * GIB;
 const DEFAULT_SIZE_IN_MEMORY: u64 = GIB;
@@ -39,7 +30,6 @@ pub struct Settings {
     pub max_size: u64,
     /// None to stay until stopped.
     pub idle_exit: Option<Duration>,
-    pub remote: Option<String>,
 }
 
 impl Settings {
@@ -64,7 +54,7 @@ impl Settings {
             None => default_folder()?,
         };
         let max_size = size_limit(size.transpose()?, storage);
-        Ok(Self { folder, max_size, idle_exit, remote: remote()? })
+        Ok(Self { folder, max_size, idle_exit })
     }
 }
 

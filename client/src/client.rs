@@ -11,6 +11,7 @@ use std::{
 };
 
 use jitcache_proto::{
+    job::Job,
     limits::MAX_SILENCE,
     v1::{
         Candidates, Entry, GetRequest, PutHeader, RenewRequest, ReportAuditRequest,
@@ -51,6 +52,7 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     endpoint: Endpoint,
+    job: Job,
     /// Only ever tried, never waited for: a `fork` can leave it locked for ever.
     idle: Mutex<Vec<Connection>>,
     given_up: Arc<AtomicBool>,
@@ -61,10 +63,16 @@ struct Shared {
 }
 
 impl Client {
+    /// With the remote store and the keys that this process's variables name.
     pub fn new(endpoint: Endpoint) -> Self {
+        Self::for_job(endpoint, Job::from_env())
+    }
+
+    pub fn for_job(endpoint: Endpoint, job: Job) -> Self {
         Self(Arc::new(Shared {
             descriptors_arrive: matches!(endpoint, Endpoint::Unix(_)).into(),
             endpoint,
+            job,
             idle: Mutex::default(),
             given_up: Arc::default(),
             watcher: AtomicU32::new(0),
@@ -119,6 +127,12 @@ impl Client {
         self.with_connection(|connection| calls::put(connection, header, artifact))
     }
 
+    /// Replaces the entry of the same build with a better `artifact`, if that entry is still there.
+    pub fn extend(&self, entry: Entry, artifact: &Artifact) -> Result<(), Error> {
+        let header = PutHeader { entry: Some(entry), extends: true, ..PutHeader::default() };
+        self.with_connection(|connection| calls::put(connection, header, artifact))
+    }
+
     pub fn report_bypass(&self, request: ReportBypassRequest) -> Result<(), Error> {
         self.with_connection(|connection| {
             connection.call(connection.cache().report_bypass(request)).map(drop)
@@ -168,7 +182,7 @@ impl Client {
             }
             _ => Err(error),
         })?;
-        connection.hello()?;
+        connection.hello(&self.0.job)?;
         Ok(connection)
     }
 

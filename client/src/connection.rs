@@ -15,8 +15,9 @@ use std::{
 
 use jitcache_proto::{
     PROTOCOL,
+    job::{self, Job},
     v1::{
-        HelloRequest, Welcome, admin_client::AdminClient, cache_client::CacheClient,
+        HelloRequest, Problem, Welcome, admin_client::AdminClient, cache_client::CacheClient,
         hello_response::Reply,
     },
 };
@@ -38,7 +39,7 @@ const WAIT_STEP: Duration = Duration::from_millis(50);
 /// # use jitcache_client::{Connection, Endpoint};
 /// # use jitcache_proto::v1::StatsRequest;
 /// let mut daemon = Connection::open(&Endpoint::from_env()?, std::time::Duration::from_secs(5))?;
-/// daemon.hello()?;
+/// daemon.hello(&jitcache_proto::job::Job::from_env())?;
 /// let stats = daemon.call(daemon.admin().stats(StatsRequest {}))?.into_inner();
 /// println!("{} entries", stats.entries);
 /// # Ok::<(), jitcache_client::Error>(())
@@ -47,6 +48,8 @@ pub struct Connection {
     channel: Channel,
     driver: Driver,
     process: u32,
+    /// Whether the daemon runs as this user, and so may be told secrets.
+    is_own: bool,
 }
 
 impl Connection {
@@ -63,7 +66,7 @@ impl Connection {
         given_up: Arc<AtomicBool>,
     ) -> Result<Self, Error> {
         let start = Instant::now();
-        let socket = dial(endpoint, patience).inspect_err(|error| {
+        let (socket, user) = dial(endpoint, patience).inspect_err(|error| {
             given_up.fetch_or(matches!(error, Error::Silent(_)), Relaxed);
         })?;
         let mut driver = Driver {
@@ -81,14 +84,29 @@ impl Connection {
         }));
         let stream = Stream(Arc::clone(&driver.socket));
         let channel = driver.run(Channel::over(stream, endpoint, spawner))??;
-        Ok(Self { channel, driver, process: std::process::id() })
+        let is_own = user == Some(rustix::process::geteuid().as_raw());
+        Ok(Self { channel, driver, process: std::process::id(), is_own })
     }
 
-    /// Checks that the daemon speaks our protocol. Make it the first call.
-    pub fn hello(&mut self) -> Result<Welcome, Error> {
+    /// Checks that the daemon speaks our protocol, and makes `job`'s settings hold for the later
+    /// calls. Returns what is wrong with those settings. Make it the first call.
+    pub fn hello(&mut self, job: &Job) -> Result<Vec<Problem>, Error> {
+        let request =
+            HelloRequest { protocol: PROTOCOL, job: Some(job.settings.clone()), remote: None };
+        let mut welcome = self.greet(request.clone())?;
+        if welcome.wants_remote && self.is_own {
+            welcome = self.greet(HelloRequest { remote: job.remote.clone(), ..request })?;
+        } else if welcome.wants_remote {
+            welcome
+                .problems
+                .push(job::local_only("JITCACHE_REMOTE is not given to another user's daemon"));
+        }
+        Ok([job.problems.clone(), welcome.problems].concat())
+    }
+
+    fn greet(&mut self, request: HelloRequest) -> Result<Welcome, Error> {
         let mut cache = self.cache();
         let welcome = self.call(async move {
-            let request = HelloRequest { protocol: PROTOCOL };
             let (mut stream, mut welcome) = (cache.hello(request).await?.into_inner(), None);
             while let Some(message) = stream.message().await? {
                 if let Some(Reply::Welcome(answer)) = message.reply {

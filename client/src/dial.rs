@@ -18,8 +18,11 @@ use rustix::{
 
 use crate::{Endpoint, Error, endpoint::variable, without_signals};
 
-/// A connected, non-blocking socket.
-pub(crate) fn dial(endpoint: &Endpoint, patience: Duration) -> Result<OwnedFd, Error> {
+/// A connected, non-blocking socket, and on a Unix socket the daemon's user.
+pub(crate) fn dial(
+    endpoint: &Endpoint,
+    patience: Duration,
+) -> Result<(OwnedFd, Option<u32>), Error> {
     let socket = match endpoint {
         Endpoint::Unix(path) => unix(path, patience),
         Endpoint::Tcp { host, port, .. } => tcp(host.clone(), *port, patience),
@@ -28,14 +31,12 @@ pub(crate) fn dial(endpoint: &Endpoint, patience: Duration) -> Result<OwnedFd, E
         io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => Error::Silent(patience),
         _ => Error::Unreachable { endpoint: endpoint.clone(), cause },
     })?;
-    if let Endpoint::Unix(_) = endpoint {
-        let uid = peer_uid(&socket)?;
-        if !is_trusted(uid) {
-            return Err(Error::Untrusted { endpoint: endpoint.clone(), uid });
-        }
+    let user = matches!(endpoint, Endpoint::Unix(_)).then(|| peer_uid(&socket)).transpose()?;
+    if let Some(uid) = user.filter(|uid| !is_trusted(*uid)) {
+        return Err(Error::Untrusted { endpoint: endpoint.clone(), uid });
     }
     rustix::io::ioctl_fionbio(&socket, true).map_err(io::Error::from)?;
-    Ok(socket)
+    Ok((socket, user))
 }
 
 fn unix(path: &Path, patience: Duration) -> io::Result<OwnedFd> {

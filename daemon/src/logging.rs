@@ -8,22 +8,27 @@ use std::{
 use tracing::{Event, Level, Subscriber, level_filters::LevelFilter};
 use tracing_subscriber::{
     EnvFilter,
+    filter::filter_fn,
     fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
+    prelude::*,
     registry::LookupSpan,
 };
 
 pub fn start() {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    let filter = filter.with_env_var("JITCACHE_LOG").from_env_lossy();
+    // Libraries log requests and answers as they are, credentials and all.
+    let is_ours = filter_fn(|event| event.target().starts_with(env!("CARGO_CRATE_NAME")));
     let logger = tracing_subscriber::fmt()
-        .with_env_filter(filter.with_env_var("JITCACHE_LOG").from_env_lossy())
+        .with_env_filter(filter)
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         // A log on a full disk is no reason to panic.
         .log_internal_errors(false);
     if is_journal() {
-        logger.event_format(Journal).init()
+        logger.event_format(Journal).finish().with(is_ours).init()
     } else {
-        logger.with_target(false).init()
+        logger.with_target(false).finish().with(is_ours).init()
     }
 }
 

@@ -25,9 +25,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    cache::Cache,
+    cache::{Cache, Connector},
     lifecycle::Lifecycle,
-    remote::{Remote, prune},
+    remote::{Bucket, Retries, prune},
     rpc::{Access, Server, Service, listeners, socket_file},
     settings::Settings,
     store::Store,
@@ -77,12 +77,13 @@ async fn run(passed: ListenFd) -> anyhow::Result<()> {
         tracing::warn!("{cause}; {remedy}");
     }
     let limits = settings.limits();
-    // A new node waits for both: one reads the system's certificates, the other syncs the disk.
     let remote = settings.remote()?;
-    let remote = tokio::task::spawn_blocking(|| remote.map(Remote::start).transpose());
     let is_trusted = settings.trust_file_system || is_file_system_trusted();
     let store = Store::open(dir, limits.max_bytes, &plan.first().to_string(), is_trusted)?;
-    let cache = Cache::new(store.into(), remote.await?.context("--remote")?, limits);
+    let connect: Connector = Arc::new(|options| {
+        Bucket::open(&options.target.location, &options.target.variables, Retries::Few)
+    });
+    let cache = Cache::new(store.into(), remote, connect, limits).await;
     let lifecycle = Arc::new(Lifecycle::default());
     let service =
         Service { cache: cache.clone(), lifecycle: lifecycle.clone(), shared: settings.shared };

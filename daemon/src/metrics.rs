@@ -78,7 +78,8 @@ impl fmt::Debug for Metrics {
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let rights = Rights { administer: true, ..Rights::default() };
-        let stats = self.cache.stats(&Caller { namespace: Namespace::published(), rights });
+        let caller = Caller { namespace: Namespace::published(), rights };
+        let stats = self.cache.stats(&caller, &self.cache.sessions.default);
         let sum = stats.counters.unwrap_or_default();
         for (name, help, value) in [
             ("hits", "Builds that the cache served.", sum.hits as f64),

@@ -25,6 +25,15 @@ impl Namespace {
         (plain && (1..=64).contains(&name.len())).then(|| Self(format!("net:{name}").into()))
     }
 
+    /// A namespace that a client names. It can become part of an object's name.
+    pub fn named(name: &str) -> Option<Self> {
+        match name.split_once(':') {
+            Some(("uid", number)) => number.parse().ok().map(Self::user),
+            Some(("net", name)) => Self::network(name),
+            _ => (name == Self::PUBLISHED).then(Self::published),
+        }
+    }
+
     /// A namespace as `as_str` spelled it.
     pub fn parse(name: &str) -> Option<Self> {
         (1..=usize::from(u8::MAX)).contains(&name.len()).then(|| Self(name.into()))

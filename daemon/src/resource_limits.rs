@@ -1,6 +1,9 @@
 //! What the job that started the daemon has left on it, and how the daemon works within that.
 
-use std::fs;
+use std::{
+    fs,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use anyhow::ensure;
 use bytesize::ByteSize;
@@ -12,9 +15,21 @@ use tokio::runtime::Builder;
 const NEEDED: u64 = 256 << 20;
 const REMEDY: &str = "`jitcache stop`, then run `jitcache stats` from a shell without that";
 
+static IS_LIMITED: AtomicBool = AtomicBool::new(false);
+
+/// What a cache or a pool of threads gets of its `usual` size.
+pub fn share_of(usual: usize) -> usize {
+    if IS_LIMITED.load(Relaxed) { usual / 4 } else { usual }
+}
+
+/// Returns freed memory to the system. Left alone, each of glibc's arenas keeps its own peak.
+pub fn release_memory() {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::malloc_trim(0) };
+}
+
 /// Fits the runtime and the allocator into a limit on memory. Call it before any thread starts.
 pub fn fit(runtime: &mut Builder) -> anyhow::Result<()> {
-    let mut is_limited = false;
     // SAFETY: this only asks.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
     for (resource, flag, field) in [(Resource::As, 'v', 0), (Resource::Data, 'd', 5)] {
@@ -29,9 +44,9 @@ pub fn fit(runtime: &mut Builder) -> anyhow::Result<()> {
             ByteSize(limit),
             ByteSize(needed)
         );
-        is_limited = true;
+        IS_LIMITED.store(true, Relaxed);
     }
-    if is_limited {
+    if IS_LIMITED.load(Relaxed) {
         runtime.worker_threads(2).max_blocking_threads(16).thread_stack_size(1 << 20);
         // Each further arena would reserve 64 MiB.
         // SAFETY: there is no other thread yet.
@@ -40,7 +55,7 @@ pub fn fit(runtime: &mut Builder) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// What could not be shed, and will be felt.
+/// What could not be reset, and will be felt.
 pub fn warnings() -> Vec<Problem> {
     let nice = getpriority_process(None).ok().filter(|nice| *nice > 0).map(|nice| {
         format!("the daemon has the nice value {nice}, so a busy machine can make it look frozen")

@@ -85,6 +85,15 @@ impl Entry {
         Variant::of(&self.dependencies)
     }
 
+    /// Without the text that is only for people: options, variables' values and names. A node that
+    /// asks for this key has those itself.
+    #[must_use]
+    pub fn redacted(mut self) -> Self {
+        let fields = self.description.iter_mut().flat_map(|it| &mut it.fields);
+        fields.for_each(|field| field.summary = String::new());
+        Self { program: String::new(), ..self }
+    }
+
     /// The payload's size.
     pub fn size(&self) -> u64 {
         Part::total(&self.parts)

@@ -4,6 +4,7 @@
 
 mod digest;
 pub mod gather;
+pub mod job;
 mod key;
 pub mod limits;
 pub mod seal;

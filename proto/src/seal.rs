@@ -1,7 +1,10 @@
 //! Hashes and signs the records of `record.proto`, and checks them.
 
 use std::{
-    env, fmt, fs,
+    env,
+    ffi::OsStr,
+    fmt, fs,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -14,7 +17,7 @@ use prost::Message;
 
 use crate::{
     Digest, Hasher, Invalid,
-    v1::{Entry, Hint, Kind, Record, RecordUse, SealedRecord},
+    v1::{Entry, Hint, Kind, Record, RecordUse, Revocation, SealedRecord},
 };
 
 /// Why a record is not accepted. It reads as the end of "the record ...".
@@ -53,7 +56,9 @@ pub fn trusted_keys_file() -> Option<PathBuf> {
 }
 
 fn named_file(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
+    let value = env::var_os(variable)?;
+    let path = OsStr::from_bytes(value.as_bytes().trim_ascii_end());
+    (!path.is_empty()).then(|| path.into())
 }
 
 /// The keys in a file's PEM blocks called `label`. There is at least one.
@@ -75,6 +80,7 @@ fn read_keys<T>(
 }
 
 /// An Ed25519 private key.
+#[derive(Clone)]
 pub struct SigningKey(ed25519_dalek::SigningKey);
 
 impl SigningKey {
@@ -82,6 +88,18 @@ impl SigningKey {
     pub fn read(path: &Path) -> Result<Self, KeyError> {
         let parse = |pem: &str| ed25519_dalek::SigningKey::from_pkcs8_pem(pem).ok();
         Ok(Self(read_keys(path, "PRIVATE KEY", parse)?.remove(0)))
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok().map(Self)
+    }
+
+    pub fn to_bytes(&self) -> Bytes {
+        Bytes::copy_from_slice(self.0.as_bytes())
+    }
+
+    pub fn public(&self) -> Bytes {
+        Bytes::copy_from_slice(self.0.verifying_key().as_bytes())
     }
 }
 
@@ -92,13 +110,26 @@ impl fmt::Debug for SigningKey {
 }
 
 /// The signers whose records are accepted. Without any, every sound record is.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct TrustedKeys(Vec<VerifyingKey>);
 
 impl TrustedKeys {
     /// Reads any number of keys as `openssl pkey -pubout` writes them.
     pub fn read(path: &Path) -> Result<Self, KeyError> {
         read_keys(path, "PUBLIC KEY", |pem| VerifyingKey::from_public_key_pem(pem).ok()).map(Self)
+    }
+
+    pub fn from_bytes(keys: &[Bytes]) -> Option<Self> {
+        keys.iter().map(|key| key[..].try_into().ok()).collect::<Option<_>>().map(Self)
+    }
+
+    pub fn to_bytes(&self) -> Vec<Bytes> {
+        self.0.iter().map(|key| Bytes::copy_from_slice(key.as_bytes())).collect()
+    }
+
+    /// Whether a sound record with this signer, or with none if that is empty, is accepted.
+    pub fn admit(&self, signer: &[u8]) -> bool {
+        self.0.is_empty() || self.0.iter().any(|key| key.as_bytes() == signer)
     }
 
     pub fn add(&mut self, own: &SigningKey) {
@@ -111,6 +142,7 @@ impl TrustedKeys {
 }
 
 const RECORD: &str = "jitcache record 1";
+const REVOCATION: &str = "jitcache revocation 1";
 const HINT: &str = "jitcache hint 1";
 
 fn digest(purpose: &str, record: &[u8]) -> Digest {
@@ -135,6 +167,10 @@ impl SealedRecord {
 
     pub fn of_hint(hint: &Hint, key: Option<&SigningKey>) -> Self {
         Self::seal(HINT, hint.encode_to_vec(), key)
+    }
+
+    pub fn of_revocation(revocation: &Revocation, key: Option<&SigningKey>) -> Self {
+        Self::seal(REVOCATION, revocation.encode_to_vec(), key)
     }
 
     fn seal(purpose: &str, message: Vec<u8>, key: Option<&SigningKey>) -> Self {
@@ -163,6 +199,16 @@ impl SealedRecord {
     pub fn open_hint(&self, place: &str, trusted: &TrustedKeys) -> Result<Hint, Refusal> {
         let hint: Hint = self.unseal(HINT, trusted)?;
         if hint.place == place { Ok(hint) } else { Err(Refusal::Misplaced) }
+    }
+
+    /// The revocation that was sealed for `place`.
+    pub fn open_revocation(
+        &self,
+        place: &str,
+        trusted: &TrustedKeys,
+    ) -> Result<Revocation, Refusal> {
+        let revocation: Revocation = self.unseal(REVOCATION, trusted)?;
+        if revocation.place == place { Ok(revocation) } else { Err(Refusal::Misplaced) }
     }
 
     /// Whether this is an entry's record as this version seals it, whoever signed it.

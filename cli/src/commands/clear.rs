@@ -52,12 +52,7 @@ impl Removal {
         let mut removed = Removed::default();
         let listings = entries::list(daemon, filter.clone(), false)?;
         let meant = self.remove(daemon, filter, listings, is_meant, &mut removed)?;
-        if meant == 0 && !self.dry_run {
-            // A key that nothing has, so that a caller who may not remove is still told so.
-            let nothing = Filter { key_prefix: "0".repeat(64), kind: None };
-            removed.remove(daemon, nothing, &own, Bytes::new())?;
-        }
-        let code = self.print(&removed)?;
+        let code = self.finish(daemon, &mut removed)?;
         ensure!(self.all || meant == 0 || removed.entries > 0, "those are not yours to remove");
         Ok(code)
     }
@@ -94,8 +89,15 @@ impl Removal {
         Ok(count)
     }
 
-    pub fn print(&self, removed: &Removed) -> anyhow::Result<ExitCode> {
-        self.format.print(removed, |Removed { entries, bytes }| {
+    pub fn finish(
+        &self,
+        daemon: &mut Connection,
+        removed: &mut Removed,
+    ) -> anyhow::Result<ExitCode> {
+        if !self.dry_run {
+            removed.finish(daemon)?;
+        }
+        self.format.print(&*removed, |Removed { entries, bytes }| {
             let verb = if self.dry_run { "Would remove" } else { "Removed" };
             let entries = output::count(*entries, "entry", "entries");
             output::line(format_args!("{verb} {entries}, {}.", output::size(*bytes)))

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use jitcache_proto::job;
 use shell::Shell;
 
 use crate::{
@@ -46,9 +47,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let found = daemon::find_or_start()?;
     if !args.site {
-        warnings::warn(&found);
+        warnings::warn();
+        warnings::introduce_job(&found.endpoint);
     }
     if args.env_file {
+        for name in job::VARIABLES.into_iter().filter(|name| env::var_os(name).is_some()) {
+            output::warn(format_args!("{name} holds only for a container that is given it too"));
+        }
         let mut text = Vec::new();
         // A container cannot find this machine's daemon by itself.
         for (name, value) in launch::environment_of_container(&args.modes, &found.endpoint)? {

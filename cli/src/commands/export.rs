@@ -8,7 +8,7 @@ use std::{
     collections::HashSet,
     fs::{File, Permissions},
     io::{self, BufWriter, IsTerminal, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
     path::{self, Path, PathBuf},
     process::ExitCode,
 };
@@ -19,6 +19,7 @@ use jitcache_proto::{
     seal::{self, SigningKey},
     v1::{Entry, FetchRequest, Filter, Kind, Listing, fetch_response::Reply},
 };
+use rustix::fs::getxattr;
 use serde::Serialize;
 
 use self::{bundle::Writer, scope::Scope};
@@ -66,7 +67,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-/// Leaves a file as it was unless all of the new one is written.
+/// Leaves a file as it was unless all of the new one is written, and never makes it more open.
 fn replace<T>(
     file: &Path,
     write: impl FnOnce(&mut dyn Write) -> anyhow::Result<T>,
@@ -75,9 +76,18 @@ fn replace<T>(
         return write(&mut File::create(file)?);
     }
     let file = file.canonicalize().or_else(|_| path::absolute(file))?;
+    let old = file.metadata().ok();
     let mut unfinished = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
+        .permissions(Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 }))
         .tempfile_in(file.parent().unwrap_or(&file))?;
+    if let Some(old) = old {
+        // With an ACL, the group's bits are its mask. Another group must not inherit them either.
+        let has_acl = |path: &Path| getxattr(path, "system.posix_acl_access", &mut [0; 0]).is_ok();
+        let is_alike = fchown(unfinished.as_file(), None, Some(old.gid())).is_ok()
+            && !(has_acl(&file) || has_acl(unfinished.path()));
+        let mode = old.mode() & if is_alike { 0o777 } else { 0o707 };
+        unfinished.as_file().set_permissions(Permissions::from_mode(mode))?;
+    }
     let written = write(unfinished.as_file_mut())?;
     unfinished.as_file().sync_all()?;
     unfinished.persist(file)?;

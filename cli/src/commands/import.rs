@@ -49,7 +49,7 @@ pub struct Args {
 struct Imported {
     entries: u64,
     bytes: u64,
-    /// By the filters, or after an audit.
+    /// By the filters, or because they were taken back.
     skipped: u64,
     /// Those that the daemon had no room for.
     refused: u64,
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let trusted = trusted.as_deref().map(TrustedKeys::read).transpose()?.unwrap_or_default();
     let name = args.file.display();
     let source = open(&args.file, trusted).with_context(|| format!("cannot import {name}"))?;
-    let mut daemon = daemon::connect()?;
+    let mut daemon = daemon::connect_and_warn()?;
     let mut imported = Imported::default();
     import(&mut daemon, Arc::new(Mutex::new(source)), &args, &mut imported).with_context(|| {
         let entries = output::count(imported.entries, "sound entry", "sound entries");
@@ -134,13 +134,15 @@ fn put(
     source: &Arc<Mutex<Source>>,
 ) -> Result<bool, Error> {
     let last_used = lock(source).bundle.last_used;
+    let signer = lock(source).bundle.signer.clone();
     let (source, number) = (source.clone(), lock(source).bundle.number());
     let blocks = iter::from_fn(move || {
         // The stream of a refused Put can outlive this call, and must not read the next entry.
         let mut source = Some(lock(&source)).filter(|source| source.bundle.number() == number)?;
         source.bundle.block().map_err(|error| source.failure = Some(error)).ok()?
     });
-    let header = PutHeader { entry: Some(entry), lease: 0, audience: audience.into() };
+    let (entry, audience) = (Some(entry), audience.into());
+    let header = PutHeader { entry, audience, signer, ..PutHeader::default() };
     let pieces = iter::once(Piece::Header(header)).chain(blocks.map(Piece::Chunk));
     let requests =
         futures_util::stream::iter(pieces.map(|piece| PutRequest { piece: Some(piece) }));

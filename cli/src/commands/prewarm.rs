@@ -71,7 +71,7 @@ fn finish(args: &Args, mut tasks: Vec<Task<'_>>) -> anyhow::Result<ExitCode> {
     if !args.dry_run {
         let endpoint = daemon::ensure()?;
         // Without a daemon the shim would compile everything, and keep nothing.
-        daemon::stats(&mut daemon::open(&endpoint)?)?;
+        daemon::connect_and_warn()?;
         let jobs = args.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
         pool::run(&mut tasks, &Launcher::with_shim(&endpoint)?, jobs);
     }

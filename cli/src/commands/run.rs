@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Context;
 use clap::ValueHint;
-use jitcache_client::{Connection, Endpoint, Error, without_signals};
+use jitcache_client::{Endpoint, Error, without_signals};
 use jitcache_proto::limits::MAX_SILENCE;
 
 use crate::{
@@ -105,7 +105,10 @@ fn prepare(command: &mut Command, args: &Args) -> Option<Uploader> {
         if !(has_remote && starter.is_under_way()) {
             return starter.finish();
         }
-        let finish = || starter.finish().map_err(uncached).ok();
+        let finish = || {
+            let found = starter.finish().map_err(uncached).ok();
+            found.inspect(|found| warnings::introduce_job(&found.endpoint))
+        };
         starting = Some(without_signals(|thread| thread.spawn(finish))?);
         Ok(Found::personal(Endpoint::user()))
     });
@@ -114,7 +117,10 @@ fn prepare(command: &mut Command, args: &Args) -> Option<Uploader> {
     let variables = launch::environment_for(&args.modes, found.as_ref().unwrap_or(&usual));
     let variables = variables.map(|variables| _ = command.envs(variables));
     let found = variables.and(found).map_err(uncached).ok()?;
-    warnings::warn(&found);
+    warnings::warn();
+    if starting.is_none() {
+        warnings::introduce_job(&found.endpoint);
+    }
     let is_uploader = found.origin == Origin::Personal && has_remote;
     let started = move || Some(starting.map_or(Some(found), |it| it.join().ok()?)?.endpoint);
     is_uploader.then(|| Box::new(started) as Uploader)
@@ -158,10 +164,6 @@ fn report(summary: &Summary, args: &Args, file: Option<File>) {
 
 fn flush(endpoint: &Endpoint) -> Result<(), Error> {
     // Flush is silent while it waits, so a frozen daemon must be found out by a quick call first.
-    let stats = daemon::stats(&mut Connection::open(endpoint, MAX_SILENCE)?)?;
-    if stats.remote.is_none() {
-        output::warn("your daemon was started without JITCACHE_REMOTE; `jitcache stop` mends that");
-        return Ok(());
-    }
+    daemon::greet(endpoint, MAX_SILENCE)?;
     daemon::await_uploads(&mut daemon::open(endpoint)?)
 }

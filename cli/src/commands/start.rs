@@ -6,9 +6,11 @@
 mod reset;
 
 use std::{
+    env,
+    ffi::OsStr,
     fs::{self, File, TryLockError},
     io::{Read, Seek, SeekFrom},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     path::Path,
     process::{Child, Command, ExitCode, ExitStatus, Stdio},
     thread::sleep,
@@ -19,7 +21,7 @@ use anyhow::{Context, bail};
 use jitcache_client::{Endpoint, discovery};
 
 use crate::{
-    daemon, folders, install, launch, output,
+    daemon, folders, install, output,
     personal::{self, Settings},
     process,
 };
@@ -34,6 +36,18 @@ const POLL: Duration = Duration::from_millis(1);
 /// The exit status of a daemon that found another one on its store or socket.
 const TAKEN: i32 = 3;
 const LONGEST_LOG: u64 = 1 << 20;
+/// The daemon serves other jobs too, so it gets only the variables that describe the machine.
+const KEPT: [&str; 9] = [
+    "JITCACHE_LOG",
+    "JITCACHE_TRUST_FILE_SYSTEM",
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "SSL_CERT_",
+    "GCE_METADATA_",
+    "IDENTITY_HEADER",
+    "QEMU_",
+    "RUST_BACKTRACE",
+];
 
 pub fn run() -> anyhow::Result<ExitCode> {
     let (said, code) = match start() {
@@ -104,13 +118,10 @@ fn spawn(settings: &Settings, endpoint: &Endpoint, log: &Path) -> anyhow::Result
     command.arg("--from-variables").arg("--dir").arg(&settings.folder);
     command.arg(format!("--listen={endpoint}")).arg(format!("--max-size={}B", settings.max_size));
     command.args(settings.idle_exit.map(|idle| format!("--idle-exit={}ms", idle.as_millis())));
-    command.args(settings.remote.as_ref().map(|url| format!("--remote={url}")));
-    command.envs(launch::absolute_paths());
+    let is_kept =
+        |name: &OsStr| KEPT.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()));
+    command.env_clear().envs(env::vars_os().filter(|(name, _)| is_kept(name)));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
-    // What was meant for the program, or for the service that runs it.
-    for name in ["LD_PRELOAD", "LD_AUDIT", "OPENCL_LAYERS", "NOTIFY_SOCKET", "JOURNAL_STREAM"] {
-        command.env_remove(name);
-    }
     process::detach(&mut command)?;
     let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
     Ok((child, log_start))

@@ -20,7 +20,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let endpoint = daemon::ensure()?;
-    let stats = daemon::stats(&mut daemon::open(&endpoint)?)?;
+    let (mut daemon, problems) = daemon::greet(&endpoint, daemon::PATIENCE)?;
+    let stats = daemon::stats(&mut daemon)?;
+    daemon::warn_of(&problems);
     let counters = stats.counters.clone().unwrap_or_default();
     let tally = Tally {
         hits: counters.hits,

@@ -2,10 +2,10 @@
 
 use jitcache_flow::Settings;
 
-use crate::{
-    daemon::{Found, Origin},
-    output, personal,
-};
+use jitcache_client::Endpoint;
+use jitcache_proto::{job::Job, limits::MAX_SILENCE};
+
+use crate::{daemon, output, personal};
 
 /// Each API that jitcache itself serves, with its steps.
 const BACKENDS: [(&str, &[&str]); 16] = [
@@ -49,15 +49,18 @@ fn unknown_backend(name: &str) -> Option<(String, String)> {
     Some((cause, format!("write one of {}", choices.join(", "))))
 }
 
-/// Says them on standard error, for a program that is to use `daemon`.
-pub fn warn(daemon: &Found) {
+/// Says them on standard error.
+pub fn warn() {
     for (cause, remedy) in of_variables() {
         output::warn(format_args!("{cause}; {remedy}"));
     }
-    if daemon.origin == Origin::System && personal::remote().is_ok_and(|url| url.is_some()) {
-        output::warn(
-            "JITCACHE_REMOTE has no effect on the system's daemon, whose administrator chooses \
-             its remote store; `jitcache stats` shows that",
-        );
+}
+
+/// Gives the daemon this job's settings for sharing, and says which of them it cannot follow.
+pub fn introduce_job(endpoint: &Endpoint) {
+    let job = Job::from_env();
+    if !job.is_default() {
+        let answer = daemon::greet(endpoint, MAX_SILENCE);
+        daemon::warn_of(&answer.map_or(job.problems, |(_, problems)| problems));
     }
 }

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use bytes::Bytes;
 use jitcache_proto::{
     Digest, Key, Variant,
     v1::{Entry, Kind},
@@ -28,13 +29,14 @@ pub const BANS: Variant = Variant(Digest([0; 32]));
 
 pub(super) struct Bans {
     store: Arc<Store>,
+    published: Namespace,
     /// A copy of the index's, since every hit is checked against them.
     all: Mutex<HashMap<Namespace, HashMap<Key, Vec<Ban>>>>,
 }
 
 impl Bans {
     pub fn new(store: Arc<Store>) -> Self {
-        let bans = Self { store, all: Mutex::default() };
+        let bans = Self { store, published: Namespace::published(), all: Mutex::default() };
         for (namespace, key, ban) in bans.store.bans().unwrap_or_default() {
             let _ = bans.remember(&namespace, key, ban);
         }
@@ -47,14 +49,12 @@ impl Bans {
         &self,
         namespace: &Namespace,
         key: Key,
-        mut entry: Entry,
+        entry: Entry,
         note: Option<Note>,
-        unsent: bool,
+        pending: Bytes,
     ) -> Result<()> {
-        entry.dependencies = Vec::new();
-        let fields = entry.description.iter_mut().flat_map(|it| &mut it.fields);
-        fields.for_each(|field| field.summary = String::new());
-        let ban = Ban { entry, note, unsent };
+        let ban =
+            Ban { entry: Entry { dependencies: Vec::new(), ..entry.redacted() }, note, pending };
         let added = self.remember(namespace, key, ban.clone());
         let saved = added.and_then(|()| Ok(self.store.save_ban(namespace, key, &ban)?));
         for stored in self.store.variants(namespace, key)? {
@@ -68,6 +68,22 @@ impl Bans {
         saved
     }
 
+    /// Notes that `destination` has learnt of a ban. It blocks.
+    pub fn mark_sent(
+        &self,
+        namespace: &Namespace,
+        key: Key,
+        ban: Ban,
+        destination: &[u8],
+    ) -> Result<()> {
+        if ban.pending != destination {
+            return Ok(());
+        }
+        let ban = Ban { pending: Bytes::new(), ..ban };
+        self.remember(namespace, key, ban.clone())?;
+        Ok(self.store.save_ban(namespace, key, &ban)?)
+    }
+
     /// Writes them into an index that was repaired. A failure is a fault again, and repeats this.
     pub fn save_all(&self) {
         for (namespace, key, ban) in
@@ -79,8 +95,10 @@ impl Bans {
 
     pub fn forbid(&self, reader: &Namespace, key: Key, entry: &Entry) -> bool {
         let all = lock(&self.all);
-        let bans = all.get(reader).and_then(|keys| keys.get(&key));
-        bans.is_some_and(|bans| bans.iter().any(|ban| ban.entry.has_the_code_of(entry)))
+        // A publisher's ban holds for all readers.
+        let lists = all.get(reader).into_iter().chain(all.get(&self.published));
+        let mut bans = lists.filter_map(|keys| keys.get(&key)).flatten();
+        bans.any(|ban| ban.entry.has_the_code_of(entry))
     }
 
     pub fn of(&self, namespace: &Namespace, key: Key) -> Vec<Ban> {

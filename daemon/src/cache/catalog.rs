@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jitcache_proto::{
     Digest, Key, Variant,
-    v1::{Entry, Filter, Listing},
+    v1::{Entry, Filter, Kind, Listing},
 };
 
 use super::{
@@ -46,6 +46,18 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// A key's binaries in one namespace.
+    pub(super) fn binaries(&self, namespace: &Namespace, key: Key) -> Result<Vec<(Stored, Entry)>> {
+        let mut found = Vec::new();
+        for stored in self.store.variants(namespace, key)? {
+            let entry = self.store.record(&stored.id)?.map(|record| record.entry);
+            found.extend(
+                entry.filter(|entry| entry.kind() == Kind::Binary).map(|entry| (stored, entry)),
+            );
+        }
+        Ok(found)
+    }
+
     /// The space that the namespaces that `covers` picks take up.
     pub fn bytes(&self, covers: impl Fn(&Namespace) -> bool) -> u64 {
         self.store.totals().iter().filter(|(name, _)| covers(name)).map(|(_, sum)| sum.bytes).sum()
@@ -64,11 +76,9 @@ impl Catalog {
     /// The entry of `key` with this payload, among those that `caller` reads.
     pub(super) fn served(&self, caller: &Caller, key: Key, digest: &[u8]) -> Result<Option<Entry>> {
         for namespace in caller.sources() {
-            for stored in self.store.variants(&namespace, key)? {
-                let entry = self.store.record(&stored.id)?.map(|record| record.entry);
-                if let Some(entry) = entry.filter(|entry| entry.digest == digest) {
-                    return Ok(Some(entry));
-                }
+            let mut entries = self.binaries(&namespace, key)?.into_iter().map(|(_, entry)| entry);
+            if let Some(entry) = entries.find(|entry| entry.digest == digest) {
+                return Ok(Some(entry));
             }
         }
         Ok(None)
@@ -139,7 +149,15 @@ impl Catalog {
 
     /// Whether the entry was still there.
     pub fn remove(&self, stored: &Stored) -> Result<bool> {
-        Ok(self.store.remove(stored, &Cause::Removed.ghost("it was removed by a command"))?)
+        let removed =
+            self.store.remove(stored, &Cause::Removed.ghost("it was removed by a command"))?;
+        self.store.wipe_later(&stored.id);
+        Ok(removed)
+    }
+
+    /// Takes what `remove` has removed off the disk.
+    pub fn wipe(&self) -> Result<()> {
+        Ok(self.store.wipe()?)
     }
 
     /// Frees an entry's file ahead of its removal, for a disk too full to record that.

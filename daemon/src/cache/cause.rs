@@ -20,6 +20,7 @@ pub enum Cause {
     BuildFailed,
     Rebuild,
     Remote,
+    Untrusted,
     Bypass,
     Mismatch,
     Distrusted,
@@ -40,6 +41,7 @@ impl Cause {
             Self::BuildFailed => "build-failed",
             Self::Rebuild => "rebuild",
             Self::Remote => "remote",
+            Self::Untrusted => "untrusted",
             Self::Bypass => "bypass",
             Self::Mismatch => "mismatch",
             Self::Distrusted => "distrusted",
@@ -49,6 +51,10 @@ impl Cause {
 
     pub fn distrusted() -> Ghost {
         Self::Distrusted.ghost("an audit found that its entry differs from a real build")
+    }
+
+    pub fn revoked() -> Ghost {
+        Self::Removed.ghost("its entry was rebuilt on another node, or taken back from all of them")
     }
 
     /// What a later miss of the same key will be explained by.

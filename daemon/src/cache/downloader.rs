@@ -6,13 +6,14 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures_util::{TryStreamExt, future::join_all};
 use jitcache_proto::{
     Key,
     limits::MAX_VARIANTS,
     v1::{Candidate, Entry},
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{
     bans::Bans,
@@ -20,11 +21,12 @@ use super::{
     lease::Lease,
     query::{Found, Obstacles, Query, RemoteMiss},
     search::Search,
-    writer::{Origin, Writer},
+    writer::{Arrival, Via, Writer},
 };
 use crate::{
     namespace::{Caller, EntryId, Namespace},
-    remote::{self, Held, Presence, Remote, Turn},
+    remote::{self, Held, Presence, Remote, Turn, Waiter},
+    store::{Origin, Source},
     sync::lock,
 };
 
@@ -32,14 +34,26 @@ use crate::{
 const MEMORY: Duration = Duration::from_secs(5);
 /// How many other nodes' builds of one key a node waits for, when none of them suits it.
 const MAX_WAITS: u32 = 3;
+/// How long the speed of a download that was given up is taken for that of the next ones.
+const SLOW_MEMORY: Duration = Duration::from_secs(60);
+/// The time of a smaller download is mostly latency.
+const LARGE: u64 = 1 << 20;
 
 /// What the remote store last had for one user's key. Its lock makes one request do the reading.
 #[derive(Default)]
 struct Look {
     at: Option<Instant>,
-    entries: Vec<(Namespace, Entry)>,
+    entries: Vec<Offered>,
     miss: Option<RemoteMiss>,
     waits: u32,
+}
+
+/// An entry that the remote store has.
+#[derive(Clone)]
+struct Offered {
+    namespace: Namespace,
+    entry: Entry,
+    origin: Origin,
 }
 
 type SharedLook = Arc<tokio::sync::Mutex<Look>>;
@@ -56,6 +70,8 @@ pub(super) struct Downloader {
     writer: Arc<Writer>,
     bans: Arc<Bans>,
     max_lease: Duration,
+    /// When a download was last given up, and its bytes a second.
+    slow: Mutex<Option<(Instant, f64)>>,
     looks: Mutex<HashMap<(Namespace, Key), SharedLook>>,
 }
 
@@ -72,6 +88,7 @@ impl Downloader {
             search,
             writer,
             max_lease,
+            slow: Mutex::default(),
             looks: Mutex::default(),
         }
     }
@@ -173,33 +190,34 @@ impl Downloader {
         let mut look = look.lock().await;
         let found = self.search.thorough(caller, query, obstacles).await?;
         let Found::Nothing = found else { return Ok(found) };
-        let offered = look
-            .entries
-            .iter()
-            .any(|(_, entry)| !entry.dependencies.is_empty() && query.could_use(entry, obstacles));
-        if look.at < Some(asked) && !(offered && look.is_recent()) {
-            let (entries, miss) = self.read(caller, query.key).await?;
+        let is_offered = |it: &Offered| {
+            !it.entry.dependencies.is_empty() && query.could_use(&it.entry, obstacles)
+        };
+        if look.at < Some(asked) && !(look.entries.iter().any(is_offered) && look.is_recent()) {
+            let (entries, miss) = self.read(caller, query).await?;
             *look = Look { at: Some(Instant::now()), entries, miss, waits: look.waits };
         }
-        look.entries.retain(|(source, entry)| {
-            let banned = self.bans.forbid(&query.reader, query.key, entry);
-            obstacles.banned |= banned;
-            !banned && query.sources(caller).any(|it| it == *source)
-        });
         // A reading that failed tells nothing, and an earlier refusal still explains the miss.
         obstacles.remote = look.miss.clone().or(obstacles.remote.take().filter(|t| t.is_refusal));
 
-        let wanted =
+        let mut usable = Vec::from_iter(
+            look.entries.iter().filter(|it| self.admits(caller, query, it, obstacles)).cloned(),
+        );
+        let is_wanted =
             |entry: &Entry| entry.dependencies.is_empty() || Some(entry.variant()) == query.variant;
-        while let Some(index) = (look.entries.iter())
-            .position(|(_, entry)| wanted(entry) && query.could_use(entry, obstacles))
-        {
-            let (namespace, entry) = look.entries[index].clone();
-            obstacles.downloaded.push(entry.clone());
-            let id = EntryId { namespace, key: query.key, variant: entry.variant() };
-            let outcome = self.download(caller, id.clone(), entry).await;
-            look.entries.remove(index);
-            match outcome {
+        for offered in usable.extract_if(.., |it| is_wanted(&it.entry)) {
+            if !query.could_use(&offered.entry, obstacles) {
+                continue;
+            }
+            obstacles.downloaded.push(offered.entry.clone());
+            look.entries
+                .retain(|it| (&it.namespace, &it.entry) != (&offered.namespace, &offered.entry));
+            let id = EntryId {
+                namespace: offered.namespace.clone(),
+                key: query.key,
+                variant: offered.entry.variant(),
+            };
+            match self.download(caller, query, id.clone(), offered).await {
                 Ok(()) => {
                     (look.waits, obstacles.remote) = (0, None);
                     return self.search.thorough(caller, query, obstacles).await;
@@ -209,56 +227,128 @@ impl Downloader {
             self.remote.reader.forget(&id);
             obstacles.remote = look.miss.clone();
         }
-        let entries = look.entries.iter().map(|(_, entry)| entry);
         // Only the variant that the client picks is downloaded.
-        let usable = entries.filter(|entry| query.could_use(entry, obstacles)).take(MAX_VARIANTS);
-        Ok(Found::offer(usable.map(|entry| Candidate {
+        let entries =
+            usable.into_iter().map(|it| it.entry).filter(|entry| query.could_use(entry, obstacles));
+        Ok(Found::offer(entries.take(MAX_VARIANTS).map(|entry| Candidate {
             variant: entry.variant().0.to_bytes(),
-            dependencies: entry.dependencies.clone(),
+            dependencies: entry.dependencies,
         })))
     }
 
-    async fn download(&self, caller: &Caller, id: EntryId, entry: Entry) -> remote::Result<()> {
-        let fill = async {
+    /// Whether this job may have a remote entry.
+    fn admits(
+        &self,
+        caller: &Caller,
+        query: &Query,
+        Offered { namespace, entry, origin }: &Offered,
+        obstacles: &mut Obstacles,
+    ) -> bool {
+        let mut refuse =
+            |why: &str| obstacles.remote = Some(remote::Error::Refused(why.into()).into());
+        if self.bans.forbid(&query.reader, query.key, entry) {
+            obstacles.banned = true;
+        } else if !query.policy.accepts(origin) {
+            refuse("its record is not signed by a key that this job trusts");
+        } else if query.policy.suspects(&query.reader, namespace, query.key, entry) {
+            obstacles.revoked = true;
+        } else {
+            return query.sources(caller).any(|it| it == *namespace);
+        }
+        false
+    }
+
+    async fn download(
+        &self,
+        caller: &Caller,
+        query: &Query,
+        id: EntryId,
+        Offered { mut entry, origin, .. }: Offered,
+    ) -> remote::Result<()> {
+        // The store holds nothing for people, and the request has the same key.
+        (entry.description, entry.program) =
+            (Some(query.description.clone()), query.program.clone());
+        let (size, build_time) = (entry.size(), Duration::from_micros(entry.build_micros));
+        let limit =
+            if build_time.is_zero() { Duration::MAX } else { build_time + self.remote.patience };
+        let too_slow = || remote::Error::Failed("a download takes longer than the build".into());
+        if lock(&self.slow).is_some_and(|(time, rate)| {
+            time.elapsed() < SLOW_MEMORY && size > LARGE && size as f64 > rate * limit.as_secs_f64()
+        }) {
+            return Err(too_slow());
+        }
+        let mut received = 0;
+        let fetch = async {
             let (_, digest) = entry.validate()?;
             let charge = self.writer.space.charge(&entry)?;
-            let chunks = self.remote.content(caller, &id, digest, entry.size()).await?;
+            let chunks = self.remote.content(caller, &id, digest, size).await?;
             let space = self.writer.space.reserve(&id.namespace, charge).await?;
-            let content = self.writer.receive(entry.size(), digest, chunks.err_into()).await?;
-            self.remote.count_download(caller, &id, &entry);
-            self.writer.commit(Origin::Remote, id, entry, content, space).await
+            let chunks = chunks.inspect_ok(|chunk| received += chunk.len()).err_into();
+            Ok((self.writer.receive(size, digest, chunks).await?, space))
         };
-        fill.await.map_err(|error| match error {
-            Error::Remote(error) => error,
-            Error::Malformed(_) | Error::Abandoned => remote::Error::altered_content(),
-            other => remote::Error::Refused(format!("it cannot be kept here: {other}")),
-        })
+        let Ok(fetched) = timeout(limit, fetch).await else {
+            if size > LARGE {
+                *lock(&self.slow) = Some((Instant::now(), received as f64 / limit.as_secs_f64()));
+            }
+            return Err(too_slow());
+        };
+        let (content, space) = fetched.map_err(as_remote)?;
+        self.remote.count_download(caller, &id, &entry);
+        let via = Via::Download { origin, from: self.remote.destination.to_bytes() };
+        self.writer.commit(Arrival { id, entry, content, space, via }).await.map_err(as_remote)
     }
 
     /// The caller's own entries and then the published ones, and why any were left out. It adopts
-    /// the bans that the caller's audits on other nodes have left.
+    /// the bans that audits on other nodes have left, and reads the revocations that may apply.
     async fn read(
         &self,
         caller: &Caller,
-        key: Key,
-    ) -> Result<(Vec<(Namespace, Entry)>, Option<RemoteMiss>)> {
-        let sources = caller.sources();
+        query: &Query,
+    ) -> Result<(Vec<Offered>, Option<RemoteMiss>)> {
+        let (sources, key) = (caller.sources(), query.key);
         let readings =
             join_all(sources.iter().map(|source| self.remote.reader.entries(source, key))).await;
         let (mut entries, mut miss) = (Vec::new(), None);
         for (namespace, reading) in sources.iter().zip(readings) {
             for held in reading {
                 match held {
-                    Ok(Held::Entry(entry)) => entries.push((namespace.clone(), entry)),
+                    Ok(Held::Entry(entry, signer)) => {
+                        let origin = Origin {
+                            source: Source::Remote.into(),
+                            store: self.remote.id.to_bytes(),
+                            signer,
+                        };
+                        entries.push(Offered { namespace: namespace.clone(), entry, origin });
+                    }
                     Ok(Held::Ban(entry)) if !self.bans.forbid(namespace, key, &entry) => {
                         let (bans, namespace) = (self.bans.clone(), namespace.clone());
-                        blocking(move || bans.add(&namespace, key, entry, None, false)).await?;
+                        blocking(move || bans.add(&namespace, key, entry, None, Bytes::new()))
+                            .await?;
                     }
                     Ok(Held::Ban(_)) => {}
                     Err(error) => _ = miss.get_or_insert(error.into()),
                 }
             }
         }
-        Ok((entries, miss))
+        let Some(oldest) = entries.iter().map(|it| it.entry.built_at_micros).min() else {
+            return Ok((entries, miss));
+        };
+        let check = async |source: &Namespace| {
+            self.remote
+                .revocations
+                .refresh(source, query.policy.refresh, Waiter::Application)
+                .await?;
+            self.remote.revocations.read(source, key, oldest, Waiter::Application).await
+        };
+        let checked = tokio::try_join!(check(&sources[0]), check(&sources[1]));
+        Ok(checked.map_or_else(|error| (Vec::new(), Some(error.into())), |_| (entries, miss)))
+    }
+}
+
+fn as_remote(error: Error) -> remote::Error {
+    match error {
+        Error::Remote(error) => error,
+        Error::Malformed(_) | Error::Abandoned => remote::Error::altered_content(),
+        other => remote::Error::Refused(format!("it cannot be kept here: {other}")),
     }
 }

@@ -33,6 +33,10 @@ pub enum Error {
     Denied(&'static str),
     #[error("an audit found that this payload differs from a real build")]
     Banned,
+    #[error("this entry was rebuilt since, or taken back from all nodes")]
+    Revoked,
+    #[error("there is no remote store that this job may write to")]
+    NoRemote,
     #[error("this user has too many mismatches for another to be remembered")]
     TooManyBans,
     #[error("there is no such lease")]

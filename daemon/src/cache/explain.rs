@@ -39,6 +39,14 @@ pub(super) fn explain_miss(
     if let Some(miss) = &obstacles.remote {
         return Ok(Cause::Remote.explanation("", &miss.text));
     }
+    if obstacles.untrusted {
+        let why =
+            "its entry came from another remote store, or lacks a signature that this job trusts";
+        return Ok(Cause::Untrusted.explanation("", why));
+    }
+    if obstacles.revoked {
+        return Ok(Cause::revoked().into());
+    }
     if let Some((_, reason)) = query.stale.first() {
         return Ok(Cause::Changed.explanation("files", reason));
     }

@@ -9,13 +9,15 @@ use jitcache_proto::{
 
 use super::{
     cause::Cause,
+    cluster::Cluster,
     error::{Result, blocking},
     explain::explain_miss,
     lease::{Ending, Lease, Turn},
     parts::Cache,
     query::{Found, Obstacles, Query},
+    session::Session,
 };
-use crate::{namespace::Caller, store::Payload};
+use crate::{namespace::Caller, remote::Waiter, store::Payload};
 
 pub enum Answer {
     Hit { entry: Entry, payload: Payload, waited: bool },
@@ -25,21 +27,47 @@ pub enum Answer {
 }
 
 impl Cache {
-    pub fn query(&self, caller: &Caller, request: GetRequest) -> Result<Arc<Query>> {
-        Query::new(caller, request, || self.store.tick()).map(Arc::new)
+    pub fn query(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        request: GetRequest,
+    ) -> Result<Arc<Query>> {
+        Query::new(caller, session.policy.clone(), request, || self.store.tick()).map(Arc::new)
     }
 
     /// The answer, if it takes no wait, no write and no hash of a file.
-    pub async fn get_at_once(&self, caller: &Caller, query: &Arc<Query>) -> Option<Answer> {
+    pub async fn get_at_once(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        query: &Arc<Query>,
+    ) -> Option<Answer> {
+        if session
+            .cluster
+            .as_ref()
+            .is_some_and(|it| !it.revoker.is_settled(caller, query.policy.refresh))
+        {
+            return None;
+        }
         let (found, obstacles) = self.search.quick(caller, query).await?;
-        self.deliver(caller, query, found, &obstacles, false)
+        // The other variants must wait until it is known whether that one was taken back.
+        if obstacles.revoked {
+            return None;
+        }
+        self.deliver(caller, session, query, found, &obstacles, false)
     }
 
-    pub async fn get(&self, caller: &Caller, query: Arc<Query>) -> Result<Answer> {
+    pub async fn get(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        query: Arc<Query>,
+    ) -> Result<Answer> {
         let mut obstacles = Obstacles::default();
         let mut last_wait = None;
         loop {
-            let mut found = self.search.thorough(caller, &query, &mut obstacles).await?;
+            let mut found = self.find(caller, session, &query, &mut obstacles).await?;
             let mut lease = None;
             // A build that gave the refused binary again would be repeated by each waiter in turn.
             let futile = last_wait == Some(Ending::Failed)
@@ -54,13 +82,13 @@ impl Cache {
                     }
                     Turn::Build(granted) => {
                         // The previous holder may have finished since the search.
-                        found = self.search.thorough(caller, &query, &mut obstacles).await?;
+                        found = self.find(caller, session, &query, &mut obstacles).await?;
                         lease = Some(granted);
                     }
                     Turn::Refused => {}
                 }
             }
-            if let (Found::Nothing, Some(cluster)) = (&found, &self.cluster)
+            if let (Found::Nothing, Some(cluster)) = (&found, &session.cluster)
                 && !(futile || query.newer_than.is_some() || self.store.fault().is_some())
                 && query.program != PROBE_PROGRAM
             {
@@ -69,21 +97,43 @@ impl Cache {
                     .consult(caller, &query, lease.as_ref(), &mut obstacles)
                     .await?;
             }
-            if let (Some(cluster), Some(_)) = (&self.cluster, query.newer_than) {
-                cluster.remote.will_replace(caller, query.key);
-            }
             let waited = last_wait.is_some() || obstacles.waited;
-            if let Some(answer) = self.deliver(caller, &query, found, &obstacles, waited) {
+            if let Some(answer) = self.deliver(caller, session, &query, found, &obstacles, waited) {
                 return Ok(answer);
             }
+            lease.iter().for_each(|lease| lease.set_upload_mode(query.upload_mode(&obstacles)));
             self.count_miss(caller, query, obstacles).await?;
             return Ok(lease.map_or(Answer::Miss, Answer::Lease));
         }
     }
 
+    /// Searches the local store, without what the job's remote store has taken back.
+    async fn find(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        query: &Arc<Query>,
+        obstacles: &mut Obstacles,
+    ) -> Result<Found> {
+        let found = self.search.thorough(caller, query, obstacles).await?;
+        let Some(Cluster { revoker, .. }) = session.cluster.as_deref() else { return Ok(found) };
+        if matches!(found, Found::Hit(..)) && !revoker.is_settled(caller, query.policy.refresh) {
+            revoker.settle(caller, query.policy.refresh).await;
+        } else if !obstacles.revoked {
+            return Ok(found);
+        }
+        for source in caller.sources() {
+            // An entry whose revocation cannot be read stays suspect, and so is not found.
+            let _ = revoker.apply(&source, query.key, Waiter::Application).await;
+        }
+        obstacles.revoked = false;
+        self.search.thorough(caller, query, obstacles).await
+    }
+
     fn deliver(
         &self,
         caller: &Caller,
+        session: &Session,
         query: &Query,
         found: Found,
         obstacles: &Obstacles,
@@ -93,7 +143,12 @@ impl Cache {
             Found::Hit(id, entry, payload) => {
                 self.count_rejection(caller, query, obstacles);
                 if query.program != PROBE_PROGRAM {
-                    self.cluster.iter().for_each(|cluster| cluster.remote.count_use(&id));
+                    if let Some(cluster) = &session.cluster {
+                        cluster.remote.count_use(&id);
+                        if !query.read_only && caller.may_write(&id.namespace) {
+                            cluster.uploader.note_use(id.clone(), &entry.digest);
+                        }
+                    }
                     self.recency.note_use(id);
                 }
                 let build = (&*query.program, query.backend());

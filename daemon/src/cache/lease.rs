@@ -12,7 +12,7 @@ use tokio::{sync::watch, time::sleep};
 use super::limits::Limits;
 use crate::{
     namespace::Namespace,
-    remote::{Claim, Verdict},
+    remote::{Claim, Mode, Verdict},
     sync::lock,
 };
 
@@ -40,6 +40,7 @@ struct Held {
     claim: Option<Claim>,
     /// Whether the holder itself waits, for another node.
     waiting: bool,
+    upload: Mode,
 }
 
 #[derive(Default)]
@@ -97,9 +98,18 @@ impl Leases {
         let (ending, ended) = watch::channel(None);
         table.by_subject.insert(subject.clone(), id);
         let holder = asker.clone();
-        table
-            .by_id
-            .insert(id, Held { subject, holder, missed: 0, ending, claim: None, waiting: false });
+        table.by_id.insert(
+            id,
+            Held {
+                subject,
+                holder,
+                missed: 0,
+                ending,
+                claim: None,
+                waiting: false,
+                upload: Mode::Add,
+            },
+        );
         Turn::Build(Lease {
             id,
             table: self.table.clone(),
@@ -116,6 +126,10 @@ impl Leases {
 
     pub fn subject(&self, id: u64, holder: &Namespace) -> Option<Subject> {
         lock(&self.table).held_by(id, holder).map(|held| held.subject.clone())
+    }
+
+    pub fn upload_mode(&self, id: u64, holder: &Namespace) -> Option<Mode> {
+        lock(&self.table).held_by(id, holder).map(|held| held.upload)
     }
 
     pub fn take_claim(&self, id: u64, holder: &Namespace) -> Option<Claim> {
@@ -174,6 +188,11 @@ impl Lease {
     /// Makes the cluster's lease last as long as this one, and then until the upload.
     pub fn attach(&self, claim: Claim) {
         self.change(|held| held.claim = Some(claim));
+    }
+
+    /// Says how the build's result is to be uploaded.
+    pub fn set_upload_mode(&self, mode: Mode) {
+        self.change(|held| held.upload = mode);
     }
 
     /// Whether the holder counts as a waiter.

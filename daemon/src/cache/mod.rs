@@ -7,6 +7,7 @@
 mod bans;
 mod catalog;
 mod cause;
+mod cluster;
 mod downloader;
 mod error;
 mod eviction;
@@ -16,13 +17,16 @@ mod lease;
 mod ledger;
 mod limits;
 mod parts;
+mod policy;
 mod problems;
 mod put;
 mod query;
 mod queue;
 mod recency;
+mod revoker;
 mod scrub;
 mod search;
+mod session;
 mod space;
 mod upkeep;
 mod uploader;
@@ -31,12 +35,16 @@ mod waits;
 mod writer;
 
 pub use catalog::{Catalog, Cursor};
+pub use cluster::Connector;
 pub use error::{Error, Result, blocking};
 pub use get::Answer;
 pub use lease::Lease;
 pub use limits::Limits;
 pub use parts::Cache;
 pub use scrub::scrub;
+pub use session::{Configured, Session};
 
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;

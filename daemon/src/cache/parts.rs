@@ -6,28 +6,38 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use futures_util::future::join_all;
 use jitcache_proto::{
     limits::{MAX_MESSAGE, MAX_TEXT},
-    v1::{Explanation, FlushResponse, Problem, StatsResponse},
+    v1::{
+        Explanation, FlushResponse, JobSettings, Problem, RemoteSettings, StatsResponse, Welcome,
+    },
 };
 use prost::Message;
 use tokio::time::sleep;
 
 use super::{
-    bans::Bans, catalog::Catalog, downloader::Downloader, error::blocking, explain::explain_damage,
-    lease::Leases, ledger::Ledger, limits::Limits, problems::Problems, recency::Recency,
-    search::Search, space::Space, upkeep::Upkeep, uploader::Uploader, writer::Writer,
+    bans::Bans,
+    catalog::Catalog,
+    cluster::{Clusters, Connector},
+    error::blocking,
+    explain::explain_damage,
+    lease::Leases,
+    ledger::Ledger,
+    limits::Limits,
+    problems::Problems,
+    recency::Recency,
+    search::Search,
+    session::{Configured, Session, Sessions},
+    space::Space,
+    upkeep::Upkeep,
+    writer::Writer,
 };
-use crate::{advice, namespace::Caller, remote::Remote, resource_limits, store::Store};
+use crate::{advice, namespace::Caller, resource_limits, store::Store};
 
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
-
-/// This node's dealings with a remote store.
-pub(super) struct Cluster {
-    pub remote: Arc<Remote>,
-    pub downloader: Downloader,
-    pub uploader: Arc<Uploader>,
-}
+/// Freed memory goes back to the system once in so many rounds.
+const ROUNDS_TO_RELEASE: u64 = 10;
 
 pub struct Cache {
     pub catalog: Arc<Catalog>,
@@ -42,12 +52,17 @@ pub struct Cache {
     pub(super) recency: Arc<Recency>,
     pub(super) ledger: Arc<Ledger>,
     pub(super) bans: Arc<Bans>,
-    pub(super) cluster: Option<Cluster>,
+    pub sessions: Sessions,
     started: Instant,
 }
 
 impl Cache {
-    pub fn new(store: Arc<Store>, remote: Option<Arc<Remote>>, limits: Limits) -> Arc<Self> {
+    pub async fn new(
+        store: Arc<Store>,
+        remote: Option<Configured>,
+        connect: Connector,
+        limits: Limits,
+    ) -> Arc<Self> {
         let bans = Arc::new(Bans::new(store.clone()));
         let ledger = Arc::new(Ledger::new(store.statistics().unwrap_or_default()));
         bans.select(|_, _, ban| ban.note.as_ref().map(|note| ledger.follow(note)));
@@ -83,16 +98,8 @@ impl Cache {
             problems: problems.clone(),
         });
         upkeep.heal();
-        let cluster = remote.map(|remote| Cluster {
-            downloader: Downloader::new(
-                remote.clone(),
-                search.clone(),
-                writer.clone(),
-                limits.max_lease,
-            ),
-            uploader: Uploader::start(remote.clone(), bans.clone(), catalog.clone()),
-            remote,
-        });
+        let clusters = Clusters::new(connect, search.clone(), writer.clone(), limits.max_lease);
+        let sessions = Sessions::new(clusters, remote, 2 * limits.renewal).await;
         let (leases, started) = (Leases::new(limits), Instant::now());
         Arc::new(Self {
             catalog,
@@ -107,17 +114,34 @@ impl Cache {
             recency,
             ledger,
             bans,
-            cluster,
+            sessions,
             started,
         })
     }
 
+    /// Makes a job's settings hold, as far as this daemon can. See [`Sessions::open`].
+    pub async fn hello(
+        &self,
+        caller: &Caller,
+        job: JobSettings,
+        remote: Option<RemoteSettings>,
+        is_own: bool,
+    ) -> (Session, Welcome) {
+        let (session, welcome) = self.sessions.open(job, remote, is_own).await;
+        // The listing is then under way while the program starts.
+        session
+            .cluster
+            .iter()
+            .for_each(|it| _ = it.revoker.is_settled(caller, session.policy.refresh));
+        (session, welcome)
+    }
+
     pub async fn keep_up(self: Arc<Self>) {
-        loop {
-            if let Some(Cluster { remote, downloader, uploader }) = &self.cluster {
-                downloader.forget_old();
-                remote.upkeep(&uploader.queue.namespaces());
+        for round in 1_u64.. {
+            if round % ROUNDS_TO_RELEASE == 0 {
+                tokio::task::spawn_blocking(resource_limits::release_memory);
             }
+            self.sessions.clusters.keep_up().await;
             let (upkeep, space) = (self.upkeep.clone(), self.space.clone());
             if let Err(error) = blocking(move || upkeep.run().and_then(|()| space.shrink())).await {
                 tracing::debug!(%error, "upkeep is put off");
@@ -126,30 +150,36 @@ impl Cache {
         }
     }
 
-    /// Who takes a new entry to the remote store, if anybody.
-    pub(super) fn uploader(&self) -> Option<&Uploader> {
-        self.cluster.as_ref().map(|it| &*it.uploader).filter(|uploader| uploader.has_room())
+    /// Tries what a build would do to the job's remote store. A failure counts among its errors.
+    pub async fn try_out(&self, caller: &Caller, session: &Session) {
+        if let Some(remote) = &session.policy.remote {
+            remote.writer.try_out(&caller.namespace, caller.target().as_ref()).await;
+        }
     }
 
-    pub async fn flush(&self, caller: &Caller, limit: Duration) -> FlushResponse {
-        let Some(cluster) = &self.cluster else { return FlushResponse::default() };
+    pub async fn flush(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        limit: Duration,
+    ) -> FlushResponse {
+        let Some(cluster) = &session.cluster else { return FlushResponse::default() };
         cluster.uploader.flush(caller, limit).await
     }
 
     /// Finishes the uploads, and lets another daemon have the store.
     pub async fn close(&self) {
         self.leases.drop_claims();
-        if let Some(cluster) = &self.cluster {
-            cluster.uploader.finish().await;
-        }
+        join_all(self.sessions.clusters.all().iter().map(|it| it.uploader.finish())).await;
         self.upkeep.close();
     }
 
-    pub fn stats(&self, caller: &Caller) -> StatsResponse {
+    pub fn stats(&self, caller: &Caller, session: &Session) -> StatsResponse {
         let totals = self.store.totals();
         let (leases, waiters) = self.leases.count(|holder| caller.oversees(holder));
-        let cluster = self.cluster.as_ref();
+        let cluster = session.cluster.as_ref();
         let mut problems = self.problems.current();
+        problems.extend(self.sessions.problem.clone());
         problems.extend(
             cluster.iter().flat_map(|it| it.remote.problems(it.uploader.queue.are_failing())),
         );
@@ -166,7 +196,11 @@ impl Cache {
             leases,
             waiters,
             problems,
-            warnings: self.warnings(),
+            warnings: self
+                .warnings()
+                .into_iter()
+                .chain(cluster.and_then(|it| it.remote.warning()))
+                .collect(),
             remote: cluster.map(|it| it.remote.state(it.uploader.queue.pending(|_| true))),
             ..StatsResponse::default()
         }

@@ -3,9 +3,9 @@
 use std::pin::pin;
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use jitcache_proto::{
-    Digest, Hasher, Invalid, PROBE_PROGRAM, Variant, field,
+    Digest, Hasher, Invalid, Key, PROBE_PROGRAM, Variant, field,
     limits::{MAX_LABEL, MAX_TEXT, clip},
     v1::{
         Bypass, Entry, Explanation, Kind, Part, PutHeader, ReportAuditRequest,
@@ -19,32 +19,40 @@ use super::{
     error::{Error, Result, blocking},
     lease::{Ending, Subject},
     parts::Cache,
-    writer::Origin,
+    session::Session,
+    writer::{Arrival, Put, Via},
 };
 use crate::{
+    clock::now_micros,
     namespace::{Caller, EntryId, Namespace},
-    store::Ghost,
+    remote::{self, Mode, Waiter},
+    store::{Ghost, Origin, Source},
 };
+
+/// Keys that are taken back at the same time.
+const AT_ONCE: usize = 16;
 
 impl Cache {
     /// Stores an entry, and ends the lease that its header names, whatever the outcome.
     pub async fn put(
         &self,
         caller: &Caller,
+        session: &Session,
         header: PutHeader,
         last_used: Option<u64>,
         chunks: impl Stream<Item = Result<Bytes>>,
     ) -> Result<()> {
-        let PutHeader { entry, lease, audience } = header;
-        let entry = entry.unwrap_or_default();
+        let (lease, absent) = (header.lease, Entry::default());
+        let entry = header.entry.as_ref().unwrap_or(&absent);
         let binary = entry.description.as_ref().filter(|_| entry.kind() == Kind::Binary);
         let subject = caller.target().zip(binary.map(|description| description.key()));
         let size = entry.size();
 
-        let result = self.admit(caller, entry, audience, lease, last_used, chunks).await;
+        let result = self.admit(caller, session, header, last_used, chunks).await;
         let (ending, cause) = match &result {
             Ok(()) => (Ending::Stored, None),
             Err(Error::Abandoned) => (Ending::Lost, Some(Cause::NotStored)),
+            Err(Error::Revoked | Error::NoEntry) => (Ending::Failed, None),
             Err(Error::Banned) => (Ending::Failed, Some(Cause::Distrusted)),
             Err(error) if error.is_too_large() => (Ending::Failed, Some(Cause::TooLarge)),
             Err(_) => (Ending::Failed, Some(Cause::NotStored)),
@@ -95,7 +103,12 @@ impl Cache {
         Ok(())
     }
 
-    pub async fn report_audit(&self, caller: &Caller, report: ReportAuditRequest) -> Result<()> {
+    pub async fn report_audit(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        report: ReportAuditRequest,
+    ) -> Result<()> {
         if !caller.rights.read {
             return Err(Error::Denied("read"));
         }
@@ -131,13 +144,41 @@ impl Cache {
             return Ok(());
         }
         tracing::warn!(%key, "an audit found an entry that differs from a real build");
-        let uploader = self.uploader().filter(|_| caller.rights.write);
-        let (bans, note, unsent) =
-            (self.bans.clone(), self.ledger.stamp(&namespace, explanation), uploader.is_some());
-        let id = EntryId { namespace: namespace.clone(), key, variant: BANS };
-        blocking(move || bans.add(&namespace, key, served, Some(note), unsent)).await?;
-        uploader.into_iter().for_each(|uploader| uploader.queue.push(id.clone(), None));
+        let mut note = Some(self.ledger.stamp(&namespace, explanation));
+        let published = caller.rights.publish.then(Namespace::published);
+        for namespace in [namespace].into_iter().chain(published) {
+            let uploader = session.uploader().filter(|_| caller.may_write(&namespace));
+            let pending =
+                uploader.map(|it| it.upload_of(Mode::Add).destination).unwrap_or_default();
+            let id = EntryId { namespace: namespace.clone(), key, variant: BANS };
+            let (bans, served, note) = (self.bans.clone(), served.clone(), note.take());
+            blocking(move || bans.add(&namespace, key, served, note, pending)).await?;
+            uploader.into_iter().for_each(|uploader| uploader.queue.push(id.clone(), None));
+        }
         Ok(())
+    }
+
+    /// Takes `keys` out of the job's remote store, and off the nodes that share it.
+    pub async fn revoke(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        namespace: &Namespace,
+        keys: Vec<Key>,
+    ) -> Result<()> {
+        if !caller.may_remove(namespace) {
+            return Err(Error::Denied("remove those entries"));
+        }
+        let remote =
+            session.policy.remote.as_ref().filter(|it| it.is_writable()).ok_or(Error::NoRemote)?;
+        let revoke = |key| async move {
+            let (catalog, name) = (self.catalog.clone(), namespace.clone());
+            let here = blocking(move || catalog.binaries(&name, key)).await?;
+            let latest =
+                here.iter().map(|(_, entry)| entry.built_at_micros).fold(now_micros(), u64::max);
+            Ok(remote.writer.revoke(namespace, key, latest.saturating_add(1)).await?)
+        };
+        stream::iter(keys).map(Ok).try_for_each_concurrent(AT_ONCE, revoke).await
     }
 
     async fn leave_ghost(&self, (namespace, key): Subject, ghost: Ghost) {
@@ -149,46 +190,84 @@ impl Cache {
     async fn admit(
         &self,
         caller: &Caller,
-        entry: Entry,
-        audience: i32,
-        lease: u64,
+        session: &Session,
+        header: PutHeader,
         last_used: Option<u64>,
         chunks: impl Stream<Item = Result<Bytes>>,
     ) -> Result<()> {
+        let PutHeader { entry, lease, audience, signer, extends } = header;
+        let mut entry = entry.unwrap_or_default();
         let (key, digest) = entry.validate()?;
-        let namespace = destination(caller, &entry, audience)?;
-        if entry.kind() == Kind::Binary && self.bans.forbid(&caller.namespace, key, &entry) {
+        let id = EntryId {
+            namespace: destination(caller, &entry, audience)?,
+            key,
+            variant: variant(&entry),
+        };
+        let (is_binary, is_probe) = (entry.kind() == Kind::Binary, entry.program == PROBE_PROGRAM);
+        if is_binary && self.bans.forbid(&caller.namespace, key, &entry) {
             return Err(Error::Banned);
         }
-        let id = EntryId { namespace, key, variant: variant(&entry) };
-        let size = entry.size();
+        let remote = session.policy.remote.as_ref().filter(|_| is_binary);
+        let mut uploader = session.uploader().filter(|_| is_binary && !is_probe);
+        let mut mode = self.leases.upload_mode(lease, &caller.namespace).unwrap_or(Mode::Overwrite);
+        let kind = if let Some(last_used) = last_used {
+            self.refuse_if_revoked(caller, session, &id, &entry).await?;
+            let origin = Origin {
+                source: Source::Bundle.into(),
+                signer: signer.clone(),
+                ..Origin::default()
+            };
+            uploader.take_if(|_| !session.policy.accepts(&origin));
+            Put::Import {
+                signer: Bytes::copy_from_slice(&signer[..signer.len().min(32)]),
+                last_used,
+            }
+        } else if extends {
+            mode = Mode::Add;
+            Put::Extension(session.policy.clone())
+        } else {
+            // Its final value is set with the entry in place, and takes as much room.
+            entry.built_at_micros = now_micros();
+            let known = remote.iter().flat_map(|it| it.revocations.known(&id.namespace, key));
+            Put::Build { not_before: known.map(|it| it.before_micros).max().unwrap_or(0) }
+        };
         let charge = self.space.charge(&entry)?;
         let space = self.renewing(caller, lease, self.space.reserve(&id.namespace, charge)).await?;
         let chunks = chunks.inspect(|_| _ = self.leases.renew(lease, &caller.namespace));
-        let content = self.writer.receive(size, digest, chunks).await?;
-        let is_probe = entry.program == PROBE_PROGRAM;
-        let uploader = self.uploader().filter(|_| entry.kind() == Kind::Binary && !is_probe);
-        let upload = uploader.is_some();
-        match self.cluster.as_ref().map(|it| &it.remote).filter(|_| entry.kind() == Kind::Binary) {
-            Some(remote) if is_probe => {
-                self.renewing(caller, lease, remote.writer.try_out(&id.namespace, key)).await;
-            }
-            Some(remote) => {
-                remote.count_build(caller, entry.build_micros);
-                if lease == 0 {
-                    remote.will_replace(caller, key);
-                }
-            }
-            None => {}
-        }
-        let origin = Origin::Client { writer: caller.namespace.clone(), upload, last_used };
-        let queued = id.clone();
-        let commit = self.writer.commit(origin, id, entry, content, space);
+        let content = self.writer.receive(entry.size(), digest, chunks).await?;
+        remote
+            .filter(|_| !is_probe)
+            .inspect(|remote| remote.count_build(caller, entry.build_micros));
+        let upload = uploader.map(|uploader| uploader.upload_of(mode));
+        let via = Via::Client { writer: caller.namespace.clone(), kind, upload };
+        let commit = self.writer.commit(Arrival { id: id.clone(), entry, content, space, via });
         self.renewing(caller, lease, commit).await?;
         if let Some(uploader) = uploader {
-            uploader.queue.push(queued, self.leases.take_claim(lease, &caller.namespace));
+            uploader.queue.push(id, self.leases.take_claim(lease, &caller.namespace));
         }
         Ok(())
+    }
+
+    /// An old bundle must not bring back what the job's store has taken back. If the store cannot
+    /// say, a later lookup finds it out.
+    async fn refuse_if_revoked(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        id: &EntryId,
+        entry: &Entry,
+    ) -> Result<()> {
+        let Some(cluster) = &session.cluster else { return Ok(()) };
+        if !cluster.revoker.is_settled(caller, session.policy.refresh) {
+            cluster.revoker.settle(caller, session.policy.refresh).await;
+        }
+        let revocations = &cluster.remote.revocations;
+        let _ = revocations
+            .read(&id.namespace, id.key, entry.built_at_micros, Waiter::Application)
+            .await;
+        let is_revoked =
+            revocations.known(&id.namespace, id.key).iter().any(|it| remote::covers(it, entry));
+        if is_revoked { Err(Error::Revoked) } else { Ok(()) }
     }
 
     /// Keeps a lease alive while it is the daemon that takes time.

@@ -1,5 +1,7 @@
 //! A lookup, and what it meets on its way.
 
+use std::sync::Arc;
+
 use jitcache_proto::{
     Digest, Invalid, Key, Variant, field,
     limits::{MAX_LABEL, MAX_MESSAGE, MAX_STALE, MAX_TEXT, clip},
@@ -7,7 +9,10 @@ use jitcache_proto::{
 };
 use prost::Message;
 
-use super::error::{Error, Result};
+use super::{
+    error::{Error, Result},
+    policy::Policy,
+};
 use crate::{
     namespace::{Caller, EntryId, Namespace},
     remote,
@@ -19,6 +24,7 @@ pub struct Query {
     pub(super) description: Description,
     pub key: Key,
     pub(super) reader: Namespace,
+    pub(super) policy: Arc<Policy>,
     pub(super) program: String,
     pub(super) read_only: bool,
     /// For a rebuild, the store's clock when the request came.
@@ -38,6 +44,10 @@ pub(super) struct Obstacles {
     pub damage: Option<String>,
     /// Whether an audit has ruled an entry out.
     pub banned: bool,
+    /// Whether a revocation has.
+    pub revoked: bool,
+    /// Whether the job does not accept an entry from where it came.
+    pub untrusted: bool,
     /// The build time of the payload that the driver refused.
     pub rejected_micros: u64,
     pub remote: Option<RemoteMiss>,
@@ -98,6 +108,7 @@ impl Query {
     /// `clock` reads the store's clock.
     pub(super) fn new(
         caller: &Caller,
+        policy: Arc<Policy>,
         request: GetRequest,
         clock: impl FnOnce() -> u64,
     ) -> Result<Self> {
@@ -119,6 +130,7 @@ impl Query {
             key: description.validate()?,
             description,
             reader: caller.namespace.clone(),
+            policy,
             program: request.program,
             read_only: mode == Mode::ReadOnly,
             newer_than: (mode == Mode::Rebuild).then(clock),
@@ -150,6 +162,16 @@ impl Query {
 
     pub(super) fn is_stale(&self, variant: Variant) -> bool {
         self.stale.iter().any(|(stale, _)| *stale == variant)
+    }
+
+    /// What the upload of this request's build does about an entry that the store has.
+    pub(super) fn upload_mode(&self, obstacles: &Obstacles) -> remote::Mode {
+        let is_refused = obstacles.remote.as_ref().is_some_and(|miss| miss.is_refusal);
+        match self.newer_than {
+            Some(_) => remote::Mode::Replace,
+            None if is_refused || self.rejected.is_some() => remote::Mode::Overwrite,
+            None => remote::Mode::Add,
+        }
     }
 
     /// Whether a remote entry is worth a download.

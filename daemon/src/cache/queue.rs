@@ -1,11 +1,12 @@
 //! The queue of entries that the remote store has not got yet. The index keeps a copy of it.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{HashMap, VecDeque},
     sync::Mutex,
     time::Duration,
 };
 
+use jitcache_proto::Variant;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, timeout},
@@ -30,7 +31,7 @@ struct State {
     /// All of `order`, with the cluster's leases that end with their uploads.
     claims: HashMap<EntryId, Vec<Claim>>,
     /// A key's variants share an object, so they go one after another.
-    busy: HashSet<Subject>,
+    busy: HashMap<Subject, Variant>,
     /// What is queued or under way.
     pending: HashMap<Namespace, u64>,
     failures: u32,
@@ -52,9 +53,9 @@ impl State {
     }
 
     fn take(&mut self) -> Option<(EntryId, Vec<Claim>)> {
-        let index = self.order.iter().position(|id| !self.busy.contains(&subject(id)))?;
+        let index = self.order.iter().position(|id| !self.busy.contains_key(&subject(id)))?;
         let id = self.order.remove(index)?;
-        self.busy.insert(subject(&id));
+        self.busy.insert(subject(&id), id.variant);
         self.claims.remove_entry(&id)
     }
 
@@ -88,6 +89,13 @@ impl Queue {
     pub fn push(&self, id: EntryId, claim: Option<Claim>) {
         lock(&self.state).push(id, claim);
         self.work.notify_one();
+    }
+
+    /// Queues an entry that the index lists as pending, unless it is queued or under way.
+    pub fn offer(&self, id: EntryId) {
+        if lock(&self.state).busy.get(&subject(&id)) != Some(&id.variant) {
+            self.push(id, None);
+        }
     }
 
     /// Waits for an entry to upload. Call `finish` afterwards.
@@ -161,7 +169,7 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
-    use jitcache_proto::{Digest, Key, Variant};
+    use jitcache_proto::{Digest, Key};
 
     use super::*;
 

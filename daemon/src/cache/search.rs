@@ -8,7 +8,7 @@ use std::{
 use jitcache_proto::{
     Variant,
     limits::KEEP_ALIVE,
-    v1::{Candidate, Entry, Kind},
+    v1::{Candidate, Kind},
 };
 use tokio::{task::spawn_blocking, time::timeout};
 
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     namespace::{Caller, EntryId},
-    store::{self, Check, Opened, Store, Stored},
+    store::{self, Check, Opened, Record, Store, Stored},
 };
 
 static NO_DEPENDENCIES: LazyLock<Variant> = LazyLock::new(|| Variant::of(&[]));
@@ -103,7 +103,7 @@ impl Search {
             let id = EntryId { namespace, key: query.key, variant };
             let record = self.store.record_for(&id, check)?;
             if let Some(record) = record.filter(|record| record.entry.kind() == Kind::Binary) {
-                if self.refuses(query, &record.entry, &mut Obstacles::default()) {
+                if self.refuses(query, &id, &record, &mut Obstacles::default()) {
                     break;
                 }
                 let payload = self.store.payload_for(&record, check, query.maps)?;
@@ -139,7 +139,7 @@ impl Search {
         let mut candidates = Vec::new();
         for Stored { id, slot } in open {
             if let Some(record) = self.store.record_for(&id, check)?
-                && !self.refuses(query, &record.entry, obstacles)
+                && !self.refuses(query, &id, &record, obstacles)
             {
                 candidates.push(Candidate {
                     variant: slot.variant,
@@ -158,7 +158,7 @@ impl Search {
         obstacles: &mut Obstacles,
     ) -> store::Result<Option<Found>> {
         let Some(record) = self.store.record_for(&stored.id, check)? else { return Ok(None) };
-        if self.refuses(query, &record.entry, obstacles) {
+        if self.refuses(query, &stored.id, &record, obstacles) {
             return Ok(None);
         }
         match self.store.payload_for(&record, check, query.maps)? {
@@ -175,13 +175,23 @@ impl Search {
         }
     }
 
-    fn refuses(&self, query: &Query, entry: &Entry, obstacles: &mut Obstacles) -> bool {
+    fn refuses(
+        &self,
+        query: &Query,
+        id: &EntryId,
+        Record { entry, origin, .. }: &Record,
+        obstacles: &mut Obstacles,
+    ) -> bool {
         let rejected = query.rejected.is_some_and(|digest| entry.digest == digest.0[..]);
         if rejected {
             obstacles.rejected_micros = entry.build_micros;
         }
         let banned = self.bans.forbid(&query.reader, query.key, entry);
         obstacles.banned |= banned;
-        rejected || banned
+        let untrusted = !query.policy.accepts(origin);
+        obstacles.untrusted |= untrusted;
+        let revoked = query.policy.suspects(&query.reader, &id.namespace, id.key, entry);
+        obstacles.revoked |= revoked;
+        rejected || banned || untrusted || revoked
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -26,6 +29,10 @@ use crate::{
 };
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
+/// One part in so many of the index's size is kept free.
+const OVERHEAD_SHARE: u64 = 5;
+/// A smaller store's index is mostly RocksDB's fixed files, which no eviction shrinks.
+const MIN_FOR_OVERHEAD: u64 = 16 << 20;
 
 pub(super) struct Space {
     store: Arc<Store>,
@@ -36,6 +43,7 @@ pub(super) struct Space {
     room: Mutex<()>,
     reserved: Mutex<BTreeMap<Namespace, u64>>,
     freed: Notify,
+    is_compacting: AtomicBool,
 }
 
 /// Space for one entry. Dropping it gives the space back.
@@ -61,8 +69,8 @@ impl Space {
         ledger: Arc<Ledger>,
         max_bytes: u64,
     ) -> Self {
-        let (room, reserved, freed) = Default::default();
-        Self { store, recency, ledger, max_bytes, room, reserved, freed }
+        let (room, reserved, freed, is_compacting) = Default::default();
+        Self { store, recency, ledger, max_bytes, room, reserved, freed, is_compacting }
     }
 
     /// What an entry counts for against the size limit.
@@ -85,7 +93,7 @@ impl Space {
         self.make_room(None).map(drop)
     }
 
-    /// Waits only while the same namespace's writes hold the space, and not for long.
+    /// Waits only while the same namespace's writes or removed rows hold the space, and not for long.
     pub async fn reserve(
         self: &Arc<Self>,
         namespace: &Namespace,
@@ -97,7 +105,9 @@ impl Space {
             let (space, namespace) = (self.clone(), namespace.clone());
             let attempt = blocking(move || {
                 let _room = space.hold();
-                Ok(space.make_room(Some((&namespace, bytes)))?.then(|| {
+                let has_room =
+                    space.fits_on_disk() && space.make_room(Some((&namespace, bytes)))?;
+                Ok(has_room.then(|| {
                     *lock(&space.reserved).entry(namespace.clone()).or_default() += bytes;
                     Reservation { space: space.clone(), namespace, bytes }
                 }))
@@ -109,9 +119,38 @@ impl Space {
         }
     }
 
+    /// Small deletions do not make RocksDB compact, so files that push entries out of the index can
+    /// fill the disk twice. This starts a compaction in time, and is false if writes have outrun it.
+    fn fits_on_disk(self: &Arc<Self>) -> bool {
+        if self.max_bytes < MIN_FOR_OVERHEAD {
+            return true;
+        }
+        let files: u64 = self.store.totals().values().map(|sum| sum.file_bytes).sum();
+        let on_disk = files + self.store.index_bytes();
+        if on_disk > self.max_bytes - self.max_bytes / 20
+            && self.store.removed_bytes() > self.max_bytes / 16
+            && !self.is_compacting.swap(true, Ordering::SeqCst)
+        {
+            let space = self.clone();
+            tokio::task::spawn_blocking(move || {
+                // A failure shows as the index's fault.
+                let _ = space.store.compact();
+                space.is_compacting.store(false, Ordering::SeqCst);
+                space.freed.notify_waiters();
+            });
+        }
+        on_disk <= self.max_bytes || !self.is_compacting.load(Ordering::SeqCst)
+    }
+
     /// Evicts until the store and `wanted` fit the limit, or returns false if that has to wait for
     /// a reservation. The caller holds `room`.
     fn make_room(&self, wanted: Option<(&Namespace, u64)>) -> Result<bool> {
+        // The index holds removed rows for a while, and copies rows as it compacts them.
+        let overhead = if self.max_bytes < MIN_FOR_OVERHEAD {
+            0
+        } else {
+            self.store.index_bytes() / OVERHEAD_SHARE
+        };
         loop {
             let mut usage = lock(&self.reserved).clone();
             let busy: Vec<_> = usage.keys().cloned().collect();
@@ -120,10 +159,13 @@ impl Space {
             {
                 *usage.entry(namespace).or_default() += bytes;
             }
-            if usage.values().sum::<u64>() <= self.max_bytes {
+            let used = usage.values().sum::<u64>();
+            let fits = used <= self.max_bytes;
+            if used + overhead <= self.max_bytes {
                 return Ok(true);
             }
             if let Some((namespace, bytes)) = wanted
+                && !fits
                 && self.exceeds_share(&usage, namespace, bytes)
             {
                 return Err(Error::Share { size: bytes });
@@ -134,6 +176,7 @@ impl Space {
             };
             match self.stalest(largest_user)? {
                 Some(victim) => self.evict(&victim, "the store was full")?,
+                None if fits => return Ok(true),
                 None => {
                     return match wanted {
                         Some((asker, _)) if asker != largest_user => Err(Error::Crowded),

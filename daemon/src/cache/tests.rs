@@ -32,8 +32,10 @@ const RENEWAL: Duration = Duration::from_secs(1);
 const LIMITS: Limits =
     Limits { max_bytes: LIMIT, max_lease: Duration::MAX, renewal: RENEWAL, leases_per_user: 1 };
 
-fn open(folder: &TempDir) -> Arc<Cache> {
-    Cache::new(Store::open(folder.path(), LIMIT, "", false).unwrap().into(), None, LIMITS)
+async fn open(folder: &TempDir) -> Arc<Cache> {
+    let connect = Arc::new(|_: &_| unreachable!("no job names a remote store"));
+    Cache::new(Store::open(folder.path(), LIMIT, "", false).unwrap().into(), None, connect, LIMITS)
+        .await
 }
 
 fn user(uid: u32) -> Caller {
@@ -56,7 +58,7 @@ async fn put(cache: &Arc<Cache>, uid: u32, key: u8, size: usize, build_micros: u
         ..Entry::default()
     };
     let header = PutHeader { entry: Some(entry), ..PutHeader::default() };
-    cache.put(&user(uid), header, None, stream::iter([Ok(payload)])).await
+    cache.put(&user(uid), &Session::default(), header, None, stream::iter([Ok(payload)])).await
 }
 
 /// The size of the payload that a lookup finds.
@@ -66,7 +68,12 @@ async fn read(cache: &Arc<Cache>, uid: u32, key: u8) -> Option<usize> {
         mode: Mode::ReadOnly.into(),
         ..Default::default()
     };
-    match cache.get(&user(uid), cache.query(&user(uid), request).unwrap()).await.unwrap() {
+    let (caller, session) = (user(uid), Session::default());
+    match cache
+        .get(&caller, &session, cache.query(&caller, &session, request).unwrap())
+        .await
+        .unwrap()
+    {
         Answer::Hit { payload: Payload::Inline(bytes), .. } => Some(bytes.len()),
         Answer::Hit { payload: Payload::File(file), .. } => {
             Some(file.metadata().unwrap().len() as usize)
@@ -78,7 +85,7 @@ async fn read(cache: &Arc<Cache>, uid: u32, key: u8) -> Option<usize> {
 #[tokio::test]
 async fn a_dear_entry_outlasts_cheap_ones_but_not_for_ever() {
     let folder = TempDir::new().unwrap();
-    let cache = open(&folder);
+    let cache = open(&folder).await;
     put(&cache, 0, 0, 40_000, 60_000_000).await.unwrap();
     let present = |key| {
         !cache
@@ -99,7 +106,7 @@ async fn a_dear_entry_outlasts_cheap_ones_but_not_for_ever() {
 #[tokio::test]
 async fn a_cheap_entry_in_use_outlasts_dear_ones() {
     let folder = TempDir::new().unwrap();
-    let cache = open(&folder);
+    let cache = open(&folder).await;
     put(&cache, 0, 0, 100_000, 1).await.unwrap();
     for key in 1..30 {
         put(&cache, 0, key, 100_000, 60_000_000).await.unwrap();
@@ -131,7 +138,7 @@ fn check_totals(cache: &Cache) {
     let entries = Vec::from_iter(
         std::iter::from_fn(|| cache.catalog.advance(&mut cursor).unwrap()).flatten(),
     );
-    let stats = cache.stats(&user(0));
+    let stats = cache.stats(&user(0), &Session::default());
     assert_eq!(stats.entries, entries.len() as u64);
     assert_eq!(stats.bytes, entries.iter().map(|one| one.slot.charge).sum::<u64>());
     assert!(stats.bytes <= LIMIT);
@@ -144,7 +151,7 @@ fn check_totals(cache: &Cache) {
 #[tokio::main(flavor = "current_thread")]
 async fn walk(steps: Vec<Step>) {
     let folder = TempDir::new().unwrap();
-    let (mut cache, mut latest) = (open(&folder), HashMap::new());
+    let (mut cache, mut latest) = (open(&folder).await, HashMap::new());
     for step in steps {
         match step {
             Step::Put { uid, key, size, build_micros } => {
@@ -161,7 +168,7 @@ async fn walk(steps: Vec<Step>) {
             }
             Step::Reopen => {
                 cache.close().await;
-                cache = open(&folder);
+                cache = open(&folder).await;
             }
         }
         check_totals(&cache);

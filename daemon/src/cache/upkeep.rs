@@ -37,7 +37,7 @@ impl Upkeep {
     /// Saves what is pending, and lets another daemon have the store.
     pub fn close(&self) {
         let mut closed = lock(&self.closed);
-        if let Err(error) = self.save() {
+        if let Err(error) = self.save().and_then(|()| Ok(self.store.wipe()?)) {
             tracing::warn!(%error, "the latest counters are not saved");
         }
         self.store.close();

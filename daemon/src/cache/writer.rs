@@ -15,25 +15,46 @@ use super::{
     error::{Error, Result, blocking},
     eviction,
     ledger::Ledger,
+    policy::Policy,
     problems::Problems,
     recency::Recency,
     space::{Reservation, Space},
 };
 use crate::{
-    clock::now_seconds,
+    clock::{now_micros, now_seconds},
     namespace::{EntryId, Namespace},
-    store::{Content, MAX_INLINE, Slot, Store},
+    store::{Content, MAX_INLINE, Origin, Record, Slot, Source, Store, Upload},
 };
 
-/// Where a new entry comes from.
-pub(super) enum Origin {
-    /// An import has `last_used`, which is 0 if its bundle does not say.
+/// An entry on its way in, whose payload has been checked.
+pub(super) struct Arrival {
+    pub id: EntryId,
+    pub entry: Entry,
+    pub content: Content,
+    pub space: Reservation,
+    pub via: Via,
+}
+
+pub(super) enum Via {
+    /// With the destination that it needs no upload to.
+    Download {
+        origin: Origin,
+        from: Bytes,
+    },
     Client {
         writer: Namespace,
-        upload: bool,
-        last_used: Option<u64>,
+        kind: Put,
+        upload: Option<Upload>,
     },
-    Remote,
+}
+
+pub(super) enum Put {
+    /// It counts as built no earlier than this, whatever this machine's clock says.
+    Build { not_before: u64 },
+    /// It adds to the entry of the same build, which the job must accept.
+    Extension(Arc<Policy>),
+    /// `last_used` is 0 if the bundle does not say.
+    Import { signer: Bytes, last_used: u64 },
 }
 
 pub(super) struct Writer {
@@ -84,45 +105,79 @@ impl Writer {
         Ok(file.map_or_else(|| Content::Inline(small.into()), |file| Content::File(file, digest)))
     }
 
-    pub async fn commit(
-        self: &Arc<Self>,
-        origin: Origin,
-        id: EntryId,
-        entry: Entry,
-        content: Content,
-        space: Reservation,
-    ) -> Result<()> {
+    pub async fn commit(self: &Arc<Self>, arrival: Arrival) -> Result<()> {
         let writer = self.clone();
-        blocking(move || writer.insert(origin, id, entry, content, space)).await
+        blocking(move || writer.insert(arrival)).await
     }
 
-    fn insert(
-        &self,
-        origin: Origin,
-        id: EntryId,
-        entry: Entry,
-        content: Content,
-        space: Reservation,
-    ) -> Result<()> {
+    /// Works out where a new entry comes from, when it was built and where it is to go, by the one
+    /// that it replaces.
+    fn trace(&self, id: &EntryId, via: &Via, entry: &mut Entry, slot: &mut Slot) -> Result<Origin> {
+        let old = self.store.entry(id)?;
+        if let Some((stored, record)) = &old {
+            // The same bytes are still owed to whatever they were meant for.
+            let is_same = record.entry.digest == entry.digest;
+            let upload = if let Via::Client { upload, .. } = via { upload.as_ref() } else { None };
+            let is_owed = |it: &&Upload| {
+                is_same || upload.is_some_and(|new| new.destination == it.destination)
+            };
+            slot.pending = stored.slot.pending.iter().filter(is_owed).cloned().collect();
+        }
+        let (kind, upload) = match via {
+            Via::Client { kind, upload, .. } => (kind, upload),
+            Via::Download { origin, from } => {
+                slot.shared.push(from.clone());
+                return Ok(origin.clone());
+            }
+        };
+        if let Some(new) = upload {
+            match slot.pending.iter_mut().find(|it| it.destination == new.destination) {
+                Some(pending) => pending.mode = pending.mode.max(new.mode),
+                None => slot.pending.push(new.clone()),
+            }
+        }
+        match kind {
+            Put::Build { not_before } => {
+                let after_old = old.map_or(0, |(_, it)| it.entry.built_at_micros.saturating_add(1));
+                entry.built_at_micros = now_micros().max(after_old).max(*not_before);
+                Ok(Origin { source: Source::Built.into(), ..Origin::default() })
+            }
+            Put::Extension(policy) => {
+                let is_its_build = |it: &Record| {
+                    it.entry.build_micros == entry.build_micros && policy.accepts(&it.origin)
+                };
+                let record =
+                    old.map(|(_, record)| record).filter(is_its_build).ok_or(Error::NoEntry)?;
+                entry.built_at_micros = record.entry.built_at_micros;
+                Ok(record.origin)
+            }
+            Put::Import { signer, last_used } => {
+                let here = old.map(|(stored, _)| self.recency.current(&stored).used_seconds);
+                let known =
+                    here.max(Some(*last_used)).filter(|time| (1..slot.used_seconds).contains(time));
+                slot.used_seconds = known.unwrap_or(slot.used_seconds);
+                Ok(Origin {
+                    source: Source::Bundle.into(),
+                    signer: signer.clone(),
+                    ..Origin::default()
+                })
+            }
+        }
+    }
+
+    fn insert(&self, Arrival { id, mut entry, content, space, via }: Arrival) -> Result<()> {
         // Under this lock the entry and its reservation are never counted at the same time.
         let _room = self.space.hold();
-        let kind = entry.kind;
-        let now = now_seconds();
-        let mut used_seconds = now;
-        if let Origin::Client { last_used: Some(there), .. } = origin {
-            let here = self.store.find(&id)?.map(|old| self.recency.current(&old).used_seconds);
-            used_seconds =
-                here.max(Some(there)).filter(|time| (1..now).contains(time)).unwrap_or(now);
-        }
-        let slot = Slot {
+        let (kind, now) = (entry.kind, now_seconds());
+        let mut slot = Slot {
             charge: space.bytes,
             class: eviction::class(entry.build_micros, space.bytes),
             created_seconds: now,
-            used_seconds,
-            unsent: matches!(origin, Origin::Client { upload: true, .. }),
+            used_seconds: now,
             ..Slot::default()
         };
-        self.store.insert(&id, entry, content, slot)?;
+        let origin = self.trace(&id, &via, &mut entry, &mut slot)?;
+        self.store.insert(&id, entry, origin, content, slot)?;
         self.problems.stored(space.bytes);
         drop(space);
 
@@ -133,7 +188,7 @@ impl Writer {
         {
             self.space.evict(last, "its key had too many variants")?;
         }
-        let Origin::Client { writer, .. } = origin else { return Ok(()) };
+        let Via::Client { writer, .. } = via else { return Ok(()) };
         if kind == i32::from(Kind::Binary) {
             self.ledger.count(&writer, |counters| counters.stores += 1);
         }

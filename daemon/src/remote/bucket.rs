@@ -1,9 +1,12 @@
-//! The object store, as a few operations on named objects. The only user of `object_store`.
+//! The object store, as a few operations on named objects.
 
 use std::{
-    fmt, io,
+    io,
     path::PathBuf,
-    str::FromStr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -13,64 +16,42 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use object_store::{
-    BackoffConfig, ClientConfigKey, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
-    PutMode, RetryConfig,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey},
-    azure::{AzureConfigKey, MicrosoftAzureBuilder},
-    gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
-    local::LocalFileSystem,
-    path::Path,
+    BackoffConfig, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+    local::LocalFileSystem, path::Path,
 };
-use tokio::runtime::{self, Handle};
+use tokio::runtime::{self, Handle, Runtime};
 use tokio_util::context::TokioContext;
-use url::Url;
 
 use super::{
+    cloud,
+    credentials::Variables,
     error::{Error, Result},
-    folder,
+    folder::Staged,
+    location::Location,
+    redact::Redactor,
 };
+use crate::resource_limits;
 
-/// How many threads a hung file system or name server can take. The cache's own are others.
-const MAX_THREADS: usize = 32;
-
-/// A URL of `--remote`.
-#[derive(Clone, Debug)]
-pub struct Location(Url);
-
-impl FromStr for Location {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let usable = |url: &Url| match url.scheme() {
-            "s3" | "gs" | "az" => url.has_host() && url.port().is_none(),
-            "file" => !url.has_host() && text.contains(":/"),
-            _ => false,
-        };
-        let url = Url::parse(text.trim()).ok().filter(usable).ok_or(
-            "a remote is s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or \
-             file:///PATH",
-        )?;
-        if url.authority().contains('@') || url.query().or(url.fragment()).is_some() {
-            return Err(
-                "a remote has no \"@\", \"?\" or \"#\"; credentials and the endpoint come \
-                        from variables, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL",
-            );
-        }
-        Ok(Self(url))
-    }
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
+/// Who repeats a request that fails.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Retries {
+    /// The caller, after one quick try more.
+    Few,
+    /// The bucket, for most of a minute.
+    Many,
 }
 
 pub struct Bucket {
-    store: Box<dyn ObjectStore>,
+    store: Arc<dyn ObjectStore>,
     prefix: Path,
     /// For `file://`.
     pub folder: Option<PathBuf>,
+    redactor: Redactor,
+    /// Google numbers the versions of every object, whether or not it keeps them.
+    shows_versioning: bool,
+    keeps_versions: AtomicBool,
+    /// Threads that a hung file system or name server can take, apart from the cache's own.
+    threads: Option<Runtime>,
     runtime: Handle,
 }
 
@@ -106,73 +87,73 @@ pub struct Download {
 }
 
 /// An object that is being written in parts.
-pub struct Parts(Box<dyn MultipartUpload>);
+pub enum Parts {
+    Cloud(Box<dyn MultipartUpload>),
+    File(Staged),
+}
 
 impl Bucket {
-    /// Makes no request, and does not touch a shared file system.
-    pub fn open(Location(url): &Location) -> Result<Self> {
-        #[allow(deprecated, reason = "the one provider that is linked")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = runtime::Builder::new_multi_thread();
-        let runtime = builder.worker_threads(1).max_blocking_threads(MAX_THREADS).enable_all();
-        // It is never shut down, which would wait for its hung threads.
-        let runtime =
-            Box::leak(Box::new(runtime.thread_name("remote").thread_stack_size(1 << 20).build()?))
-                .handle()
-                .clone();
-
-        let backoff = BackoffConfig {
-            init_backoff: Duration::from_millis(20),
-            max_backoff: Duration::from_millis(60),
-            base: 2.0,
+    /// Makes no request, and does not touch a shared file system. It blocks.
+    pub fn open(Location(url): &Location, variables: &Variables, retries: Retries) -> Result<Self> {
+        let (longest, max_retries) = if retries == Retries::Few { (60, 1) } else { (5000, 30) };
+        let [init_backoff, max_backoff, retry_timeout] =
+            [20, longest, 45_000].map(Duration::from_millis);
+        let retry = RetryConfig {
+            backoff: BackoffConfig { init_backoff, max_backoff, base: 2.0 },
+            max_retries,
+            retry_timeout,
         };
-        let retry = RetryConfig { backoff, max_retries: 1, retry_timeout: Duration::from_secs(60) };
-        macro_rules! cloud {
-            ($builder:ident, $key:ident) => {
-                // Only an endpoint that is spelled so is http://. The deadlines are the callers'.
-                $builder::from_env()
-                    .with_url(url.as_str())
-                    .with_retry(retry)
-                    .with_config($key::Client(ClientConfigKey::AllowHttp), "true")
-                    .with_config($key::Client(ClientConfigKey::Timeout), "1h")
-                    .build()?
-            };
-        }
-        let store: Box<dyn ObjectStore> = match url.scheme() {
-            "s3" => Box::new(cloud!(AmazonS3Builder, AmazonS3ConfigKey)),
-            "gs" => Box::new(cloud!(GoogleCloudStorageBuilder, GoogleConfigKey)),
-            "az" => Box::new(cloud!(MicrosoftAzureBuilder, AzureConfigKey)),
-            _ => Box::new(LocalFileSystem::new()),
-        };
-        let prefix = Path::from_url_path(url.path()).map_err(object_store::Error::from)?;
         let folder = url.to_file_path().ok().filter(|_| url.scheme() == "file");
-        Ok(Self { store, prefix, folder, runtime })
+        let prefix = Path::from_url_path(url.path())
+            .map_err(|error| Error::Setting(format!("JITCACHE_REMOTE: {error}")))?;
+        let mut bucket = Self::over(match folder {
+            Some(_) => Arc::new(LocalFileSystem::new()),
+            None => cloud::open(url, variables, &retry)?,
+        });
+        let mut threads = runtime::Builder::new_multi_thread();
+        threads.worker_threads(1).max_blocking_threads(resource_limits::share_of(32)).enable_all();
+        let threads = threads.thread_name("remote").thread_stack_size(1 << 20).build()?;
+        (bucket.runtime, bucket.threads) = (threads.handle().clone(), Some(threads));
+        (bucket.prefix, bucket.folder, bucket.redactor) =
+            (prefix, folder, Redactor::new(variables));
+        bucket.shows_versioning = url.scheme() != "gs";
+        Ok(bucket)
     }
 
-    fn path(&self, name: &str) -> Path {
-        self.prefix.parts().chain(name.split('/').map(Into::into)).collect()
+    /// All of `store`, on the caller's threads.
+    pub fn over(store: Arc<dyn ObjectStore>) -> Self {
+        let (prefix, folder, redactor, shows_versioning, keeps_versions, threads) =
+            Default::default();
+        Self {
+            store,
+            prefix,
+            folder,
+            redactor,
+            shows_versioning,
+            keeps_versions,
+            threads,
+            runtime: Handle::current(),
+        }
     }
 
-    fn run<F: Future>(&self, request: F) -> TokioContext<F> {
-        TokioContext::new(request, self.runtime.clone())
+    /// Whether the store was seen to keep what is replaced or deleted.
+    pub fn keeps_versions(&self) -> bool {
+        self.keeps_versions.load(Relaxed)
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Download>> {
-        match self.run(self.store.get(&self.path(name))).await {
-            Ok(found) => Ok(Some(Download {
-                size: found.meta.size,
-                modified: found.meta.last_modified.into(),
-                tag: Tag::new(found.meta.e_tag.clone()),
-                chunks: found.into_stream(),
-            })),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        let found = self.unless_absent(self.store.get(&self.path(name))).await?;
+        Ok(found.map(|found| Download {
+            size: found.meta.size,
+            modified: found.meta.last_modified.into(),
+            tag: Tag::new(found.meta.e_tag.clone()),
+            chunks: found.into_stream(),
+        }))
     }
 
     /// The next `wanted` bytes or a few more. Fewer mean the end.
     pub async fn more(&self, download: &mut Download, wanted: usize) -> Result<Bytes> {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(wanted.min(download.size as usize));
         while bytes.len() < wanted
             && let Some(chunk) = self.run(download.chunks.try_next()).await?
         {
@@ -188,59 +169,73 @@ impl Bucket {
     }
 
     pub async fn exists(&self, name: &str) -> Result<bool> {
-        match self.run(self.store.head(&self.path(name))).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(false),
-            outcome => Ok(outcome.map(|_| true)?),
-        }
+        Ok(self.unless_absent(self.store.head(&self.path(name))).await?.is_some())
     }
 
     pub async fn put(&self, name: &str, content: Bytes) -> Result<Tag> {
-        self.make_folder().await?;
-        Ok(Tag::new(self.run(self.store.put(&self.path(name), content.into())).await?.e_tag))
+        Ok(self.write(name, content, false).await?.unwrap_or(Tag::new(None)))
     }
 
     /// Writes an object unless it exists.
     pub async fn create(&self, name: &str, content: Bytes) -> Result<Option<Tag>> {
-        self.make_folder().await?;
-        let path = self.path(name);
-        match self.run(self.store.put_opts(&path, content.into(), PutMode::Create.into())).await {
-            Ok(made) => Ok(Some(Tag::new(made.e_tag))),
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        self.write(name, content, true).await
     }
 
     pub async fn begin(&self, name: &str) -> Result<Parts> {
-        self.make_folder().await?;
-        Ok(Parts(self.run(self.store.put_multipart(&self.path(name))).await?))
-    }
-
-    pub async fn append(&self, parts: &mut Parts, part: Bytes) -> Result<()> {
-        Ok(self.run(async { parts.0.put_part(part.into()).await }).await?)
-    }
-
-    pub async fn complete(&self, parts: &mut Parts) -> Result<()> {
-        Ok(self.run(parts.0.complete()).await.map(drop)?)
-    }
-
-    pub async fn abort(&self, mut parts: Parts) -> Result<()> {
-        Ok(self.run(parts.0.abort()).await?)
-    }
-
-    pub async fn delete(&self, name: &str) -> Result<()> {
-        match self.run(self.store.delete(&self.path(name))).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(()),
-            outcome => Ok(outcome?),
+        if let Some((root, path)) = self.file(name)? {
+            return self.on_files(move || Staged::create(&root, path)).await.map(Parts::File);
+        }
+        match self.enter(self.store.put_multipart(&self.path(name))).await {
+            Err(error @ object_store::Error::PermissionDenied { .. }) => {
+                Err(Error::NoMultipart(self.redactor.describe(&error)))
+            }
+            outcome => outcome.map(Parts::Cloud).map_err(|error| self.failure(&error)),
         }
     }
 
+    pub async fn append(&self, parts: &mut Parts, part: Bytes) -> Result<()> {
+        match parts {
+            Parts::Cloud(upload) => self.run(async { upload.put_part(part.into()).await }).await,
+            Parts::File(file) => self.on_file(file, move |file| file.append(&part)).await,
+        }
+    }
+
+    pub async fn complete(&self, parts: &mut Parts) -> Result<()> {
+        match parts {
+            Parts::Cloud(upload) => self.run(upload.complete()).await.map(drop),
+            Parts::File(file) => self.on_file(file, |file| file.publish(false).map(drop)).await,
+        }
+    }
+
+    pub async fn abort(&self, parts: Parts) -> Result<()> {
+        match parts {
+            Parts::Cloud(mut upload) => self.run(upload.abort()).await,
+            Parts::File(file) => {
+                self.on_file(&file, |file| {
+                    file.discard();
+                    Ok(())
+                })
+                .await
+            }
+        }
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        self.unless_absent(self.store.delete(&self.path(name))).await.map(drop)
+    }
+
+    /// In no particular order.
     pub fn list(&self, folder: &str) -> impl Stream<Item = Result<Listed>> + use<'_> {
-        let listing = self.store.list(Some(&self.path(folder)));
+        let listing = {
+            let _ours = self.runtime.enter();
+            self.store.list(Some(&self.path(folder)))
+        };
         let listing = stream::unfold(listing, |mut listing| async {
-            self.run(listing.next()).await.map(|found| (found, listing))
+            self.enter(listing.next()).await.map(|found| (found, listing))
         });
         listing.map(|found| {
-            let ObjectMeta { location, size, last_modified, e_tag, .. } = found?;
+            let ObjectMeta { location, size, last_modified, e_tag, .. } =
+                found.map_err(|error| self.failure(&error))?;
             let name: Path = location.parts().skip(self.prefix.parts().count()).collect();
             Ok(Listed {
                 name: name.into(),
@@ -251,38 +246,89 @@ impl Bucket {
         })
     }
 
-    async fn make_folder(&self) -> Result<()> {
-        let Some(path) = self.folder.clone() else { return Ok(()) };
-        let prepare = self.runtime.spawn_blocking(move || folder::prepare(&path));
-        Ok(prepare.await.map_err(io::Error::from)??)
+    /// Fails if a `file://` store's folder is missing, which a listing takes for an empty one.
+    pub async fn check_folder(&self) -> Result<()> {
+        let Some(root) = self.folder.clone() else { return Ok(()) };
+        let named = |root: &PathBuf, error| io::Error::other(format!("{root:?}: {error}"));
+        self.on_files(move || root.metadata().map(drop).map_err(|error| named(&root, error))).await
+    }
+
+    async fn write(&self, name: &str, content: Bytes, new: bool) -> Result<Option<Tag>> {
+        if let Some((root, path)) = self.file(name)? {
+            let write = self.on_files(move || {
+                let file = Staged::create(&root, path)?;
+                file.append(&content)
+                    .and_then(|()| file.publish(new))
+                    .inspect_err(|_| file.discard())
+            });
+            return Ok(write.await?.map(Tag));
+        }
+        let (path, mode) =
+            (self.path(name), if new { PutMode::Create } else { PutMode::Overwrite });
+        match self.enter(self.store.put_opts(&path, content.into(), mode.into())).await {
+            Ok(made) => {
+                let is_version = made.version.is_some_and(|version| version != "null");
+                self.keeps_versions.fetch_or(is_version && self.shows_versioning, Relaxed);
+                Ok(Some(Tag::new(made.e_tag)))
+            }
+            Err(object_store::Error::AlreadyExists { .. }) if new => Ok(None),
+            Err(error) => Err(self.failure(&error)),
+        }
+    }
+
+    fn path(&self, name: &str) -> Path {
+        self.prefix.parts().chain(name.split('/').map(Into::into)).collect()
+    }
+
+    /// In a `file://` store, its folder and the object's file.
+    fn file(&self, name: &str) -> Result<Option<(PathBuf, PathBuf)>> {
+        let Some(root) = self.folder.clone() else { return Ok(None) };
+        let path = LocalFileSystem::new().path_to_filesystem(&self.path(name));
+        Ok(Some((root, path.map_err(|error| self.failure(&error))?)))
+    }
+
+    fn failure(&self, error: &object_store::Error) -> Error {
+        Error::Failed(self.redactor.describe(error))
+    }
+
+    fn enter<F: Future>(&self, request: F) -> TokioContext<F> {
+        TokioContext::new(request, self.runtime.clone())
+    }
+
+    async fn run<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
+        self.enter(request).await.map_err(|error| self.failure(&error))
+    }
+
+    async fn unless_absent<T>(
+        &self,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<Option<T>> {
+        match self.enter(request).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            outcome => outcome.map(Some).map_err(|error| self.failure(&error)),
+        }
+    }
+
+    async fn on_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        Ok(self.runtime.spawn_blocking(work).await.map_err(io::Error::from)??)
+    }
+
+    async fn on_file(
+        &self,
+        file: &Staged,
+        work: impl FnOnce(Staged) -> io::Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let file = file.clone();
+        self.on_files(move || work(file)).await
     }
 }
 
-impl From<object_store::Error> for Error {
-    fn from(error: object_store::Error) -> Self {
-        let mut text = error.to_string();
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-        if let Some(root) = causes.last().map(ToString::to_string).filter(|r| !text.contains(r)) {
-            text = format!("{root} ({text})");
-        }
-        // Every user of the daemon sees this, and an object's name tells what another one builds.
-        let words = text.split_inclusive(|c: char| !c.is_ascii_hexdigit());
-        Self::Failed(words.map(|word| word.get(64..).unwrap_or(word)).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_urls_of_the_four_kinds_without_secrets_are_taken() {
-        for good in ["s3://b", " s3://b/a/b/ ", "gs://b/p", "az://c/p", "file:///a b/c"] {
-            assert!(good.parse::<Location>().is_ok(), "{good}");
-        }
-        let wrong = ["/a", "file://a/b", "file:a", "s3:///p", "s3://host:9000/b", "https://h/b"];
-        for bad in wrong.into_iter().chain(["s3://id:secret@b", "s3://b?secret", "file:///a#b"]) {
-            assert!(!bad.parse::<Location>().unwrap_err().contains("secret"), "{bad}");
-        }
+impl Drop for Bucket {
+    fn drop(&mut self) {
+        // Waiting for its threads could take for ever.
+        self.threads.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }

@@ -2,8 +2,6 @@
 
 use std::io;
 
-use jitcache_proto::seal::KeyError;
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -14,8 +12,14 @@ pub enum Error {
     Refused(String),
     #[error("the remote entry has the unknown format {0}, and was left untouched")]
     Format(String),
-    #[error(transparent)]
-    Key(#[from] KeyError),
+    #[error(
+        "the store refuses uploads in parts, which large entries need; on Google's store, grant \
+         storage.multipartUploads.create and .abort: {0}"
+    )]
+    NoMultipart(String),
+    /// It starts with the variable's name.
+    #[error("{0}")]
+    Setting(String),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -23,6 +27,12 @@ pub enum Error {
 impl Error {
     pub fn altered_content() -> Self {
         Self::Refused("its content is altered or cut short".into())
+    }
+
+    pub fn unreadable_settings() -> Self {
+        Self::Setting(
+            "JITCACHE_REMOTE: the files with its credentials take too long to read".into(),
+        )
     }
 
     /// Whether the store answered, with an object that cannot be used.

@@ -58,14 +58,14 @@ impl Jobs {
         change(job)
     }
 
-    /// Changes the jobs that built `id` without asking the store, and says whether there are any.
-    pub fn unasked(&self, id: &EntryId, change: impl FnMut(&mut Job)) -> bool {
+    /// Changes the jobs that built `id` without asking the store.
+    pub fn unasked(&self, id: &EntryId, change: impl FnMut(&mut Job)) {
         let mut all = lock(&self.all);
         let builders = all.values_mut().filter(|job| {
             job.asked.get(&id.key) == Some(&false)
                 && job.caller.target().as_ref() == Some(&id.namespace)
         });
-        builders.map(change).count() > 0
+        builders.for_each(change);
     }
 
     /// Takes the jobs that have been idle or grown too long. A job's uploads must be done before it

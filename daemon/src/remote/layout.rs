@@ -10,6 +10,7 @@
 //! | `KEY.lease` | `jitcache lease 1 HOLDER RENEWAL [after NODE]`, or `jitcache lease 1 failed` |
 //! | `KEY.TOKEN.lease` | created by the node that takes over a silent lease |
 //! | `KEY.hint` | `jitcache hint 1`, then a sealed `Hint` |
+//! | `../revoked/KEY.TIME.HASH.revoked` | `jitcache revocation 1`, then a sealed `Revocation`. `TIME` is its `before_micros`, or 0 for a ban. It is never rewritten, so no upload can undo it |
 //! | `../packs/HASH.pack` | `jitcache pack 1`, then a `Pack`, compressed |
 //! | `../used/HASH.used` | `jitcache used 1`, then 8 bytes of the hash of each used key's or pack's name |
 
@@ -32,11 +33,13 @@ pub const MAX_RECORDS: usize = 3 * MAX_ENTRY;
 /// The first lines of the other objects that have a format of ours.
 pub const HINT: &[u8] = b"jitcache hint 1\n";
 pub const PACK: &[u8] = b"jitcache pack 1\n";
+pub const REVOCATION: &[u8] = b"jitcache revocation 1\n";
 pub const USED: &[u8] = b"jitcache used 1\n";
 
 pub const BANNED: &str = "banned for ";
 
 const PACKS: &str = "packs";
+const REVOKED: &str = "revoked";
 const MARKS: &str = "used";
 const MAGIC: &[u8] = b"jitcache records ";
 const VERSION: &[u8] = b"1\n";
@@ -57,6 +60,24 @@ pub enum Role {
 
 pub fn folder(namespace: &Namespace) -> String {
     format!("{ROOT}/{}", namespace.as_str().replace(':', "-"))
+}
+
+/// The folder of a namespace's revocations.
+pub fn revocations(namespace: &Namespace) -> String {
+    format!("{}/{REVOKED}", folder(namespace))
+}
+
+pub fn revocation(namespace: &Namespace, key: Key, before: u64, object: Digest) -> String {
+    format!("{}/{key}.{before}.{object}.{REVOKED}", revocations(namespace))
+}
+
+/// What [`revocation`] was given, or `None` for another name.
+pub fn parse_revocation(name: &str) -> Option<(Key, u64, Digest)> {
+    let [ROOT, _, REVOKED, file] = name.split('/').collect::<Vec<_>>()[..] else { return None };
+    let [key, before, object, REVOKED] = file.split('.').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some((Key(key.parse().ok()?), before.parse().ok()?, object.parse().ok()?))
 }
 
 /// The most that `size` bytes can take when they are compressed.

@@ -2,7 +2,7 @@
 //! built, and whether a copy of a key's records is current, whichever release wrote them.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     pin::pin,
     sync::{Arc, Mutex},
     time::{Duration, SystemTime},
@@ -23,7 +23,7 @@ use crate::{namespace::Namespace, sync::lock};
 
 /// A listing's page, on all three clouds.
 const PAGE: usize = 1000;
-/// A larger namespace is not listed, which its first page tells.
+/// The listing of a larger namespace is given up.
 const MAX_OBJECTS: usize = 10 * PAGE;
 const MAX_TIME: Duration = Duration::from_secs(20);
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
@@ -132,16 +132,15 @@ impl Listings {
     async fn take(&self, namespace: &Namespace) -> Result<Option<Listing>> {
         let start = Instant::now();
         let mut objects = pin!(self.link.bucket.list(&layout::folder(namespace)));
-        let (mut keys, mut shards, mut count) = (HashMap::new(), HashSet::new(), 0);
+        let (mut keys, mut count) = (HashMap::new(), 0);
         while let Some(object) = objects.try_next().await? {
             count += 1;
-            // Keys are spread evenly over the shards, which are listed one after another.
-            if count % PAGE == 0 && count * 256 > MAX_OBJECTS * shards.len() {
+            if count > MAX_OBJECTS {
                 return Ok(None);
             }
             let Some((stem, role)) = Stem::parse(&object.name) else { continue };
             let Some(key) = stem.key() else { continue };
-            shards.insert(key.0.0[0]);
+
             let seen: &mut Seen = keys.entry(key).or_default();
             match role {
                 Role::Records => seen.records = Some((object.modified, object.tag)),

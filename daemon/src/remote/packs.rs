@@ -1,7 +1,7 @@
 //! What a job leaves for the next one like it: packs of the objects that it used, in their order,
 //! and beside some of its keys a hint that names those packs. None of it is needed, or believed.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -123,9 +123,15 @@ impl Packs {
         if surprises < MIN_SURPRISES.max(keys / 10) {
             return Vec::new();
         }
-        let packed = packs.iter().map(|pack| zstd::bulk::compress(&pack.encode_to_vec(), 1));
-        let Ok(packs) = packed.collect::<Result<Vec<_>, _>>() else { return Vec::new() };
-        let packs = Vec::from_iter(packs.iter().map(|pack| Bytes::from([PACK, pack].concat())));
+        let compress = |pack: Pack| {
+            let mut object = PACK.to_vec();
+            zstd::stream::copy_encode(&pack.encode_to_vec()[..], &mut object, 1)?;
+            object.shrink_to_fit();
+            io::Result::Ok(Bytes::from(object))
+        };
+        let Ok(packs) = packs.into_iter().map(compress).collect::<io::Result<Vec<_>>>() else {
+            return Vec::new();
+        };
         let digests = Vec::from_iter(packs.iter().map(|pack| Digest::of(pack)));
         let hints = anchors.into_iter().map(|(key, first)| {
             let packs = digests[first..].iter().map(|digest| digest.to_bytes()).collect();

@@ -3,20 +3,29 @@
 //! A reader checks them as if they came from the store. Records are handed out only shortly after
 //! the store was seen to have those very ones, and only once.
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use jitcache_proto::{Digest, Key};
 use tokio::time::Instant;
 
 use super::bucket::Tag;
-use crate::{namespace::Namespace, sync::lock};
+use crate::{namespace::Namespace, resource_limits, sync::lock};
 
 /// How long records count as current.
 pub const FRESH: Duration = Duration::from_secs(5);
 /// Compressed content up to this size goes into packs.
 pub const MAX_PACKED: usize = 256 << 10;
+/// For the pools of all remote stores together.
 const MAX_BYTES: usize = 64 << 20;
+static ALL_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// About what a key takes beside its objects.
 const OVERHEAD: usize = 256;
 const MAX_IDLE: Duration = Duration::from_secs(600);
@@ -58,7 +67,17 @@ struct State {
 impl State {
     fn drop_until(&mut self, time: Instant) {
         self.keys.retain(|_, (changed, _)| *changed > time);
-        self.bytes = self.keys.values().map(|(_, objects)| objects.size()).sum();
+        self.set_bytes(self.keys.values().map(|(_, objects)| objects.size()).sum());
+    }
+
+    fn set_bytes(&mut self, bytes: usize) {
+        ALL_BYTES.fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes)), Relaxed);
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.set_bytes(0);
     }
 }
 
@@ -77,18 +96,19 @@ impl Pool {
         key: Key,
         change: impl FnOnce(&mut Objects) -> T,
     ) -> T {
-        let (mut state, id) = (lock(&self.0), (namespace.clone(), key));
+        let (state, id) = (&mut *lock(&self.0), (namespace.clone(), key));
         let old = state.keys.remove(&id).map(|it| it.1);
-        state.bytes -= old.as_ref().map_or(0, Objects::size);
+        state.set_bytes(state.bytes - old.as_ref().map_or(0, Objects::size));
         let mut objects = old.unwrap_or_default();
         let result = change(&mut objects);
-        while state.bytes + objects.size() > MAX_BYTES && !state.keys.is_empty() {
+        let limit = resource_limits::share_of(MAX_BYTES);
+        while ALL_BYTES.load(Relaxed) + objects.size() > limit && !state.keys.is_empty() {
             let mut times = Vec::from_iter(state.keys.values().map(|it| it.0));
             let quarter = times.len() / 4;
             state.drop_until(*times.select_nth_unstable(quarter).1);
         }
         if objects.size() > OVERHEAD || objects.is_fresh() {
-            state.bytes += objects.size();
+            state.set_bytes(state.bytes + objects.size());
             state.keys.insert(id, (Instant::now(), objects));
         }
         result

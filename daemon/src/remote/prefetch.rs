@@ -197,12 +197,12 @@ impl Prefetcher {
         }
         let Some((object, _)) = ours.records else { return Ok(()) };
         let mut accepted = layout::decode(&object)?.into_iter();
-        let Some(Held::Entry(entry)) = accepted.find_map(|one| {
+        let Some(Held::Entry(entry, _)) = accepted.find_map(|one| {
             self.link
                 .trust
                 .accept(&one, source, key)
                 .ok()
-                .filter(|held| matches!(held, Held::Entry(_)))
+                .filter(|held| matches!(held, Held::Entry(..)))
         }) else {
             return Ok(());
         };

@@ -12,17 +12,22 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use jitcache_proto::v1::Record;
+use jitcache_proto::{
+    job,
+    v1::{Record, RemoteSettings},
+};
 use prost::Message;
 use serde::Serialize;
 use tokio::time::timeout;
 
 use super::{
-    bucket::{Bucket, Listed},
+    bucket::{Bucket, Listed, Retries},
     error::{Error, Result},
     folder,
     layout::{self, MAX_RECORDS, ROOT, Role, Stem, USED},
+    location::Location,
     marks::{self, Mark},
+    options::Target,
 };
 
 /// Leases and unnamed content may belong to a build or an upload under way for this long.
@@ -73,7 +78,9 @@ impl Group {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let bucket = Bucket::open(&args.remote.parse().map_err(io::Error::other)?)?;
+    args.remote.parse::<Location>().map_err(io::Error::other)?;
+    let target = Target::resolve(RemoteSettings::new(&args.remote, job::environment())).await?;
+    let bucket = Bucket::open(&target.location, &target.variables, Retries::Many)?;
     let mut totals = Totals::default();
     let mut groups = list_groups(&bucket, &mut totals).await?;
     let max_age = args.older_than_seconds.map_or(Duration::MAX, Duration::from_secs);
@@ -112,7 +119,8 @@ async fn list_groups(bucket: &Bucket, totals: &mut Totals) -> Result<Vec<Group>>
     let mut listing = pin!(bucket.list(ROOT));
     while let Some(object) = in_time(listing.try_next()).await? {
         let Some((stem, role)) = Stem::parse(&object.name) else {
-            totals.unknown += 1;
+            // A revocation stays, since a node may hold its entry for any length of time.
+            totals.unknown += u64::from(layout::parse_revocation(&object.name).is_none());
             continue;
         };
         let group = groups.entry(stem.as_str().to_owned());

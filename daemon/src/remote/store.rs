@@ -1,7 +1,6 @@
 //! One remote store, as the cache uses it.
 
 use std::{
-    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -13,13 +12,13 @@ use bytes::Bytes;
 use futures_util::Stream;
 use jitcache_proto::{
     Digest, Key,
-    seal::{SigningKey, TrustedKeys},
     v1::{Entry, Problem, RemoteState},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     breaker::CircuitBreaker,
-    bucket::{Bucket, Location},
+    bucket::Bucket,
     cost::Presence,
     error::Result,
     job::Jobs,
@@ -27,28 +26,19 @@ use super::{
     lease::{Claim, Leases, Turn},
     link::Link,
     listing::Listings,
+    location::Location,
+    options::Options,
     packs::Packs,
     prefetch::Prefetcher,
     reader::Reader,
-    trust::{NO_TRUST, Trust},
+    revocations::Revocations,
+    trust::NO_TRUST,
     writer::Writer,
 };
 use crate::namespace::{Caller, EntryId, Namespace};
 
 /// How old a listing may be for a node that is just behind another.
 const FOLLOWING: Duration = Duration::from_millis(300);
-
-pub struct Options {
-    pub location: Location,
-    pub read_only: bool,
-    pub patience: Duration,
-    /// How often a lease is rewritten.
-    pub renewal: Duration,
-    pub signing_key_file: Option<PathBuf>,
-    pub trusted_keys_file: Option<PathBuf>,
-    /// Whether a record needs no signature, unless there are keys.
-    pub trust_writers: bool,
-}
 
 /// How to go about a key that this node lacks.
 pub struct Plan {
@@ -58,6 +48,13 @@ pub struct Plan {
 
 pub struct Remote {
     location: Location,
+    /// Names the store in the index, as the place that entries came from.
+    pub id: Digest,
+    /// Names it there together with the signing key, as the place that uploads are meant for.
+    pub destination: Digest,
+    pub patience: Duration,
+    pub revocations: Arc<Revocations>,
+    stopped: CancellationToken,
     pub link: Arc<Link>,
     pub reader: Reader,
     pub writer: Writer,
@@ -71,19 +68,17 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn start(options: Options) -> Result<Arc<Self>> {
-        let signing = options.signing_key_file.as_deref().map(SigningKey::read).transpose()?;
-        let trusted = options.trusted_keys_file.as_deref().map(TrustedKeys::read).transpose()?;
-        let trust = Trust::new(signing, trusted.unwrap_or_default(), options.trust_writers);
-        if trust.trusts_nobody {
+    /// It works in the background until [`Self::stop`].
+    pub fn start(options: Options, bucket: Bucket) -> Arc<Self> {
+        let (destination, read_only) =
+            (options.destination(), options.read_only || !options.trust.may_upload());
+        if options.trust.trusts_nobody {
             let Problem { cause, remedy } = no_trust();
             tracing::warn!("{cause}; {remedy}");
         }
-        let link = Arc::new(Link::new(
-            Bucket::open(&options.location)?,
-            CircuitBreaker::new(options.patience),
-            trust,
-        ));
+        let link =
+            Arc::new(Link::new(bucket, CircuitBreaker::new(options.patience), options.trust));
+        let revocations = Arc::new(Revocations::new(link.clone(), read_only));
         let (jobs, listings) =
             (Arc::new(Jobs::new(options.patience)), Arc::new(Listings::new(link.clone())));
         let (reader, leases) =
@@ -93,7 +88,8 @@ impl Remote {
             listings.clone(),
             jobs.clone(),
             leases.clone(),
-            options.read_only,
+            revocations.clone(),
+            read_only,
         );
         let packs = Arc::new(Packs::new(link.clone(), writer.read_only));
         let prefetcher = Arc::new(Prefetcher {
@@ -103,9 +99,14 @@ impl Remote {
             packs: packs.clone(),
             jobs: jobs.clone(),
         });
-        let (location, (downloads, refused)) = (options.location, Default::default());
+        let (downloads, refused, stopped) = Default::default();
         let remote = Arc::new(Self {
-            location,
+            location: options.target.location,
+            id: options.target.id,
+            destination,
+            patience: options.patience,
+            revocations,
+            stopped,
             link,
             reader,
             writer,
@@ -118,8 +119,17 @@ impl Remote {
             refused,
         });
         let prober = remote.clone();
-        tokio::spawn(async move { prober.link.breaker.recover(|| prober.probe()).await });
-        Ok(remote)
+        remote.spawn(async move { prober.link.breaker.recover(|| prober.probe()).await });
+        remote
+    }
+
+    /// Runs `work` until [`Self::stop`].
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(work));
+    }
+
+    pub fn stop(&self) {
+        self.stopped.cancel();
     }
 
     pub fn is_writable(&self) -> bool {
@@ -196,15 +206,31 @@ impl Remote {
         }
     }
 
+    pub fn warning(&self) -> Option<Problem> {
+        self.link.bucket.keeps_versions().then(|| Problem {
+            cause: "the remote store keeps old versions of objects, so leases pile up and `prune` frees no space".into(),
+            remedy: "turn versioning off, or add a lifecycle rule that expires old versions and delete markers".into(),
+        })
+    }
+
     pub fn problems(&self, uploads_fail: bool) -> Vec<Problem> {
-        let remedy = "check the store, the network and the daemon's credentials; it tries again";
+        let remedy = "check the store, the network and the credentials; it tries again";
         let failing = |what| Problem {
             cause: format!("{what}: {}", self.link.breaker.errors().1),
             remedy: remedy.into(),
         };
         let paused = self.link.breaker.is_paused().then(|| failing("the remote store is paused"));
         let uploads = uploads_fail.then(|| failing("uploads to the remote store fail"));
-        paused.or(uploads).into_iter().chain(self.link.trust.trusts_nobody.then(no_trust)).collect()
+        let listings = self.revocations.failure().map(|cause| Problem {
+            cause: format!("the remote store cannot be listed: {cause}"),
+            remedy: remedy.into(),
+        });
+        paused
+            .or(uploads)
+            .or(listings)
+            .into_iter()
+            .chain(self.link.trust.trusts_nobody.then(no_trust))
+            .collect()
     }
 
     /// Also starts whatever makes the job's next requests cheaper.
@@ -235,11 +261,6 @@ impl Remote {
             }
             Plan { presence, looks }
         })
-    }
-
-    /// Makes the next entry of `key` replace the store's.
-    pub fn will_replace(&self, caller: &Caller, key: Key) {
-        self.jobs.of(caller, |job| job.asked.get_mut(&key).map(|asked| *asked = true));
     }
 
     /// Whether the cluster's lease is worth waiting for.

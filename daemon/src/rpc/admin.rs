@@ -11,8 +11,8 @@ use jitcache_proto::{
     v1::{
         ExplainRequest, ExplainResponse, FetchRequest, FetchResponse, Filter, FlushRequest,
         FlushResponse, KeepAlive, ListRequest, ListResponse, RemoveFromRequest, RemoveResponse,
-        StatsRequest, StatsResponse, StopRequest, StopResponse, UsageRequest, UsageResponse,
-        VerifyRequest, VerifyResponse, admin_server, fetch_response::Reply,
+        RevokeRequest, StatsRequest, StatsResponse, StopRequest, StopResponse, UsageRequest,
+        UsageResponse, VerifyRequest, VerifyResponse, admin_server, fetch_response::Reply,
     },
 };
 use prost::Message;
@@ -38,6 +38,7 @@ impl admin_server::Admin for Service {
     type FetchStream = Replies<FetchResponse>;
 
     type RemoveFromStream = Replies<RemoveResponse>;
+    type RevokeStream = Replies<KeepAlive>;
     type VerifyStream = Replies<VerifyResponse>;
 
     async fn stats(
@@ -46,7 +47,10 @@ impl admin_server::Admin for Service {
     ) -> Result<Response<StatsResponse>, Status> {
         let (peer, _) = Peer::of(request)?;
         may_read(&peer.caller)?;
-        Ok(Response::new(StatsResponse { shared: self.shared, ..self.cache.stats(&peer.caller) }))
+        Ok(Response::new(StatsResponse {
+            shared: self.shared,
+            ..self.cache.stats(&peer.caller, &peer.session())
+        }))
     }
 
     async fn list(
@@ -65,7 +69,9 @@ impl admin_server::Admin for Service {
         };
         let catalog = self.cache.catalog.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
-            walk(&catalog, &replier, cursor, ListResponse::default(), visit, std::mem::take).await
+            walk(&catalog, &replier, cursor, ListResponse::default(), visit, std::mem::take)
+                .await
+                .map(drop)
         }))
     }
 
@@ -101,7 +107,8 @@ impl admin_server::Admin for Service {
         &self,
         request: Request<RemoveFromRequest>,
     ) -> Result<Response<Self::RemoveFromStream>, Status> {
-        let (peer, RemoveFromRequest { filter, namespace, variant }) = Peer::of(request)?;
+        let (peer, RemoveFromRequest { filter, namespace, variant, more_follow }) =
+            Peer::of(request)?;
         let variant = (!variant.is_empty()).then(|| Digest::try_from(&variant[..]).map(Variant));
         let variant = variant.transpose().map_err(Error::from)?;
         let caller = &peer.caller;
@@ -123,9 +130,14 @@ impl admin_server::Admin for Service {
         let catalog = self.cache.catalog.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
             let start = RemoveResponse::default();
+            let finish = async |total: RemoveResponse| {
+                let catalog = catalog.clone();
+                let wipe = blocking(move || if more_follow { Ok(()) } else { catalog.wipe() });
+                Ok(replier.busy(|| total, wipe).await?)
+            };
             match walk(&catalog, &replier, cursor.clone(), start, visit, |sum| *sum).await {
                 Err(status) if status.code() == Code::ResourceExhausted => {}
-                done => return done,
+                done => return finish(done?).await,
             }
             // Removing entries is how a user cures a full disk, and it takes room in the index.
             let free = |catalog: &Catalog, stored: &Stored, _: &mut _| catalog.free_file(stored);
@@ -135,7 +147,25 @@ impl admin_server::Admin for Service {
                 Ok(())
             });
             replier.busy(|| start, heal).await?;
-            walk(&catalog, &replier, cursor, start, visit, |sum| *sum).await
+            finish(walk(&catalog, &replier, cursor, start, visit, |sum| *sum).await?).await
+        }))
+    }
+
+    async fn revoke(
+        &self,
+        request: Request<RevokeRequest>,
+    ) -> Result<Response<Self::RevokeStream>, Status> {
+        let (peer, RevokeRequest { namespace, keys }) = Peer::of(request)?;
+        let namespace = Namespace::named(&namespace)
+            .ok_or(Error::Malformed("a namespace is published, uid:NUMBER or net:NAME"))?;
+        let keys = keys.iter().map(|key| Digest::try_from(&key[..]).map(Key));
+        let (keys, cache) =
+            (keys.collect::<Result<_, _>>().map_err(Error::from)?, self.cache.clone());
+        Ok(replies::stream(&self.lifecycle, |replier| async move {
+            let session = peer.session();
+            Ok(replier
+                .busy(KeepAlive::default, cache.revoke(&peer.caller, &session, &namespace, keys))
+                .await?)
         }))
     }
 
@@ -185,7 +215,7 @@ impl admin_server::Admin for Service {
                     blocking(move || catalog.sweep().and_then(|()| catalog.acknowledge_damage()));
                 replier.busy(|| start, sweep).await?;
             }
-            walk(&catalog, &replier, cursor, start, visit, |sum| *sum).await
+            walk(&catalog, &replier, cursor, start, visit, |sum| *sum).await.map(drop)
         }))
     }
 
@@ -193,9 +223,12 @@ impl admin_server::Admin for Service {
         &self,
         request: Request<FlushRequest>,
     ) -> Result<Response<FlushResponse>, Status> {
-        let (peer, FlushRequest { deadline_millis }) = Peer::of(request)?;
+        let (peer, FlushRequest { deadline_millis, try_out }) = Peer::of(request)?;
+        if try_out {
+            self.cache.try_out(&peer.caller, &peer.session()).await;
+        }
         let limit = Duration::from_millis(deadline_millis.into());
-        Ok(Response::new(self.cache.flush(&peer.caller, limit).await))
+        Ok(Response::new(self.cache.flush(&peer.caller, &peer.session(), limit).await))
     }
 
     async fn stop(&self, request: Request<StopRequest>) -> Result<Response<StopResponse>, Status> {
@@ -221,7 +254,7 @@ async fn walk<T: Message + Clone + 'static>(
     mut state: T,
     visit: impl Fn(&Catalog, &Stored, &mut T) -> cache::Result<()> + Copy + Send + 'static,
     report: impl Fn(&mut T) -> T,
-) -> Result<(), Status> {
+) -> Result<T, Status> {
     let mut page = Some(Vec::new());
     while let Some(mut rest) = page {
         let unchanged = state.clone();
@@ -239,5 +272,5 @@ async fn walk<T: Message + Clone + 'static>(
         (page, cursor, state) = replier.busy(|| unchanged.clone(), slice).await?;
         replier.send(report(&mut state)).await?;
     }
-    Ok(())
+    Ok(state)
 }

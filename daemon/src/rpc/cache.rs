@@ -8,7 +8,7 @@ use jitcache_proto::v1::{
     Candidates, Descriptor, GetRequest, GetResponse, HelloRequest, HelloResponse, Hit, KeepAlive,
     Lease, Miss, PutRequest, PutResponse, ReleaseRequest, ReleaseResponse, RenewRequest,
     RenewResponse, ReportAuditRequest, ReportAuditResponse, ReportBypassRequest,
-    ReportBypassResponse, Stored, Welcome, cache_server, get_response::Reply, hello_response,
+    ReportBypassResponse, Stored, cache_server, get_response::Reply, hello_response,
     put_request::Piece, put_response,
 };
 use tonic::{Request, Response, Status, Streaming};
@@ -21,6 +21,7 @@ use super::{
 use crate::{
     cache::{Answer, Error},
     store::Payload,
+    sync::lock,
 };
 
 /// What has to follow a reply on its stream.
@@ -39,23 +40,32 @@ impl cache_server::Cache for Service {
         &self,
         request: Request<HelloRequest>,
     ) -> Result<Response<Self::HelloStream>, Status> {
-        let (_, HelloRequest { protocol }) = Peer::of(request)?;
+        let (peer, HelloRequest { protocol, job, remote }) = Peer::of(request)?;
         if protocol != PROTOCOL {
             return Err(Status::failed_precondition(format!(
                 "this daemon speaks protocol {PROTOCOL}, not {protocol}"
             )));
         }
-        let reply = Some(hello_response::Reply::Welcome(Welcome {}));
-        Ok(Response::new(stream::once(ready(Ok(HelloResponse { reply }))).boxed()))
+        // Without --shared, a Unix socket serves only the daemon's own user.
+        let (cache, is_own) = (self.cache.clone(), !self.shared && peer.socket.strong_count() > 0);
+        Ok(replies::stream(&self.lifecycle, |replier| async move {
+            let reply = |reply| HelloResponse { reply: Some(reply) };
+            let hello = cache.hello(&peer.caller, job.unwrap_or_default(), remote, is_own);
+            let (session, welcome) =
+                replier.busy(|| reply(hello_response::Reply::KeepAlive(KeepAlive {})), hello).await;
+            *lock(&peer.session) = session;
+            replier.send(reply(hello_response::Reply::Welcome(welcome))).await
+        }))
     }
 
     async fn get(&self, request: Request<GetRequest>) -> Result<Response<Self::GetStream>, Status> {
         self.refuse_if_stopping()?;
         let (peer, mut request) = Peer::of(request)?;
+        let session = peer.session();
         request.accept_descriptor &= peer.socket.strong_count() > 0;
-        let query = self.cache.query(&peer.caller, request)?;
+        let query = self.cache.query(&peer.caller, &session, request)?;
 
-        let at_once = self.cache.get_at_once(&peer.caller, &query).await;
+        let at_once = self.cache.get_at_once(&peer.caller, &session, &query).await;
         let at_once = match at_once.map(|answer| first_reply(answer, &peer)) {
             Some((reply, None)) => {
                 return Ok(Response::new(stream::once(ready(Ok(reply))).boxed()));
@@ -68,7 +78,7 @@ impl cache_server::Cache for Service {
                 Some(start) => start,
                 None => {
                     let keep_alive = || get_reply(Reply::KeepAlive(KeepAlive {}));
-                    let answer = replier.busy(keep_alive, cache.get(&peer.caller, query));
+                    let answer = replier.busy(keep_alive, cache.get(&peer.caller, &session, query));
                     first_reply(replier.while_wanted(answer).await??, &peer)
                 }
             };
@@ -117,7 +127,8 @@ impl cache_server::Cache for Service {
                         Err(Error::Abandoned)
                     }
                 });
-                let stored = cache.put(&peer.caller, header, last_used, chunks).await;
+                let stored =
+                    cache.put(&peer.caller, &peer.session(), header, last_used, chunks).await;
                 stored.map_err(|error| broken.unwrap_or_else(|| error.into()))
             };
             let reply = |reply| PutResponse { reply: Some(reply) };
@@ -140,7 +151,7 @@ impl cache_server::Cache for Service {
         request: Request<ReportAuditRequest>,
     ) -> Result<Response<ReportAuditResponse>, Status> {
         let (peer, report) = Peer::of(request)?;
-        self.cache.report_audit(&peer.caller, report).await?;
+        self.cache.report_audit(&peer.caller, &peer.session(), report).await?;
         Ok(Response::new(ReportAuditResponse {}))
     }
 }

@@ -25,7 +25,7 @@ use super::{
     peer::Peer,
     quota::{Holder, Permit, Quota},
 };
-use crate::{namespace::Caller, sync::lock};
+use crate::{cache::Session, namespace::Caller, sync::lock};
 
 /// How long a connection may stay without showing who made it.
 pub const INTRODUCTION: Duration = Duration::from_secs(10);
@@ -40,7 +40,7 @@ const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
 pub enum Identity {
     Local(Result<Arc<Peer>, Status>),
     /// With the caller that its certificate names.
-    Remote(Option<Caller>),
+    Remote(Option<Caller>, Arc<Mutex<Session>>),
 }
 
 struct State {
@@ -155,11 +155,22 @@ impl Connection {
     ) -> Result<(InFlight, Request<Body>), Status> {
         let (peer, quota) = match &self.identity {
             Identity::Local(peer) => (Some(peer.clone()?), lock(&self.state).permit.quota.clone()),
-            Identity::Remote(certified) => {
+            Identity::Remote(certified, session) => {
                 match self.server.access.remote(request.headers(), certified.as_ref()) {
                     Ok(caller) => {
                         let quota = self.introduce(&caller)?;
-                        (Some(Peer { caller, pid: None, socket: Weak::new() }.into()), quota)
+                        (
+                            Some(
+                                Peer {
+                                    caller,
+                                    pid: None,
+                                    socket: Weak::new(),
+                                    session: session.clone(),
+                                }
+                                .into(),
+                            ),
+                            quota,
+                        )
                     }
                     Err(_) if request.uri().path() == HEALTH_CHECK => {
                         (None, lock(&self.state).permit.quota.clone())

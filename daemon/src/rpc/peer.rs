@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     future::pending,
-    sync::{Arc, Weak},
+    sync::{Arc, Mutex, Weak},
 };
 
 use rustix::{
@@ -14,7 +14,7 @@ use tokio::io::{Interest, unix::AsyncFd};
 use tonic::{Request, Status};
 
 use super::passing::Socket;
-use crate::namespace::Caller;
+use crate::{cache::Session, namespace::Caller, sync::lock};
 
 pub struct Peer {
     pub caller: Caller,
@@ -22,6 +22,8 @@ pub struct Peer {
     pub pid: Option<Pid>,
     /// Dangles over TCP.
     pub socket: Weak<Socket>,
+    /// What the connection's last Hello made of its job's settings.
+    pub session: Arc<Mutex<Session>>,
 }
 
 impl Peer {
@@ -30,6 +32,10 @@ impl Peer {
         let (_, mut extensions, message) = request.into_parts();
         let peer = extensions.remove().ok_or_else(|| Status::unauthenticated("unknown caller"))?;
         Ok((peer, message))
+    }
+
+    pub fn session(&self) -> Session {
+        lock(&self.session).clone()
     }
 
     /// Sends `file` along with the next reply and returns its inode, or gives it back.

@@ -22,8 +22,10 @@ impl From<Error> for Status {
             _ if error.is_too_large() => Self::resource_exhausted,
             Error::Store(error) if error.is_disk_full() => Self::resource_exhausted,
             Error::Crowded | Error::TooManyBans => Self::resource_exhausted,
-            Error::Banned => Self::failed_precondition,
-            Error::Store(_) | Error::Stuck | Error::Interrupted(_) => Self::unavailable,
+            Error::Banned | Error::Revoked | Error::NoRemote => Self::failed_precondition,
+            Error::Store(_) | Error::Remote(_) | Error::Stuck | Error::Interrupted(_) => {
+                Self::unavailable
+            }
             Error::Denied(_) => Self::permission_denied,
             Error::NoLease | Error::NoEntry => Self::not_found,
             _ => Self::invalid_argument,

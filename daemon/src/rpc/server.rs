@@ -1,6 +1,11 @@
 //! Accepts connections, and establishes who made them.
 
-use std::{io, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::IpAddr,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use jitcache_proto::{
     DESCRIPTORS,
@@ -24,6 +29,7 @@ use super::{
     peer::Peer,
     quota::{Holder, Permit, Quotas},
 };
+use crate::cache::Session;
 
 pub struct Server {
     pub(super) service: Service,
@@ -112,6 +118,10 @@ impl Server {
         }
     }
 
+    fn new_session(&self) -> Arc<Mutex<Session>> {
+        Arc::new(self.service.cache.sessions.default.clone().into())
+    }
+
     fn admit_local(self: &Arc<Self>, stream: UnixStream) {
         let caller = self.access.local(&stream);
         let namespace = caller.as_ref().map(|caller| caller.namespace.clone());
@@ -122,7 +132,12 @@ impl Server {
         };
         let pid = stream.peer_cred().ok().and_then(|peer| Pid::from_raw(peer.pid()?));
         let socket = Socket::new(stream);
-        let peer = caller.map(|caller| Peer { caller, pid, socket: Arc::downgrade(&socket) });
+        let peer = caller.map(|caller| Peer {
+            caller,
+            pid,
+            socket: Arc::downgrade(&socket),
+            session: self.new_session(),
+        });
         if peer.is_ok() {
             // A launcher only connects, and counts on the daemon to stay for its program.
             self.service.lifecycle.note_request();
@@ -147,15 +162,16 @@ impl Server {
         tls: bool,
         permit: Permit,
     ) -> io::Result<()> {
+        let session = self.new_session();
         stream.set_nodelay(true)?;
         sockopt::set_socket_keepalive(&stream, true)?;
         if !tls {
-            Connection::new(self, Identity::Remote(None), permit).serve(stream).await;
+            Connection::new(self, Identity::Remote(None, session), permit).serve(stream).await;
         } else if let Some(acceptor) = &self.access.tls {
             let stream = timeout(INTRODUCTION, acceptor.accept(stream)).await??;
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
             let caller = certificate.and_then(|certificate| self.access.certified(certificate));
-            Connection::new(self, Identity::Remote(caller), permit).serve(stream).await;
+            Connection::new(self, Identity::Remote(caller, session), permit).serve(stream).await;
         }
         Ok(())
     }

@@ -1,27 +1,40 @@
-//! The remote store's settings. A user's daemon has no file, so variables fill in what is unset.
+//! The daemon's own remote store. Variables fill in what its flags and file leave unset.
 
 use std::{env, fmt::Display, str::FromStr};
 
-use jitcache_proto::seal;
+use jitcache_proto::{
+    job,
+    seal::{self, SigningKey, TrustedKeys},
+    v1::RemoteSettings,
+};
 
 use super::{Error, Period, Settings};
-use crate::remote::{DEFAULT_PATIENCE, Options};
+use crate::{
+    cache::Configured,
+    remote::{DEFAULT_PATIENCE, DEFAULT_REFRESH, Location, Trust},
+};
 
 impl Settings {
-    pub fn remote(&self) -> Result<Option<Options>, Error> {
+    pub fn remote(&self) -> Result<Option<Configured>, Error> {
         // The parsers of flags and files would quote the URL, with any password in it.
-        let Some(location) = parsed("--remote", self.remote.as_deref())? else { return Ok(None) };
+        let location = parsed::<Location>("--remote", self.remote.as_deref())?;
+        let Some(url) = location.and(self.remote.as_ref()) else { return Ok(None) };
         let read_only = variable::<Switch>("JITCACHE_REMOTE_READ_ONLY")?;
         let patience = self.remote_patience.or(variable::<Period>("JITCACHE_REMOTE_PATIENCE")?);
-        Ok(Some(Options {
-            location,
+        let refresh = self.remote_refresh.or(variable::<Period>("JITCACHE_REMOTE_REFRESH")?);
+        let signing = self.signing_key_file.clone().or_else(seal::signing_key_file);
+        let trusted = self.trusted_keys_file.clone().or_else(seal::trusted_keys_file);
+        let trust = Trust::new(
+            signing.as_deref().map(SigningKey::read).transpose()?,
+            trusted.as_deref().map(TrustedKeys::read).transpose()?.unwrap_or_default(),
+            self.trust_remote_writers || (!self.shared && self.credentials.is_empty()),
+        );
+        Ok(Some(Configured {
+            settings: RemoteSettings::new(url, job::environment()),
+            trust,
             read_only: self.remote_read_only || read_only.is_some_and(|switch| switch.0),
             patience: patience.map_or(DEFAULT_PATIENCE, |time| time.0),
-            renewal: 2 * self.limits().renewal,
-            signing_key_file: self.signing_key_file.clone().or_else(seal::signing_key_file),
-            trusted_keys_file: self.trusted_keys_file.clone().or_else(seal::trusted_keys_file),
-            trust_writers: self.trust_remote_writers
-                || (!self.shared && self.credentials.is_empty()),
+            refresh: refresh.map_or(DEFAULT_REFRESH, |time| time.0),
         }))
     }
 }

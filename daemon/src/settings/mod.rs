@@ -12,7 +12,7 @@ use std::{
 };
 
 use clap::Parser;
-use jitcache_proto::{v1::Problem, written::Place};
+use jitcache_proto::{seal::KeyError, v1::Problem, written::Place};
 pub use network::{Credential, Proof, Tls};
 use serde::Deserialize;
 pub use values::Endpoint;
@@ -34,6 +34,8 @@ pub enum Error {
     Invalid { path: PathBuf, line: usize, message: String },
     #[error("{0}")]
     Path(String),
+    #[error(transparent)]
+    Key(#[from] KeyError),
     #[error("{name}: {message}")]
     Setting { name: &'static str, message: String },
 }
@@ -95,6 +97,9 @@ pub struct Settings {
     /// How long the remote store may be silent [or JITCACHE_REMOTE_PATIENCE] [default: 1200ms]
     #[arg(long, value_name = "DURATION")]
     remote_patience: Option<Period>,
+    /// How soon this node drops what was taken back from the remote store [or JITCACHE_REMOTE_REFRESH] [default: 5m]
+    #[arg(long, value_name = "DURATION")]
+    remote_refresh: Option<Period>,
     /// Sign uploads with this Ed25519 private key, and trust it [or JITCACHE_SIGNING_KEY_FILE]
     #[arg(long, value_name = "FILE")]
     signing_key_file: Option<PathBuf>,
@@ -177,6 +182,12 @@ impl Settings {
     }
 
     fn place_paths(&mut self, base: &Path) -> Result<(), Error> {
+        if self.dir.as_ref().is_some_and(|dir| dir.to_string_lossy().trim().is_empty()) {
+            return Err(Error::Setting {
+                name: "dir",
+                message: "it is empty; name the store's folder".into(),
+            });
+        }
         let mut warnings = Vec::new();
         for written in self.paths() {
             let Place { path, warning } = Place::of(written, base).map_err(Error::Path)?;
@@ -225,6 +236,7 @@ impl Settings {
             remote: self.remote.or(file.remote),
             remote_read_only: self.remote_read_only || file.remote_read_only,
             remote_patience: self.remote_patience.or(file.remote_patience),
+            remote_refresh: self.remote_refresh.or(file.remote_refresh),
             signing_key_file: self.signing_key_file.or(file.signing_key_file),
             trusted_keys_file: self.trusted_keys_file.or(file.trusted_keys_file),
             trust_remote_writers: self.trust_remote_writers || file.trust_remote_writers,

@@ -44,6 +44,13 @@ fn a_mistake_is_named_with_its_line() {
 }
 
 #[test]
+fn an_empty_folder_is_not_taken_for_the_files_own() {
+    for text in ["dir = ''", "dir = ' '"] {
+        assert!(read(text).unwrap_err().starts_with("dir: it is empty"), "{text}");
+    }
+}
+
+#[test]
 fn a_secret_in_the_wrong_place_is_not_shown() {
     let error = read("[[credential]]\ntoken = \"hunter2\"").unwrap_err();
     assert!(error.contains("line 2: unknown field `token`") && !error.contains("hunter2"));

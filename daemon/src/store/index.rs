@@ -9,13 +9,13 @@ use std::{
 };
 
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, ErrorKind, LogLevel, Options,
-    ReadOptions, ReadTier, WriteBatch,
+    BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, DB, DBCompressionType,
+    DBRecoveryMode, ErrorKind, LogLevel, Options, ReadOptions, ReadTier, WriteBatch, properties,
 };
 
 pub use self::damaged::DamagedIndex;
 use super::error::{Error, Result};
-use crate::sync::lock;
+use crate::{resource_limits, sync::lock};
 
 const BLOCK_CACHE: usize = 32 << 20;
 /// Each open table keeps its index and its filter in memory, so this bounds what those take.
@@ -53,9 +53,10 @@ pub struct Index {
 impl Index {
     /// An index that is not open yet, tuned so that its own overhead is in proportion to `max_bytes`.
     pub fn new(path: PathBuf, max_bytes: u64) -> Result<Self> {
-        let buffer = (max_bytes / 32).clamp(256 << 10, 8 << 20);
+        let table_size = (max_bytes / 160).clamp(256 << 10, 64 << 20);
+        let buffer = table_size.min(8 << 20);
         let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE));
+        table.set_block_cache(&Cache::new_lru_cache(resource_limits::share_of(BLOCK_CACHE)));
         table.set_bloom_filter(10.0, false);
 
         // RocksDB would otherwise claim megabytes of disk for each log in advance.
@@ -71,8 +72,13 @@ impl Index {
         // A hit's row is seldom among the latest writes.
         options.set_memtable_whole_key_filtering(true);
         options.set_memtable_prefix_bloom_ratio(0.02);
-        options.set_target_file_size_base(8 * buffer);
-        options.set_max_bytes_for_level_base(8 * buffer);
+        options.set_target_file_size_base(table_size);
+        options.set_max_bytes_for_level_base(4 * table_size);
+        // Removed rows keep their space until they are compacted away, so writes wait for that.
+        options.set_level_zero_file_num_compaction_trigger(2);
+        options.set_level_zero_slowdown_writes_trigger(6);
+        options.set_level_zero_stop_writes_trigger(6);
+        options.set_max_compaction_bytes(8 * table_size);
         options.set_max_manifest_file_size(buffer as usize);
         options.set_max_open_files(OPEN_TABLES);
         options.set_max_file_opening_threads(1);
@@ -196,6 +202,20 @@ impl Index {
             }
             cursor.status().map(|()| rows)
         })
+    }
+
+    pub fn table_bytes(&self) -> u64 {
+        self.read(|db| db.property_int_value(properties::LIVE_SST_FILES_SIZE))
+            .ok()
+            .flatten()
+            .unwrap_or(0)
+    }
+
+    /// Takes the deleted rows from `first` to `last` out of the log and the tables.
+    pub fn compact(&self, first: &[u8], last: &[u8]) -> Result<()> {
+        let mut options = CompactOptions::default();
+        options.set_bottommost_level_compaction(BottommostLevelCompaction::Force);
+        self.read(|db| db.flush().map(|()| db.compact_range_opt(Some(first), Some(last), &options)))
     }
 
     /// Once this returns, the batch outlives the process. It may not outlive the kernel.

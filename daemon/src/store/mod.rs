@@ -29,7 +29,8 @@ pub use error::{Error, Result};
 use jitcache_proto::{Digest, Key, Variant, v1::Description};
 use prost::Message;
 pub use rows::{
-    Ban, Cell, Damage, Day, Ghost, MAX_INLINE, Note, Record, Slot, Statistics, Totals, charge,
+    Ban, Cell, Damage, Day, Ghost, MAX_INLINE, Note, Origin, Record, Slot, Source, Statistics,
+    Totals, Upload, charge,
 };
 pub use write::{Content, Use};
 
@@ -61,6 +62,10 @@ pub struct Store {
     copies: copies::Copies,
     salvage: Mutex<Option<recover::Salvage>>,
     damage: Mutex<Option<Damage>>,
+    /// The first and the last row of the entries that are to be wiped from the index's files.
+    to_wipe: Mutex<Option<[Vec<u8>; 2]>>,
+    /// The charges of the entries that have left the index since `compact`, payloads in files aside.
+    removed: AtomicU64,
     /// Held by every change. It holds, for each eviction queue, a time before which the queue is
     /// empty: a search from the very start would wade through RocksDB's tombstones.
     writer: Mutex<HashMap<(Namespace, u32), u64>>,
@@ -190,10 +195,22 @@ impl Store {
         found.iter().map(|[row, _]| self.sound(rows::entry_of(namespace, row))).collect()
     }
 
-    /// Up to `limit` entries that wait for their upload.
-    pub fn unsent(&self, limit: usize) -> Result<Vec<EntryId>> {
-        let rows = self.index.scan(rows::UNSENT, &[], limit)?;
-        rows.iter().map(|[row, _]| self.sound(rows::id_of(row))).collect()
+    /// Up to `limit` entries that wait for their upload to `destination`.
+    pub fn pending(&self, destination: &[u8], limit: usize) -> Result<Vec<EntryId>> {
+        let rows = self.index.scan(&rows::uploads(destination), &[], limit)?;
+        rows.iter()
+            .map(|[row, _]| self.sound(row.get(destination.len()..).and_then(rows::id_of)))
+            .collect()
+    }
+
+    /// What the index's tables take on the disk, removed rows included.
+    pub fn index_bytes(&self) -> u64 {
+        self.index.table_bytes()
+    }
+
+    /// The most that `compact` can free, as far as this run knows.
+    pub fn removed_bytes(&self) -> u64 {
+        self.removed.load(Ordering::Relaxed)
     }
 
     pub fn bans(&self) -> Result<Vec<(Namespace, Key, Ban)>> {

@@ -43,6 +43,8 @@ impl Store {
             copies: Default::default(),
             salvage: Default::default(),
             damage: Default::default(),
+            to_wipe: Default::default(),
+            removed: Default::default(),
             writer: Default::default(),
             totals: Default::default(),
             clock: Default::default(),
@@ -222,7 +224,8 @@ impl Store {
     }
 
     fn carry_entry(&self, damaged: &DamagedIndex, row: &[u8], value: &[u8]) -> Result<()> {
-        let (Some(id), Ok(Record { entry, inline })) = (rows::id_of(row), Record::decode(value))
+        let (Some(id), Ok(Record { entry, inline, origin })) =
+            (rows::id_of(row), Record::decode(value))
         else {
             return Ok(());
         };
@@ -236,6 +239,6 @@ impl Store {
         let slot = Slot { charge: charge(&entry), ..slot.unwrap_or_default() };
         let content =
             if entry.size() > MAX_INLINE { Content::Kept(digest) } else { Content::Inline(inline) };
-        self.insert(&id, entry, content, slot)
+        self.insert(&id, entry, origin, content, Slot { unsent: false, ..slot })
     }
 }

@@ -13,7 +13,8 @@
 //! | `n` ns, `c` ns | totals, and counters | starting without a scan |
 //! | `x` place | a recent miss or bypass | `jitcache why` |
 //! | `m` ns key hash | an audit's mismatch | keeping that payload from that namespace, for good |
-//! | `u` ns key variant | | an entry that waits for its upload to a remote store |
+//! | `p` destination ns key variant | | an entry that waits for its upload to that remote store |
+//! | `u` ns key variant | | the same, as releases before `p` wrote it. It names no store, so it is only deleted |
 //! | `d` | the last damage to the index | reporting it |
 //! | `y` day ns | counts for up to 32 pairs of a program and a backend | `jitcache usage`, for 400 days |
 //! | `t` | the clock | eviction |
@@ -70,9 +71,47 @@ pub struct Slot {
     pub used_seconds: u64,
     #[prost(uint64, tag = "11")]
     pub hits: u64,
-    /// Whether it waits for its upload to a remote store.
+    /// Whether it has a `u` row.
     #[prost(bool, tag = "12")]
     pub unsent: bool,
+    #[prost(message, repeated, tag = "13")]
+    pub pending: Vec<Upload>,
+    /// The last few destinations that were found to need no further upload of it.
+    #[prost(bytes = "bytes", repeated, tag = "14")]
+    pub shared: Vec<Bytes>,
+}
+
+/// An upload that is still to be made.
+#[derive(Clone, PartialEq, Message)]
+pub struct Upload {
+    /// A hash that stands for a remote store and a signing key.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub destination: Bytes,
+    /// What it does about an entry that is there already.
+    #[prost(int32, tag = "2")]
+    pub mode: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Source {
+    /// A release that did not record it stored the entry.
+    Unknown = 0,
+    Built = 1,
+    Bundle = 2,
+    Remote = 3,
+}
+
+/// Where an entry came from.
+#[derive(Clone, PartialEq, Message)]
+pub struct Origin {
+    #[prost(enumeration = "Source", tag = "1")]
+    pub source: i32,
+    /// A hash that stands for the remote store.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub store: Bytes,
+    /// The public key that signed its record, if any.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub signer: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -88,6 +127,8 @@ pub struct Record {
     /// The payload, when it is not in a file.
     #[prost(bytes = "bytes", tag = "2")]
     pub inline: Bytes,
+    #[prost(message, required, tag = "3")]
+    pub origin: Origin,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -96,6 +137,9 @@ pub struct Totals {
     pub bytes: u64,
     #[prost(uint64, tag = "2")]
     pub entries: u64,
+    /// The part of `bytes` whose payloads are in files. It leaves out what earlier releases stored.
+    #[prost(uint64, tag = "3")]
+    pub file_bytes: u64,
 }
 
 /// Why a key that was built has no entry.
@@ -127,9 +171,9 @@ pub struct Ban {
     /// Unset if the audit was on another node.
     #[prost(message, optional, tag = "2")]
     pub note: Option<Note>,
-    /// Whether the remote store has yet to learn of it.
-    #[prost(bool, tag = "3")]
-    pub unsent: bool,
+    /// The destination that has yet to learn of it, if any.
+    #[prost(bytes = "bytes", tag = "4")]
+    pub pending: Bytes,
 }
 
 /// When and how the index was last found damaged.
@@ -170,7 +214,6 @@ pub(super) const NOTES: &[u8] = b"x";
 pub(super) const ORPHANS: &[u8] = b"o";
 pub(super) const RECORDS: &[u8] = b"e";
 pub(super) const TOTALS: &[u8] = b"n";
-pub(super) const UNSENT: &[u8] = b"u";
 
 /// Whether a row of the statistics would be understood.
 pub(super) fn is_sound(row: &[u8], value: &[u8]) -> bool {
@@ -249,7 +292,15 @@ pub(super) fn reference(id: &EntryId, slot: &Slot) -> Vec<u8> {
 }
 
 pub(super) fn unsent(id: &EntryId) -> Vec<u8> {
-    key(UNSENT, &id.namespace, &[&id.key.0.0, &id.variant.0.0])
+    key(b"u", &id.namespace, &[&id.key.0.0, &id.variant.0.0])
+}
+
+pub(super) fn uploads(destination: &[u8]) -> Vec<u8> {
+    [b"p", destination].concat()
+}
+
+pub(super) fn upload(id: &EntryId, upload: &Upload) -> Vec<u8> {
+    key(&uploads(&upload.destination), &id.namespace, &[&id.key.0.0, &id.variant.0.0])
 }
 
 pub(super) fn orphan(blob: &[u8]) -> Vec<u8> {

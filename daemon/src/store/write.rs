@@ -10,8 +10,8 @@ use jitcache_proto::{Digest, Key, v1::Entry};
 use prost::Message;
 
 use super::{
-    Ban, Day, Ghost, Incoming, Record, Result, Slot, Statistics, Store, Stored, Totals,
-    index::Batch, rows,
+    Ban, Day, Ghost, Incoming, Origin, Record, Result, Slot, Statistics, Store, Stored, Totals,
+    Upload, index::Batch, rows,
 };
 use crate::{
     namespace::{EntryId, Namespace},
@@ -34,6 +34,9 @@ pub struct Use {
     pub hits: u64,
 }
 
+/// How many destinations an entry remembers.
+const MAX_SHARED: usize = 8;
+
 type Floors = HashMap<(Namespace, u32), u64>;
 
 impl Store {
@@ -42,7 +45,14 @@ impl Store {
     }
 
     /// Stores an entry in place of any with its id. `slot` brings its charge, class and times.
-    pub fn insert(&self, id: &EntryId, entry: Entry, content: Content, slot: Slot) -> Result<()> {
+    pub fn insert(
+        &self,
+        id: &EntryId,
+        entry: Entry,
+        origin: Origin,
+        content: Content,
+        slot: Slot,
+    ) -> Result<()> {
         let mut floors = lock(&self.writer);
         let mut batch = Batch::default();
         let (inline, blob) = match content {
@@ -73,13 +83,11 @@ impl Store {
         let mut variants = self.variants(&id.namespace, id.key)?;
         let old = variants.extract_if(.., |stored| stored.id == *id).next();
         if let Some(old) = &old {
-            unlist(&mut batch, &mut totals, old);
+            self.unlist(&mut batch, &mut totals, old);
         }
-        batch.put(rows::record(id), Record { entry, inline }.encode_to_vec());
+        batch.put(rows::record(id), Record { entry, inline, origin }.encode_to_vec());
         batch.put(rows::relative(id, &slot), []);
-        if slot.unsent {
-            batch.put(rows::unsent(id), []);
-        }
+        slot.pending.iter().for_each(|upload| batch.put(rows::upload(id, upload), []));
         if !slot.blob.is_empty() {
             batch.put(rows::reference(id, &slot), []);
         }
@@ -89,6 +97,7 @@ impl Store {
         enqueue(&mut batch, &mut floors, id, &slot);
         totals.bytes += slot.charge;
         totals.entries += 1;
+        totals.file_bytes += if slot.blob.is_empty() { 0 } else { slot.charge };
         variants.push(Stored { id: id.clone(), slot });
         self.commit(batch, id, variants, totals)?;
         old.map_or(Ok(()), |old| self.collect(&old.slot.blob))
@@ -103,7 +112,7 @@ impl Store {
         let Some(old) = variants.extract_if(.., same).next() else { return Ok(false) };
         let mut batch = Batch::default();
         let mut totals = self.totals_of(&id.namespace);
-        unlist(&mut batch, &mut totals, &old);
+        self.unlist(&mut batch, &mut totals, &old);
         batch.delete(rows::record(id));
         if old.slot.kind() == jitcache_proto::v1::Kind::Binary {
             put_ghost(&mut batch, &id.namespace, id.key, ghost);
@@ -147,16 +156,66 @@ impl Store {
         self.commit(batch, id, variants, self.totals_of(&id.namespace))
     }
 
+    /// An entry's slot and its record, with no change between the two readings.
+    pub fn entry(&self, id: &EntryId) -> Result<Option<(Stored, Record)>> {
+        let _writer = lock(&self.writer);
+        let Some(stored) = self.find(id)? else { return Ok(None) };
+        Ok(self.record(id)?.map(|record| (stored, record)))
+    }
+
+    /// Notes that an entry is to be uploaded, and says whether it is still the one that was read.
+    pub fn add_upload(&self, stored: &Stored, upload: Upload) -> Result<bool> {
+        self.change_uploads(stored, |slot| {
+            if slot.pending.iter().all(|it| it.destination != upload.destination) {
+                slot.pending.push(upload);
+            }
+        })
+    }
+
     /// Notes an entry's upload, unless it has been replaced since it was read.
-    pub fn mark_sent(&self, Stored { id, slot }: &Stored) -> Result<()> {
+    pub fn finish_upload(&self, stored: &Stored, destination: Bytes) -> Result<bool> {
+        self.change_uploads(stored, |slot| {
+            slot.pending.retain(|it| it.destination != destination);
+            slot.shared.retain(|it| *it != destination);
+            slot.shared.insert(0, destination);
+            slot.shared.truncate(MAX_SHARED);
+        })
+    }
+
+    fn change_uploads(
+        &self,
+        Stored { id, slot }: &Stored,
+        change: impl FnOnce(&mut Slot),
+    ) -> Result<bool> {
         let _writer = lock(&self.writer);
         let mut variants = self.variants(&id.namespace, id.key)?;
         let same = |now: &&mut Stored| now.id == *id && now.slot.born == slot.born;
-        let Some(sent) = variants.iter_mut().find(same) else { return Ok(()) };
-        sent.slot.unsent = false;
+        let Some(Stored { slot, .. }) = variants.iter_mut().find(same) else { return Ok(false) };
         let mut batch = Batch::default();
-        batch.delete(rows::unsent(id));
-        self.commit(batch, id, variants, self.totals_of(&id.namespace))
+        slot.pending.iter().for_each(|upload| batch.delete(rows::upload(id, upload)));
+        change(slot);
+        slot.pending.iter().for_each(|upload| batch.put(rows::upload(id, upload), []));
+        self.commit(batch, id, variants, self.totals_of(&id.namespace)).map(|()| true)
+    }
+
+    /// Has the next `wipe` cover a removed entry.
+    pub fn wipe_later(&self, id: &EntryId) {
+        let (row, mut range) = (rows::record(id), lock(&self.to_wipe));
+        let [first, last] = range.take().unwrap_or_else(|| [row.clone(), row.clone()]);
+        *range = Some([first.min(row.clone()), last.max(row)]);
+    }
+
+    /// Rewrites the index's files that still hold those entries. This can take long.
+    pub fn wipe(&self) -> Result<()> {
+        let Some([first, last]) = lock(&self.to_wipe).take() else { return Ok(()) };
+        self.copies.clear();
+        self.index.compact(&first, &last)
+    }
+
+    /// Frees the space of all removed rows. This can take long.
+    pub fn compact(&self) -> Result<()> {
+        self.removed.store(0, Ordering::Relaxed);
+        self.index.compact(&[], &[u8::MAX])
     }
 
     /// The least recently used entry of one queue.
@@ -205,6 +264,24 @@ impl Store {
         let row = rows::key(rows::BANS, namespace, &[&key.0.0, &ban.entry.digest]);
         batch.put(row, ban.encode_to_vec());
         self.index.write(batch)
+    }
+
+    fn unlist(&self, batch: &mut Batch, totals: &mut Totals, Stored { id, slot }: &Stored) {
+        batch.delete(rows::queued(id, slot));
+        batch.delete(rows::relative(id, slot));
+        slot.pending.iter().for_each(|upload| batch.delete(rows::upload(id, upload)));
+        if slot.unsent {
+            batch.delete(rows::unsent(id));
+        }
+        if slot.blob.is_empty() {
+            self.removed.fetch_add(slot.charge, Ordering::Relaxed);
+        } else {
+            totals.file_bytes = totals.file_bytes.saturating_sub(slot.charge);
+            batch.delete(rows::reference(id, slot));
+            batch.put(rows::orphan(&slot.blob), []);
+        }
+        totals.bytes = totals.bytes.saturating_sub(slot.charge);
+        totals.entries = totals.entries.saturating_sub(1);
     }
 
     fn totals_of(&self, namespace: &Namespace) -> Totals {
@@ -256,20 +333,6 @@ fn enqueue(batch: &mut Batch, floors: &mut Floors, id: &EntryId, slot: &Slot) {
     if let Some(floor) = floors.get_mut(&(id.namespace.clone(), slot.class)) {
         *floor = slot.used.min(*floor);
     }
-}
-
-fn unlist(batch: &mut Batch, totals: &mut Totals, Stored { id, slot }: &Stored) {
-    batch.delete(rows::queued(id, slot));
-    batch.delete(rows::relative(id, slot));
-    if slot.unsent {
-        batch.delete(rows::unsent(id));
-    }
-    if !slot.blob.is_empty() {
-        batch.delete(rows::reference(id, slot));
-        batch.put(rows::orphan(&slot.blob), []);
-    }
-    totals.bytes = totals.bytes.saturating_sub(slot.charge);
-    totals.entries = totals.entries.saturating_sub(1);
 }
 
 fn put_ghost(batch: &mut Batch, namespace: &Namespace, key: Key, ghost: &Ghost) {

@@ -13,6 +13,8 @@ pub enum Fault {
     Delay(Duration),
     /// Answers requests that start so with this status.
     Refuse(&'static str, u16),
+    /// Passes on this many bytes of answers a second.
+    Throttle(u32),
 }
 
 #[derive(Default)]
@@ -50,11 +52,23 @@ impl Relay {
     }
 }
 
-fn serve(mut client: &TcpStream, server: SocketAddr, state: &Mutex<State>) -> io::Result<()> {
+fn serve(mut client: &TcpStream, server: SocketAddr, state: &Arc<Mutex<State>>) -> io::Result<()> {
     let mut server = TcpStream::connect(server)?;
     let (mut answers, mut back) = (server.try_clone()?, client.try_clone()?);
     answers.set_nodelay(true).and(back.set_nodelay(true))?;
-    thread::spawn(move || (io::copy(&mut answers, &mut back), back.shutdown(Shutdown::Both)));
+    let shared = state.clone();
+    thread::spawn(move || {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(size @ 1..) = answers.read(&mut buffer)
+            && back.write_all(&buffer[..size]).is_ok()
+        {
+            let fault = shared.lock().unwrap().fault;
+            if let Fault::Throttle(rate) = fault {
+                thread::sleep(Duration::from_secs(size as u64) / rate);
+            }
+        }
+        back.shutdown(Shutdown::Both)
+    });
     let mut requests = BufReader::new(client);
     while let Some((line, request)) = read_request(&mut requests) {
         let fault = {
@@ -83,7 +97,8 @@ fn read_request(source: &mut impl BufRead) -> Option<(String, Vec<u8>)> {
     }
     let (method, rest) = head.split_once(' ')?;
     let name = match rest.split(' ').next()? {
-        bulk if bulk.ends_with("?delete") => "DELETE".into(),
+        bulk if bulk.ends_with("?delete") => "BULK DELETE".into(),
+        _ if method == "DELETE" => "DELETE".into(),
         list if list.contains("list-type=") || list.contains("comp=list") => "LIST".into(),
         target => format!("{method} {}", target.rsplit(['.', '/']).next()?),
     };

@@ -125,15 +125,6 @@ fn sessions_with_different_runtime_folders_share_the_stores_daemon() {
 }
 
 #[test]
-fn a_remote_store_that_the_running_daemon_lacks_is_warned_of() {
-    let sandbox = need!(personal::sandbox());
-    socket(echo(&sandbox).finish());
-    let remote = format!("file://{}", sandbox.path("work").display());
-    let output = echo(&sandbox).env("JITCACHE_REMOTE", remote).succeed();
-    assert!(output.stderr.contains("started without JITCACHE_REMOTE"), "{output}");
-}
-
-#[test]
 fn a_logout_that_removes_the_socket_does_not_lock_the_store() {
     let sandbox = need!(personal::sandbox());
     socket(echo(&sandbox).finish());
@@ -218,7 +209,6 @@ fn a_daemon_that_cannot_start_costs_one_line_and_not_the_run() {
         ("JITCACHE_IDLE_EXIT", "soon", "JITCACHE_IDLE_EXIT is 'soon'"),
         ("JITCACHE_ENDPOINT", "somewhere", "\"somewhere\" is no endpoint"),
         ("JITCACHE_DIR", "/proc/store", "/proc/store"),
-        ("JITCACHE_REMOTE", "nonsense", "remote"),
     ] {
         let mut sandbox = need!(personal::sandbox());
         runs_with_one_warning(sandbox.set(name, value), cause);

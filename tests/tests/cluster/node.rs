@@ -90,7 +90,8 @@ impl Node {
     /// Returns how many uploads are left.
     pub fn flush(&self) -> u64 {
         let mut daemon = self.daemon.connect();
-        let request = FlushRequest { deadline_millis: DEADLINE.as_millis() as u32 / 2 };
+        let request =
+            FlushRequest { deadline_millis: DEADLINE.as_millis() as u32 / 2, try_out: false };
         daemon.call(daemon.admin().flush(request)).unwrap().into_inner().pending_uploads
     }
 

@@ -148,8 +148,8 @@ fn a_damaged_version_or_a_lost_payload_is_mended(site: Site) {
 }
 
 #[test]
-fn a_folder_is_open_to_its_group_if_that_may_write_it_and_never_to_others() {
-    for (folder_mode, umask, expected) in [(0o2770, "077", 0o660), (0o755, "000", 0o640)] {
+fn a_folder_that_was_prepared_for_its_group_is_open_to_it_and_never_to_others() {
+    for (folder_mode, umask, expected) in [(0o2770, "077", 0o660), (0o2750, "000", 0o640)] {
         let (site, sandbox) = (Site::file().unwrap(), Sandbox::new());
         fs::set_permissions(site.folder(), fs::Permissions::from_mode(folder_mode)).unwrap();
         let (inner, mut command) = (sandbox.daemon_command(), sandbox.command("sh"));

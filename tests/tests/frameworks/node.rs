@@ -201,7 +201,7 @@ impl Node {
         if self.socket().exists() && std::os::unix::net::UnixStream::connect(self.socket()).is_ok()
         {
             let mut daemon = self.daemon.connect();
-            let request = FlushRequest { deadline_millis: 60_000 };
+            let request = FlushRequest { deadline_millis: 60_000, try_out: false };
             let left = daemon.call(daemon.admin().flush(request)).unwrap().into_inner();
             assert_eq!(left.pending_uploads, 0);
         }

@@ -2,6 +2,10 @@
 //
 // Gets binaries through the C API, from a compiler that only sleeps, one after another or all
 // together. It checks each, and prints a line for each real build.
+//
+// JOB_SIZE is the binaries' size, and with JOB_NOISE they do not compress. JOB_FLAVOUR is a letter
+// that the compiler puts into them, and that the key leaves out. With it, the job also prints the
+// letter of each binary that it gets.
 #include <assert.h>
 #include <dlfcn.h>
 #include <jitcache.h>
@@ -11,7 +15,10 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SIZE = 8192, MAX_THREADS = 64 };
+enum { MAX_THREADS = 64 };
+
+static size_t size = 8192;
+static const char *flavour, *is_noise;
 
 static __typeof__(jitcache_get_or_build) *get_or_build;
 static __typeof__(jitcache_output_allocate) *allocate;
@@ -26,14 +33,15 @@ struct kernel {
 static void generate(const struct kernel *kernel, unsigned char *code) {
   unsigned state = 1;
   for (const char *c = kernel->source; *c; c++) state = state * 31 + *c;
-  for (int i = 0; i < SIZE; i++) code[i] = i < SIZE / 2 ? rand_r(&state) : 0;
+  for (size_t i = 0; i < size; i++) code[i] = i < size / 2 || is_noise ? rand_r(&state) : 0;
+  code[size - 1] = flavour ? *flavour : 0;
 }
 
 static int compile(void *data, struct jitcache_output *output) {
   struct kernel *kernel = data;
   dprintf(STDOUT_FILENO, "%s\n", kernel->source);
   usleep(kernel->milliseconds * 1000);
-  generate(kernel, allocate(output, SIZE));
+  generate(kernel, allocate(output, size));
   return 0;
 }
 
@@ -47,16 +55,21 @@ static void *get(void *data) {
                                              .inputs = &input,
                                              .input_count = 1};
   const struct jitcache_binary *binary;
-  unsigned char expected[SIZE];
+  unsigned char *expected = malloc(size);
   generate(kernel, expected);
   int status = get_or_build(&description, compile, kernel, &binary);
-  assert(status == 0 && binary->size == SIZE && memcmp(binary->data, expected, SIZE) == 0);
+  assert(status == 0 && binary->size == size && memcmp(binary->data, expected, size - 1) == 0);
+  if (flavour) dprintf(STDOUT_FILENO, "got %c\n", ((const char *)binary->data)[size - 1]);
+  free(expected);
   binary_free(binary);
   free(kernel);
   return NULL;
 }
 
 int main(int count, char **words) {
+  if (getenv("JOB_SIZE")) size = atol(getenv("JOB_SIZE"));
+  flavour = getenv("JOB_FLAVOUR");
+  is_noise = getenv("JOB_NOISE");
   void *library = dlopen(words[1], RTLD_NOW);
   assert(library);
   get_or_build = dlsym(library, "jitcache_get_or_build");

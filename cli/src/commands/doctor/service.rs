@@ -15,8 +15,8 @@ use crate::{
 
 const RESTART: &str = "`jitcache stop`; the next command starts it with the present settings";
 const ASK: &str = "ask an administrator to look at the jitcache service";
-/// How long the probes' uploads get to succeed or fail.
-const UPLOAD_MILLIS: u32 = 5000;
+/// How long pending uploads get to succeed or fail.
+const UPLOAD_MILLIS: u32 = 3000;
 
 /// The daemon, if it answers.
 pub fn reach(checks: &mut Checks) -> Option<Found> {
@@ -59,9 +59,14 @@ fn ask(checks: &mut Checks, found: &Found) -> Option<StatsResponse> {
 }
 
 pub fn check(checks: &mut Checks, found: &Found) {
-    if let Ok(mut daemon) = daemon::open(&found.endpoint) {
+    if let Ok((mut daemon, problems)) = daemon::greet(&found.endpoint, daemon::PATIENCE) {
+        for problem in problems {
+            checks.error("settings", problem.cause, &problem.remedy);
+        }
         // What fails here shows in the statistics.
-        let _ = daemon.call(daemon.admin().flush(FlushRequest { deadline_millis: UPLOAD_MILLIS }));
+        let _ = daemon.call(
+            daemon.admin().flush(FlushRequest { deadline_millis: UPLOAD_MILLIS, try_out: true }),
+        );
     }
     let Some(stats) = ask(checks, found) else { return };
     checks.ok("daemon", stats::identity(&found.endpoint, &stats));
@@ -118,7 +123,6 @@ fn check_personal(checks: &mut Checks, stats: &StatsResponse, socket: &Path) {
             .then(|| format!("the folder {}", wanted.folder.display())),
         (wanted.max_size != stats.max_bytes)
             .then(|| format!("a limit of {}", output::size(wanted.max_size))),
-        (wanted.remote.is_some() && stats.remote.is_none()).then(|| "a remote store".into()),
     ];
     for difference in differences.into_iter().flatten() {
         checks.warning("daemon", format_args!("it was started without {difference}"), RESTART);
@@ -134,17 +138,13 @@ fn check_unused_settings(checks: &mut Checks) {
 
 fn check_remote(checks: &mut Checks, remote: &RemoteState) {
     let detail = stats::remote_lines(remote).join("; ");
-    let remedy = "check the URL, the network and the credentials that the daemon was started with";
+    let remedy = "check the URL, the network and the credentials";
     if remote.paused || (remote.errors > 0 && remote.downloads + remote.uploads == 0) {
         checks.error("remote", detail, remedy);
     } else if remote.errors > 0 {
         checks.warning("remote", detail, remedy);
     } else if remote.refused > 0 {
-        checks.warning(
-            "remote",
-            detail,
-            "the daemon's log says which objects were refused, and why",
-        );
+        checks.warning("remote", detail, "`jitcache why` says which objects were refused");
     } else {
         checks.ok("remote", detail);
     }

@@ -3,6 +3,7 @@
 use std::env;
 
 use jitcache_flow::{Mode, Settings};
+use jitcache_proto::job;
 
 use super::Checks;
 use crate::{daemon, launch, personal};
@@ -38,7 +39,12 @@ pub fn check(checks: &mut Checks) {
         if name == "JITCACHE_REMOTE" {
             // The daemon reports the URL, without any credentials.
             checks.ok("settings", "JITCACHE_REMOTE is set");
-        } else if VARIABLES.iter().chain(&personal::VARIABLES).any(|known| known == name) {
+        } else if VARIABLES
+            .iter()
+            .chain(&personal::VARIABLES)
+            .chain(&job::VARIABLES)
+            .any(|known| known == name)
+        {
             checks.ok("settings", format_args!("{name}={}", value.display()));
         } else {
             let detail = format!("{name} is not a setting of jitcache");

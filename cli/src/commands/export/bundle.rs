@@ -111,6 +111,8 @@ pub struct Reader<R> {
     entries: u64,
     /// Of the current entry, or 0.
     pub last_used: u64,
+    /// The key that signed the current entry, if any.
+    pub signer: Bytes,
     /// Of the current entry's payload.
     left: u64,
     digest: Bytes,
@@ -128,8 +130,8 @@ impl<R: BufRead> Reader<R> {
             None if VERSION.starts_with(version) => return Err(Error::CutShort),
             other => return Err(Error::Version(other.unwrap_or(version).into())),
         }
-        let (digest, hasher) = Default::default();
-        Ok(Self { source, trusted, entries: 0, last_used: 0, left: 0, digest, hasher })
+        let (signer, digest, hasher) = Default::default();
+        Ok(Self { source, trusted, entries: 0, last_used: 0, signer, left: 0, digest, hasher })
     }
 
     /// The current entry's, counting from 1.
@@ -152,7 +154,7 @@ impl<R: BufRead> Reader<R> {
         let sealed = SealedRecord::decode(Bytes::from(frame)).map_err(|_| altered())?;
         let entry = sealed.open(PLACE, &self.trusted).map_err(|why| Error::Record(number, why))?;
         (self.entries, self.left, self.digest) = (number, entry.size(), entry.digest.clone());
-        self.last_used = sealed.last_used();
+        (self.last_used, self.signer) = (sealed.last_used(), sealed.signer);
         self.hasher.reset();
         Ok(Some(entry))
     }

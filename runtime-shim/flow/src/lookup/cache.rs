@@ -171,7 +171,7 @@ impl Cache {
     /// Replaces an entry with a better result of the same build, taken later.
     pub fn improve(&self, receipt: &Receipt, artifact: &Artifact) {
         if let Some(daemon) = self.writer() {
-            daemon.put(receipt, artifact);
+            daemon.extend(receipt, artifact);
         }
     }
 

@@ -78,6 +78,13 @@ impl Daemon {
 
     pub fn put(&self, receipt: &Receipt, artifact: &Artifact) {
         if let Err(error) = self.client.put(self.entry(receipt, artifact), artifact) {
+            log(Level::Warning, format_args!("an audit's fresh binary was not stored: {error}"));
+        }
+    }
+
+    /// The entry keeps its origin, and one that was replaced meanwhile stays replaced.
+    pub fn extend(&self, receipt: &Receipt, artifact: &Artifact) {
+        if let Err(error) = self.client.extend(self.entry(receipt, artifact), artifact) {
             log(Level::Warning, format_args!("a later binary was not stored: {error}"));
         }
     }
