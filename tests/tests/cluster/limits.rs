@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use jitcache_client::{Artifact, Reply};
 use jitcache_tests::minio::Fault;
-use jitcache_tests::{Daemon, Run, Sandbox, files_under, need, product, wait_until};
+use jitcache_tests::{Run, Sandbox, files_under, need, personal, product, wait_until};
 
 use crate::credentials::{mock, mock_bucket};
 use crate::machine::{Machine, keys, using, with};
@@ -78,25 +78,30 @@ fn a_bucket_that_keeps_versions_is_warned_of() {
 #[test]
 #[ignore = "long suite"]
 fn the_smallest_memory_limit_that_is_accepted_is_enough_for_full_packs() {
-    let (site, machine) = (Site::file().unwrap(), Machine(Sandbox::new()));
-    let limited = |mib: u64| {
+    let (site, machines) = (Site::file().unwrap(), [need!(Machine::new()), need!(Machine::new())]);
+    let limited = |machine: &Machine, mib: u64, program| {
         let mut command = machine.command("prlimit");
-        command.arg(format!("--as={}", mib * MIB)).arg(product::jitcached());
+        command.arg(format!("--as={}", mib * MIB)).arg(program);
         command
     };
-    let least =
-        (256..1024).step_by(2).find(|mib| !limited(*mib).finish().stderr.contains("ulimit -v"));
-    let (mut command, least) = (limited(least.unwrap()), least.unwrap());
-    command.args(machine.daemon_command().get_args()).args([
-        "--remote-patience=2min",
-        "--remote",
-        &site.url,
-    ]);
-    let mut daemon = Daemon::start(command, machine.socket());
-    let job = with(&Vec::new(), "JOB_SIZE", "500000");
-    assert_eq!(machine.builds(&job, "kernel:0:400:0"), 400);
-    daemon.terminate().success();
-    println!("it worked within {least} MiB, and wrote {} packs", site.names(".pack").len());
+    let is_accepted = |mib: &u64| {
+        !limited(&machines[0], *mib, product::jitcached()).finish().stderr.contains("ulimit -v")
+    };
+    let least = (256..1024).step_by(2).find(is_accepted).unwrap();
+    let job = with(&with(&using(&site), "JOB_SIZE", "255000"), "JOB_NOISE", "1");
+    let job = with(&job, "JITCACHE_REMOTE_REFRESH", "5m");
+    for (machine, builds) in machines.iter().zip([400, 0]) {
+        limited(machine, least, product::jitcache())
+            .args(["run", "true"])
+            .envs(job.clone())
+            .succeed();
+        assert_eq!(machine.builds(&job, "kernel:0:400:10"), builds);
+        let status = fs::read_to_string(personal::daemons(machine)[0].join("status")).unwrap();
+        let peak = status.split_whitespace().skip_while(|word| *word != "VmPeak:").nth(1).unwrap();
+        let peak = peak.parse::<u64>().unwrap() / 1024;
+        println!("it took {peak} of {least} MiB");
+        assert!(peak <= least * 3 / 4);
+    }
     assert!(keys(&site) == 400 && site.names(".pack").len() > 1);
 }
 
