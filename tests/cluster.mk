@@ -1,4 +1,5 @@
-LONG_PARTS += cluster
+LONG_PARTS += cluster soak
 
-cluster.tests := binary(cluster) | binary(daemon)
+soak.tests := binary(cluster) & test(/soak$$/)
+cluster.tests := (binary(cluster) | binary(daemon) | test(/^cache::simulation::/)) - ($(soak.tests))
 cluster.setup := azurite
