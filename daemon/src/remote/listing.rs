@@ -2,7 +2,7 @@
 //! built, and whether a copy of a key's records is current, whichever release wrote them.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     pin::pin,
     sync::{Arc, Mutex},
     time::{Duration, SystemTime},
@@ -23,7 +23,7 @@ use crate::{namespace::Namespace, sync::lock};
 
 /// A listing's page, on all three clouds.
 const PAGE: usize = 1000;
-/// The listing of a larger namespace is given up.
+/// A larger namespace is not listed, which its first page of keys tells.
 const MAX_OBJECTS: usize = 10 * PAGE;
 const MAX_TIME: Duration = Duration::from_secs(20);
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
@@ -132,7 +132,7 @@ impl Listings {
     async fn take(&self, namespace: &Namespace) -> Result<Option<Listing>> {
         let start = Instant::now();
         let mut objects = pin!(self.link.bucket.list(&layout::folder(namespace)));
-        let (mut keys, mut count) = (HashMap::new(), 0);
+        let (mut keys, mut shards, mut count, mut of_keys) = (HashMap::new(), HashSet::new(), 0, 0);
         while let Some(object) = objects.try_next().await? {
             count += 1;
             if count > MAX_OBJECTS {
@@ -140,7 +140,12 @@ impl Listings {
             }
             let Some((stem, role)) = Stem::parse(&object.name) else { continue };
             let Some(key) = stem.key() else { continue };
-
+            shards.insert(key.0.0[0]);
+            of_keys += 1;
+            // Keys are spread evenly over the shards, so in any order this underestimates them all.
+            if of_keys % PAGE == 0 && of_keys * 256 > MAX_OBJECTS * shards.len() {
+                return Ok(None);
+            }
             let seen: &mut Seen = keys.entry(key).or_default();
             match role {
                 Role::Records => seen.records = Some((object.modified, object.tag)),
@@ -152,5 +157,34 @@ impl Listings {
         let before = self.recent(namespace);
         let is_busy = count < PAGE && before.is_some_and(|before| before.keys.len() != keys.len());
         Ok(Some(Listing { keys, is_busy, ended: Instant::now(), took: start.elapsed() }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jitcache_proto::{Digest, seal::TrustedKeys};
+    use object_store::memory::InMemory;
+
+    use super::*;
+    use crate::remote::{Bucket, DEFAULT_PATIENCE, Trust, breaker::CircuitBreaker};
+
+    #[tokio::test]
+    async fn only_a_large_namespace_is_given_up_whatever_is_listed_first() {
+        for (others, keys, expected) in [(PAGE, 3, Some(3)), (0, PAGE, None)] {
+            let (namespace, bucket) = (Namespace::user(0), Bucket::over(Arc::new(InMemory::new())));
+            let others = (0..others).map(|n| format!("{}/-first/{n}", layout::folder(&namespace)));
+            let in_one_shard = (0..keys).map(|n| {
+                let mut digest = Digest::of(&n.to_be_bytes());
+                digest.0[0] = 0;
+                Stem::new(&namespace, Key(digest)).records()
+            });
+            for name in others.chain(in_one_shard) {
+                bucket.put(&name, Default::default()).await.unwrap();
+            }
+            let trust = Trust::new(None, TrustedKeys::default(), true);
+            let link = Link::new(bucket, CircuitBreaker::new(DEFAULT_PATIENCE), trust);
+            let listing = Listings::new(link.into()).take(&namespace).await.unwrap();
+            assert_eq!(listing.map(|it| it.keys.len()), expected);
+        }
     }
 }
