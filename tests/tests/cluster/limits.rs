@@ -6,7 +6,9 @@ use std::{fs, thread};
 
 use jitcache_client::{Artifact, Reply};
 use jitcache_tests::minio::Fault;
-use jitcache_tests::{Run, Sandbox, files_under, need, personal, product, wait_until};
+use jitcache_tests::{
+    Daemon, Run, Sandbox, Workload, files_under, need, personal, product, wait_until,
+};
 
 use crate::credentials::{mock, mock_bucket};
 use crate::machine::{Machine, keys, using, with};
@@ -59,6 +61,27 @@ fn an_upload_in_parts_that_is_denied_is_named_and_waits_for_the_right() {
     site.relay().inject(Fault::None);
     machine.ask(&job, &["run", "true"]).succeed();
     assert_eq!(keys(&site), 1);
+}
+
+#[test]
+fn a_folder_that_hangs_in_a_large_upload_leaves_local_hits_alone() {
+    let (site, machine) = (Site::file().unwrap(), Machine(Sandbox::new()));
+    let (stall, stalled) = (machine.write("stall", ""), machine.path("stalled"));
+    let library = Workload::c("cluster/stalled_store.c").shared("stalled_store.so").build();
+    // On one CPU, a single thread answers all requests.
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let (_, cpus) = status.split_once("Cpus_allowed_list:\t").unwrap();
+    let mut command = machine.command("taskset");
+    command.args(["-c", cpus.split(['-', ',', '\n']).next().unwrap()]).arg(product::jitcached());
+    command.args(machine.daemon_command().get_args()).args(["--remote", &site.url]);
+    command.env("LD_PRELOAD", library).env("STALL", &stall).env("STALLED", &stalled);
+    let _daemon = Daemon::start(command, machine.socket());
+    let job = with(&Vec::new(), "JOB_SIZE", &(12 * MIB).to_string());
+    machine.job(&job, "large:0:1:1").succeed();
+    wait_until("the upload hangs", || stalled.exists());
+    assert_eq!(machine.builds(&job, "large:0:1:1"), 0);
+    fs::remove_file(stall).unwrap();
+    wait_until("the upload has arrived", || keys(&site) == 1);
 }
 
 #[test]
