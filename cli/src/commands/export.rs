@@ -125,6 +125,7 @@ fn write(
     let bar = output::bytes_bar("exporting", sizes.sum());
     let mut exported = Exported { signed: key.is_some(), ..Exported::default() };
     let mut bundle = Writer::new(BufWriter::new(sink), key)?;
+    let mut untrusted = 0;
     for Listing { key, variant, namespace, last_used, .. } in listings {
         let request = FetchRequest { key, variant, namespace };
         let mut replies = daemon.call(daemon.admin().fetch(request))?.into_inner();
@@ -133,6 +134,10 @@ fn write(
                 Ok(Some(message)) => message,
                 // It was evicted since it was listed.
                 Err(Error::Status(status)) if status.code() == tonic::Code::NotFound => break,
+                Err(Error::Status(status)) if status.code() == tonic::Code::FailedPrecondition => {
+                    untrusted += 1;
+                    break;
+                }
                 Ok(None) => break,
                 Err(error) => return Err(error.into()),
             };
@@ -151,5 +156,9 @@ fn write(
         }
     }
     bundle.finish()?;
+    if untrusted > 0 {
+        let entries = output::count(untrusted, "entry", "entries");
+        output::warn(format_args!("left out {entries} that no key of this job has signed"));
+    }
     Ok(exported)
 }

@@ -12,6 +12,7 @@ use super::{
     error::{Error, Result},
     ledger::Ledger,
     recency::Recency,
+    session::Session,
 };
 use crate::{
     namespace::{Caller, EntryId, Namespace},
@@ -136,10 +137,18 @@ impl Catalog {
     }
 
     /// Another user's entry is reported as missing, which is all that the caller may know of it.
-    pub fn fetch(&self, caller: &Caller, id: &EntryId) -> Result<(Entry, Payload)> {
+    pub fn fetch(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        id: &EntryId,
+    ) -> Result<(Entry, Payload)> {
         let stored = self.store.find(id)?.filter(|_| caller.may_list(&id.namespace));
         let stored = stored.ok_or(Error::NoEntry)?;
         let record = self.store.record(id)?.ok_or(Error::NoEntry)?;
+        if record.entry.kind() == Kind::Binary && !session.policy.may_export(&record.origin) {
+            return Err(Error::Untrusted);
+        }
         match self.store.payload(&record, Check::IfChanged)? {
             Opened::Sound(payload) => Ok((record.entry, payload)),
             Opened::Damaged(how) => self.discard_damaged(&stored, how).and(Err(Error::NoEntry)),

@@ -35,6 +35,8 @@ pub enum Error {
     Banned,
     #[error("this entry was rebuilt since, or taken back from all nodes")]
     Revoked,
+    #[error("this entry is not signed by a key that this job trusts")]
+    Untrusted,
     #[error("there is no remote store that this job may write to")]
     NoRemote,
     #[error("this user has too many mismatches for another to be remembered")]

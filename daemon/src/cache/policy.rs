@@ -34,6 +34,11 @@ impl Policy {
                 || self.remote.as_ref().is_some_and(is_from_its_store))
     }
 
+    /// A job's bundle holds, and its key signs, nothing that is known to come from a stranger.
+    pub fn may_export(&self, origin: &Origin) -> bool {
+        origin.source() == Source::Unknown || job_accepts(&self.job, origin)
+    }
+
     /// Whether the job's remote store has taken back `owner`'s entry, or may have.
     pub fn suspects(&self, reader: &Namespace, owner: &Namespace, key: Key, entry: &Entry) -> bool {
         self.remote.as_ref().is_some_and(|it| it.revocations.suspect(reader, owner, key, entry))

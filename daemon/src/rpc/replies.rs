@@ -22,7 +22,9 @@ impl From<Error> for Status {
             _ if error.is_too_large() => Self::resource_exhausted,
             Error::Store(error) if error.is_disk_full() => Self::resource_exhausted,
             Error::Crowded | Error::TooManyBans => Self::resource_exhausted,
-            Error::Banned | Error::Revoked | Error::NoRemote => Self::failed_precondition,
+            Error::Banned | Error::Revoked | Error::Untrusted | Error::NoRemote => {
+                Self::failed_precondition
+            }
             Error::Store(_) | Error::Remote(_) | Error::Stuck | Error::Interrupted(_) => {
                 Self::unavailable
             }

@@ -70,6 +70,9 @@ fn an_unsigned_import_serves_no_job_with_trusted_keys() {
     for (flags, expected) in [(&[][..], 'y'), (&["--signing-key-file", &private], 'x')] {
         maker.jitcache(&["export"]).arg(&bundle).args(flags).succeed();
         machine.jitcache(&["import"]).arg(&bundle).succeed();
+        let export = machine.ask(&wary, &["export", "/dev/null", "--json"]).succeed();
+        assert_eq!(export.json()["entries"], u8::from(expected == 'x'));
+        assert_eq!(export.stderr.contains("left out 1 entry"), expected == 'y', "{export}");
         assert_eq!(machine.gets(&wary, "kernel", 'y'), expected);
     }
 }
