@@ -175,7 +175,8 @@ fn memory_is_flat_in_the_second_half_of_a_soak() {
     let means = [(); 4].map(|()| {
         let (start, mut samples) = (Instant::now(), Vec::new());
         while start.elapsed() < QUARTER {
-            for _ in 0..15 {
+            // Enough to fill the pool and the block cache in the first half.
+            for _ in 0..45 {
                 lookups += 1;
                 // Half are new, and the others are of the last few thousand.
                 let code =
