@@ -16,12 +16,12 @@ use jitcache_flow::{
     recipe::{Recipe, Step},
 };
 
-use super::{DIALECT, device};
+use super::device;
 use crate::{
     kit::{Real, Registry, c_strings, library_of},
     link::{Input, Linker, Session, from_constants, to_constants},
     preload::Library,
-    rtc::Rtc,
+    rtc::{Dialect, Rtc},
 };
 
 /// The options of a call: their kinds, and their values.
@@ -44,7 +44,12 @@ struct HipLink {
 }
 
 impl HipLink {
-    fn new(library: Library, options: &[(u32, usize)], handle: Handle) -> Result<Self, Bypass> {
+    fn new(
+        library: Library,
+        dialect: &'static Dialect,
+        options: &[(u32, usize)],
+        handle: Handle,
+    ) -> Result<Self, Bypass> {
         let (mut numbers, mut further) = (Vec::new(), (0, 0));
         for &(kind, value) in options {
             match kind {
@@ -55,7 +60,7 @@ impl HipLink {
             }
         }
         let api = Linking::of(&library).map_err(|it| Reason::UnknownRelease.because(it))?;
-        let rtc = Rtc::of(library, &DIALECT).ok_or(Reason::UnknownRelease.because("no hipRTC"))?;
+        let rtc = Rtc::of(library, dialect).ok_or(Reason::UnknownRelease.because("no hipRTC"))?;
         let (handle, output, handed_out) = (handle as usize, (0, 0), Vec::new());
         Ok(Self { rtc, api, handle, numbers, further, output, handed_out })
     }
@@ -141,6 +146,7 @@ impl Linker for HipLink {
 
 pub unsafe fn create(
     real: &Real<'_>,
+    dialect: &'static Dialect,
     count: u32,
     kinds: Kinds,
     values: Values,
@@ -150,7 +156,7 @@ pub unsafe fn create(
     // SAFETY: the application's arguments. A call that succeeds has set the handle.
     let (kinds, values, link) = unsafe { (list(kinds, count)?, list(values, count)?, *link) };
     let options = Vec::from_iter(kinds.iter().zip(values).map(|(&kind, &it)| (kind, it as usize)));
-    match HipLink::new(Library::containing(real.address)?, &options, link) {
+    match HipLink::new(Library::containing(real.address)?, dialect, &options, link) {
         Ok(linker) => SESSIONS.insert(link, Session::new(linker)),
         Err(bypass) => Cache::global().bypass(HipLink::LINK, &bypass),
     }
@@ -232,7 +238,7 @@ pub unsafe fn complete(
 }
 
 /// Links a recipe's inputs for the current device.
-pub fn replay(recipe: &Recipe) -> Result<(), String> {
+pub fn replay(dialect: &'static Dialect, recipe: &Recipe) -> Result<(), String> {
     let (library, further) = (library_of(recipe, &[])?, c_strings(&recipe.step.options)?);
     let (further, numbers) = (pointers(&further), from_constants(&recipe.step.constants));
     let mut options = Vec::from_iter(numbers.into_iter().map(|(kind, it)| (kind, it as usize)));
@@ -241,7 +247,7 @@ pub fn replay(recipe: &Recipe) -> Result<(), String> {
         options.push((FURTHER_OPTION_COUNT, further.len()));
     }
     let mut linker =
-        HipLink::new(library, &options, ptr::null_mut()).map_err(|it| it.to_string())?;
+        HipLink::new(library, dialect, &options, ptr::null_mut()).map_err(|it| it.to_string())?;
     let ((kinds, values), mut link): ((Vec<_>, Vec<_>), _) =
         (options.into_iter().unzip(), ptr::null_mut());
     // SAFETY: the lists have one length, and outlive the linker.

@@ -85,7 +85,7 @@ handlers! {
         program: *mut Handle, source: *const c_char, name: *const c_char, count: c_int,
         headers: Strings, names: Strings
     ) = rtc::create(&DIALECT);
-    fn link_create(count: u32, kinds: Kinds, values: Values, link: *mut Handle) = link::create;
+    fn link_create(count: u32, kinds: Kinds, values: Values, link: *mut Handle) = link::create(&DIALECT);
     fn link_add_data(
         link: Handle, kind: u32, data: *const u8, size: usize, name: *const c_char, count: u32,
         kinds: Kinds, values: Values
@@ -130,7 +130,7 @@ fn replay(recipe: &Recipe, filter: &DeviceFilter) -> Result<usize, String> {
     };
     match filter.takes(&format!("AMD {gpu}")) {
         false => Ok(0),
-        true if is_link => link::replay(recipe).map(|()| 1),
+        true if is_link => link::replay(&DIALECT, recipe).map(|()| 1),
         true => rtc::replay(&DIALECT, recipe, &c_strings(options)?).map(|()| 1),
     }
 }
