@@ -16,7 +16,7 @@ mod reader;
 mod report;
 pub mod sycl;
 
-pub use binary::{Binary, Member};
+pub use binary::{Binary, Member, bitcode::assembler_reads_files};
 pub use compare::{Comparison, compare};
 pub use compression::Compression;
 pub use error::Error;

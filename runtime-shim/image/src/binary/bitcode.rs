@@ -62,6 +62,25 @@ pub(crate) fn name<'a>(
     strings.get(offset as usize..).and_then(|rest| rest.get(..size as usize)).ok_or(TRUNCATED)
 }
 
+/// Whether any bitcode in `bytes` has inline assembly with `.incbin` or `.include`, in any case.
+///
+/// LLVM writes such a text without an abbreviation, as two chunks of six bits for each character.
+/// So it can be found without decoding the blocks around it.
+pub fn assembler_reads_files(bytes: &[u8]) -> bool {
+    const CASE: u128 = 1 << 6;
+    let chunks = |byte: u8| u128::from(byte & 31 | 32) | u128::from(byte >> 5) << 6;
+    let pack = |each: &dyn Fn(u8) -> u128, text: &[u8]| {
+        text.iter().rfold(0, |all, &it| all << 12 | each(it))
+    };
+    let mask = pack(&|byte| if byte == b'.' { 0xfff } else { 0xfff & !CASE }, b".incb");
+    let wanted = [b".incb", b".incl"].map(|text| pack(&chunks, text) & mask);
+    let mut window = 0;
+    bytes.iter().any(|&byte| {
+        window = window >> 8 | u128::from(byte) << 64;
+        (5..13).any(|shift| wanted.contains(&(window >> shift & mask)))
+    })
+}
+
 pub(super) fn read(bytes: &[u8], budget: &Budget) -> Result<Code> {
     let (mut target, mut names) = (None, Vec::new());
     let strings = walk(bytes, budget, |item| match item {

@@ -160,14 +160,19 @@ impl Build for ForClass<'_> {
             && words(device.info(cl(), CL_DEVICE_TYPE))
                 .is_ok_and(|kind| kind.iter().any(|&it| it as u64 & CL_DEVICE_TYPE_CPU != 0));
         let artifact = if is_lean { pocl_lean::capture(take)? } else { Artifact::new(take()?) };
-        let artifact = answers::attach(artifact, program, self.class, self.job.options());
+        let mut artifact = answers::attach(artifact, program, self.class, self.job.options());
         if self.class.target.family == Family::Pocl {
+            pocl::refuse_late_reads(artifact.binary())?;
+            artifact.set(pocl::CHECKED, "");
             self.folder = pocl::Folder::of(artifact.binary());
         }
         Ok(self.artifact.insert(artifact).clone())
     }
 
     fn load(&mut self, artifact: &Artifact) -> Option<Option<Owned>> {
+        if self.class.target.family == Family::Pocl && artifact.part(pocl::CHECKED).is_none() {
+            pocl::refuse_late_reads(artifact.binary()).ok()?;
+        }
         let (program, folder) = self.load_for_class(artifact)?;
         (self.artifact, self.folder) = (Some(artifact.clone()), folder);
         Some(Some(program))

@@ -31,6 +31,8 @@ use crate::guard::protect;
 
 /// The part that lists the others, each followed by a NUL.
 const LIST: &str = "pocl files";
+/// The part that marks an entry which has passed [`refuse_late_reads`].
+pub const CHECKED: &str = "pocl checked";
 /// The most that is added to one entry.
 const MAX_ADDED: usize = 256 << 20;
 
@@ -65,6 +67,12 @@ pub fn refuse_variables(program: Handle, device: Device) -> Result<(), Bypass> {
         }
         _ => Ok(()),
     }
+}
+
+/// PoCL runs its assembler when a kernel is launched, long after the build was observed.
+pub fn refuse_late_reads(binary: &[u8]) -> Result<(), Bypass> {
+    let hidden = || Reason::HiddenInput.because("inline assembly has .incbin or .include");
+    if jitcache_image::assembler_reads_files(binary) { Err(hidden()) } else { Ok(()) }
 }
 
 /// PoCL 3.1 returns binaries in the order that the build named its devices, not in the program's.
