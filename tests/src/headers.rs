@@ -247,6 +247,16 @@ pub fn base_folder(mut scene: Scene) {
     scene.hits(OLD);
     enter(&mut scene, "edited", NEW);
     scene.misses(NEW);
+    // The code has no trace of the name but its size.
+    for (workspace, value) in [("a", OLD), ("bb", NEW)] {
+        enter(&mut scene, workspace, 0);
+        let size = scene.rig.path("a/include/value.h").as_os_str().len() + 1;
+        let sized = format!(
+            "enum {{ SIZE = sizeof __FILE__ }};\n#define VALUE (SIZE == {size} ? {OLD} : {NEW})\n"
+        );
+        scene.rig.write(format!("{workspace}/include/value.h"), sized);
+        scene.misses(value);
+    }
     enter(&mut scene, "opted-out", OLD);
     scene.rig.unset("JITCACHE_BASEDIR");
     scene.misses(OLD);

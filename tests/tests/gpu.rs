@@ -388,3 +388,37 @@ fn a_warm_cache_of_the_driver_keeps_nothing_from_being_stored_and_stays_warm() {
     rig.miss(rig.command(driver()).args(load));
     rig.hit(rig.cached(driver()).args(load).env("JITCACHE_MODE", "read-only"));
 }
+
+fn systems_nvcc() -> PathBuf {
+    let found = gpu::sandbox().command("sh").args(["-c", "command -v nvcc"]).succeed().stdout;
+    fs::canonicalize(found.trim()).unwrap()
+}
+
+#[test]
+fn objects_from_equal_sources_at_two_paths_run_in_one_program() {
+    let (rig, nvcc) = (jitcache_tests::nvcc::rig(), systems_nvcc());
+    let twin = fs::read(source("cuda/twin.cu")).unwrap();
+    for (options, is_shared) in
+        [("-c", true), ("-c -DUNNAMED", false), ("-dc", false), ("-dc -DUNNAMED", false)]
+    {
+        let compiles = ["a", "b"].map(|top| {
+            let mut command = rig.cached(&nvcc);
+            command.args(options.split(' ')).arg(rig.write(format!("work/{top}/twin.cu"), &twin));
+            rig.observe(command.args(["-arch=sm_75", "-o", &format!("{top}.o")])).1.compiles() > 0
+        });
+        assert_eq!(compiles, [true, !is_shared], "{options}\n{}", rig.daemon.explanations());
+        rig.command(&nvcc)
+            .args(["-arch=sm_75", "a.o", "b.o"])
+            .arg(source("cuda/twins.cpp"))
+            .succeed();
+        let printed = gpu::sandbox().command(rig.path("work/a.out")).succeed().stdout;
+        assert_eq!(printed, "launch 1\nlaunch 2\n".repeat(2), "{options}");
+    }
+}
+
+/// It needs no GPU, but many cores.
+#[test]
+#[ignore = "long suite"]
+fn a_command_is_right_after_two_thousand_changes() {
+    jitcache_tests::walk::walk(&systems_nvcc(), false, 2000);
+}

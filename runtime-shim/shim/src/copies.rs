@@ -1,6 +1,6 @@
 //! Several copies of the shim in one process act as one: the first that was loaded.
 
-use std::{ffi::CStr, path::PathBuf};
+use std::{env, ffi::CStr, path::PathBuf};
 
 use jitcache_arch::Address;
 use jitcache_flow::{
@@ -36,4 +36,16 @@ pub fn leader() -> Option<&'static PathBuf> {
         first.flatten()
     };
     LEADER.get_or_init(|| Box::new(find())).as_ref()
+}
+
+/// Whether `LD_PRELOAD` has brought this copy in, before any other and without the stub.
+pub fn is_preloaded_alone() -> bool {
+    let listed = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let mut listed = listed.as_encoded_bytes().split(|byte| b" :".contains(byte));
+    if !listed.any(|name| name.ends_with(b"libjitcache.so")) {
+        return false;
+    }
+    let mut has_stub = false;
+    loaded::each(|it| has_stub |= it.soname() == Some(c"libjitcache-preload.so"));
+    !has_stub && leader().is_none()
 }

@@ -5,7 +5,7 @@ use std::{mem, process::Command};
 use jitcache_tests::{Run, Sandbox, nvcc, source};
 
 use crate::{
-    measure::{Samples, interleave, wall},
+    measure::{interleave, wall},
     report::{Report, Target},
 };
 
@@ -40,22 +40,23 @@ pub fn thrust(report: &mut Report) {
     let (ours, plain) =
         (|| compile(sandbox.jitcache(&["run"])), || compile(sandbox.command("env")));
     let cold = || (sandbox.jitcache(&["clear"]).succeed(), wall(&mut ours())).1;
-    let samples = interleave(3, cold, || wall(&mut plain()));
+    let samples = interleave(11, cold, || wall(&mut plain()));
     report.row("nvcc on Thrust, a miss", "no cache", Target::AtMost(1.03), samples);
 
     let case = "nvcc on Thrust, a hit";
-    let peer = vec![processor_time(&mut plain()); 11];
-    let samples =
-        Samples { ours: peer.iter().map(|_| processor_time(&mut ours())).collect(), peer };
+    let samples = interleave(5, || processor_time(&mut ours()), || processor_time(&mut plain()));
     report.row("nvcc on Thrust, a hit's CPU time", "no cache", Target::AtMost(0.01), samples);
     let peer = |name| sandbox.command(nvcc::tool(name).expect(name));
     for (name, against, rounds, target) in [
-        ("ccache", "ccache's hit", 41, Target::AtMost(3.0)),
+        ("ccache", "ccache's hit", 41, Target::AtMost(1.1)),
         ("sccache", "sccache's hit", 3, Target::TimesFaster(20.0)),
     ] {
         wall(&mut compile(peer(name)));
         let samples = interleave(rounds, || wall(&mut ours()), || wall(&mut compile(peer(name))));
         report.row(case, against, target, samples);
     }
+    let counts = peer("sccache").args(["--show-stats", "--stats-format=json"]).succeed().json();
+    let hits = counts["stats"]["cache_hits"]["counts"].as_object();
+    assert!(hits.is_some_and(|hits| !hits.is_empty()), "sccache never hit: {counts}");
     peer("sccache").arg("--stop-server").succeed();
 }

@@ -1,40 +1,91 @@
 //! Commands within builds, and single steps.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use jitcache_tests::nvcc::{self, runs};
-use jitcache_tests::{Run, need, source, toolchain};
+use jitcache_tests::{Rig, Run, need, source, toolchain};
 
 use crate::{rig, take, with};
 
-#[test]
-fn a_cmake_project_builds_again_without_a_compile_and_ninja_sees_its_headers() {
-    let (nvcc, mut rig) = (need!(nvcc::newest()), rig());
-    let (cmake, ninja) = (need!(nvcc::tool("cmake")), need!(nvcc::tool("ninja")));
+/// A rig with a checkout of the project in `work/project`, and the tools to build it.
+fn project() -> Option<Rig> {
+    let (nvcc, mut rig) = (nvcc::newest()?, rig());
     rig.command("cp").arg("-R").arg(source("cuda/project")).arg(".").succeed();
+    fs::create_dir(rig.path("bin")).unwrap();
+    for name in ["cmake", "ninja", "ccache"] {
+        symlink(nvcc::tool(name)?, rig.path("bin").join(name)).unwrap();
+    }
+    let path = format!("{}:/usr/bin:/bin", rig.path("bin").display());
     // These packages have lib/, where nvcc's profile says lib64/.
     rig.set("CUDACXX", &nvcc).set("LIBRARY_PATH", nvcc.ancestors().nth(2).unwrap().join("lib"));
-    let mut configure =
-        with(rig.cached(cmake), "-G Ninja -S project -B build -DCMAKE_CUDA_ARCHITECTURES=80");
-    configure.arg(format!("-DCMAKE_MAKE_PROGRAM={}", ninja.display())).succeed();
+    rig.set("PATH", path).set("CUDAARCHS", "80").set("CMAKE_CXX_COMPILER_LAUNCHER", "ccache");
+    Some(rig)
+}
+
+#[test]
+fn a_cmake_project_builds_again_without_a_compile_and_ninja_sees_its_headers() {
+    let rig = need!(project());
+    let configure = |words| with(rig.cached("cmake"), words).args(["-G", "Ninja"]).succeed();
     let build = |words: &str| {
-        let (output, calls) = rig.observe(with(rig.cached(&ninja), words).args(["-C", "build"]));
+        let (output, calls) = rig.observe(&mut with(rig.cached("ninja"), words));
         let objects = output.stdout.lines().filter_map(|line| line.strip_suffix(".cu.o"));
         let mut objects = Vec::from_iter(objects.map(|line| line.rsplit('/').next().unwrap()));
         objects.sort_unstable();
         (objects.join(" "), ["cicc", "ptxas"].map(|name| runs(&calls, name)), calls.compiles() > 0)
     };
-    assert_eq!(build(""), ("first second".into(), [2, 2], true));
-    build("clean");
-    assert_eq!(build(""), ("first second".into(), [0, 0], false), "{}", rig.daemon.explanations());
-    assert_eq!(build(""), (String::new(), [0, 0], false));
-    rig.write("work/project/first.h", "#define FIRST 3\n");
-    assert_eq!(build(""), ("first".into(), [1, 1], true));
-    let text = fs::read_to_string(rig.path("work/project/first.cu")).unwrap();
-    rig.write("work/project/first.cu", text.replace("return 1", "return 2"));
-    assert_eq!(build(""), ("first".into(), [1, 0], true), "{}", rig.daemon.explanations());
-    build("clean");
-    assert_eq!(build(""), ("first second".into(), [0, 0], false), "{}", rig.daemon.explanations());
+    let all_hit = ("first second".to_owned(), [0, 0], false);
+    configure("-S project -B project/build");
+    assert_eq!(build("-C project/build"), ("first second".into(), [2, 2], true));
+    // ccache serves the C++ file.
+    build("-C project/build clean");
+    assert_eq!(build("-C project/build"), all_hit, "{}", rig.daemon.explanations());
+
+    rig.command("cp").arg("-R").arg(source("cuda/project")).arg("second").succeed();
+    fs::remove_dir_all(rig.path("work/project")).unwrap();
+    configure("-S second -B second/fresh");
+    build("-C second/fresh CMakeFiles/kernels.dir/plain.cpp.o");
+    assert_eq!(build("-C second/fresh"), all_hit, "{}", rig.daemon.explanations());
+    assert_eq!(build("-C second/fresh"), (String::new(), [0, 0], false));
+    rig.write("work/second/first.h", "#define FIRST 3\n");
+    assert_eq!(build("-C second/fresh"), ("first".into(), [1, 1], true));
+    let text = fs::read_to_string(rig.path("work/second/first.cu")).unwrap();
+    rig.write("work/second/first.cu", text.replace("return 1", "return 2"));
+    assert_eq!(
+        build("-C second/fresh"),
+        ("first".into(), [1, 0], true),
+        "{}",
+        rig.daemon.explanations()
+    );
+}
+
+/// make has nvcc read its folders from a file.
+#[test]
+#[ignore = "long suite"]
+fn pip_and_make_hit_in_a_new_build_folder() {
+    let (rig, pip) = (need!(project()), need!(toolchain::part("kernel-libraries")).join("bin/pip"));
+    for line in [
+        r#""$0" install --quiet --no-build-isolation --no-index --target "$(mktemp -d)" ./project"#,
+        r#"b=$(mktemp -d); cmake -G 'Unix Makefiles' -S project -B $b; make -C $b"#,
+    ] {
+        let served = || {
+            let events = rig.write("events", "");
+            rig.cached("sh")
+                .args(["-ec", line])
+                .arg(&pip)
+                .env("JITCACHE_EVENTS", &events)
+                .succeed();
+            let events = fs::read_to_string(events).unwrap();
+            Vec::from_iter(
+                events
+                    .lines()
+                    .filter(|it| it.contains("nvcc/compile"))
+                    .map(|it| it.contains(r#""hit""#)),
+            )
+        };
+        assert!(served().ends_with(&[false, false]));
+        assert!(served().ends_with(&[true, true]), "{}", rig.daemon.explanations());
+    }
 }
 
 #[test]
@@ -54,7 +105,8 @@ fn eight_cold_builds_compile_each_file_once() {
 fn steps_hit_within_a_command_that_misses_and_for_another_caller() {
     let (nvcc, rig) = (need!(nvcc::newest()), rig());
     rig.miss(&mut with(rig.cached(&nvcc), "-c k.cu"));
-    let calls = rig.observe(&mut with(rig.cached(&nvcc), "-c k.cu -o again.o")).1;
+    let again = "-c k.cu -o again.o -Xcompiler -Wall";
+    let calls = rig.observe(&mut with(rig.cached(&nvcc), again)).1;
     assert_eq!(
         ["cicc", "ptxas"].map(|name| runs(&calls, name)),
         [0, 0],
@@ -63,7 +115,7 @@ fn steps_hit_within_a_command_that_misses_and_for_another_caller() {
     );
     assert!(take(&rig, "k.o") == take(&rig, "again.o"));
     // The command's entry has what its steps depend on.
-    rig.hit(&mut with(rig.cached(&nvcc), "-c k.cu -o again.o"));
+    rig.hit(&mut with(rig.cached(&nvcc), again));
     let shown = rig.jitcache(&["ls", "--json", "--sort", "used", "--backend", "nvcc/compile"]);
     for entry in { shown }.succeed().json().as_array().unwrap() {
         let shown = rig.jitcache(&["show", "--json", entry["key"].as_str().unwrap()]).succeed();

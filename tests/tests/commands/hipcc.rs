@@ -2,7 +2,7 @@
 
 use jitcache_tests::{Run, need, toolchain};
 
-use crate::{KERNEL, rig, take, with};
+use crate::{KERNEL, check, rig, take, with};
 
 #[test]
 #[ignore = "long suite"]
@@ -21,4 +21,11 @@ fn an_object_and_its_list_of_headers_are_the_compilers_own() {
         rig.hit(&mut with(rig.cached(&hipcc), &words));
         assert!(outputs() == expected && objects.insert(expected));
     }
+    let lines = ["a", "b"].map(|top| {
+        format!(
+            "mkdir -p {top}; cp k.hip value.h {top}; cd {top}
+                 $RUN hipcc --offload-arch=gfx90a -c $PWD/k.hip -o {top}.o; cksum {top}.o"
+        )
+    });
+    check(&rig, "another folder", [&lines[0], &lines[1]], false);
 }

@@ -59,6 +59,7 @@ fn the_host_compiler_is_cached_only_for_an_extension() {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn a_list_of_fifty_thousand_paths_is_cached() {
     let rig = rig();
     let name =
@@ -101,6 +102,7 @@ fn what_cannot_be_observed_runs_as_usual_and_why_says_so() {
     fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
     fs::create_dir(rig.path("work/bin")).unwrap();
     symlink(need!(nvcc::tool("ccache")), rig.path("work/bin/g++")).unwrap();
+    rig.write("work/native", "-march=native\n");
     rig.write("work/time.cu", "__device__ char built[] = __TIME__;\n");
     rig.write("work/input.cu", "#include \"/dev/stdin\"\n");
     for (words, cause) in [
@@ -108,6 +110,10 @@ fn what_cannot_be_observed_runs_as_usual_and_why_says_so() {
         ("k.cu -ccbin bin/g++", "it runs the cache"),
         ("k.cu -keep", "side-effect"),
         ("k.cu -Xcompiler -march=native", "hidden-input"),
+        ("k.cu -Xcompiler ,\"-O3\",\"-march=native\"", "hidden-input"),
+        ("k.cu -Xcompiler @native", "hidden-input"),
+        ("k.cu -Xcompiler -isystem,~/inc", "the shell expands ~/inc"),
+        ("k.cu -Xcompiler -DNUMBER=$RANDOM", "the shell expands $RANDOM"),
         ("time.cu", "time-macro"),
         ("input.cu", "/dev/stdin"),
     ] {
@@ -138,29 +144,6 @@ fn a_failed_or_interrupted_command_is_not_stored() {
         (status.code(), status.signal())
     });
     assert_eq!((cached, rig.daemon.stats().entries), (plain, 0));
-}
-
-#[test]
-fn another_base_folder_hits_unless_its_path_reaches_the_code() {
-    let (nvcc, rig) = (need!(nvcc::newest()), rig());
-    let naming = format!("{KERNEL}__device__ char name[] = __FILE__;\n");
-    let hashing =
-        format!("{KERNEL}namespace {{ __device__ int own; }}\n__global__ void f() {{ own++; }}");
-    for (text, is_shared) in [(KERNEL, true), (&naming, false), (&hashing, false)] {
-        for (base, compiles) in [("first", true), ("second", !is_shared)] {
-            let source = rig.write(format!("work/{base}/src/k.cu"), text);
-            rig.write(format!("work/{base}/inc/value.h"), "#define VALUE 5\n");
-            let folder = rig.path("work").join(base);
-            let results = [rig.command(&nvcc), rig.cached(&nvcc)].map(|command| {
-                let mut command = with(command, "-ptx -MD -I");
-                command.arg(folder.join("inc")).arg(&source).env("JITCACHE_BASEDIR", &folder);
-                let calls = rig.observe(command.current_dir(&folder)).1;
-                (["k.ptx", "k.d"].map(|it| take(&rig, &format!("{base}/{it}"))), calls.compiles())
-            });
-            assert!(results[0].0 == results[1].0, "{base}: {text}");
-            assert_eq!(results[1].1 > 0, compiles, "{base}: {text}{}", rig.daemon.explanations());
-        }
-    }
 }
 
 /// Gives the whole command's entry another binary.
@@ -196,17 +179,25 @@ fn an_audit_finds_a_stale_object_and_raises_no_false_alarm() {
     rig.write("work/random.cu", "namespace { __global__ void k(int *out) { *out = 5; } }\n");
     rig.miss(&mut with(rig.cached(&nvcc), "-w -c random.cu"));
     assert_eq!(audit("-w -c random.cu")[1], 0);
+
+    // A hit from another folder has the first copy's module id, and its line tables.
+    let private = "__device__ const int table[] = {1, 2};\n__global__ void k(const int **out) { *out = table; }\n";
+    let [first, second] =
+        ["a", "b"].map(|top| rig.write(format!("work/{top}/private.cu"), private));
+    rig.miss(with(rig.cached(&nvcc), "-c -lineinfo").arg(first));
+    rig.hit(with(rig.cached(&nvcc), "-c -lineinfo").arg(&second));
+    assert_eq!(audit(&format!("-c -lineinfo {}", second.display()))[1], 0);
 }
 
 #[test]
 #[ignore = "long suite"]
-fn thrust_hits_in_a_new_home() {
+fn thrust_hits_from_another_folder_in_a_new_home() {
     let (nvcc, mut rig) = (need!(nvcc::pinned()), rig());
-    let compile = |rig: &Rig| with(rig.cached(&nvcc), "-c").arg(source("cuda/sorts.cu")).succeed();
-    compile(&rig);
+    let text = fs::read(source("cuda/sorts.cu")).unwrap();
+    let [first, second] = ["a", "b"].map(|top| rig.write(format!("work/{top}/sorts.cu"), &text));
+    rig.miss(with(rig.cached(&nvcc), "-c").arg(first));
     let (cold, home) = (take(&rig, "sorts.o"), rig.path("work"));
     rig.set("HOME", &home).set("TMPDIR", &home);
-    rig.take_calls();
-    compile(&rig);
-    assert!(rig.take_calls().compiles() == 0 && take(&rig, "sorts.o") == cold);
+    rig.hit(with(rig.cached(&nvcc), "-c").arg(second));
+    assert!(take(&rig, "sorts.o") == cold);
 }

@@ -206,6 +206,24 @@ pub const CASES: &[Case] = &[
         )
     }),
     clang(Case {
+        scripts: [": >flag.h", "put flag.h 1"],
+        ..probed(
+            "__has_embed of an empty file",
+            "#if __has_embed(\"$HERE/flag.h\") == 2\n#define VALUE 2\n#else\n#define VALUE 1\n#endif",
+        )
+    }),
+    Case {
+        applies: |compiler| matches!(compiler, Compiler::Pocl(_)) && cfg!(target_arch = "x86_64"),
+        prelude: "#include \"v.h\"\n\
+            #define VALUE ({ int v; __asm__(\"xor %0, %0\\n.byte 0xb0\\n\" FROM \" \\\"$HERE/byte\\\", 0, 1\" : \"=a\"(v)); v; })",
+        hits: false,
+        ..case(
+            "a file that the assembler reads",
+            "put inc/v.h '#define FROM \".INC\" \"bin\"'; put byte 1",
+            "put byte 2",
+        )
+    },
+    clang(Case {
         prelude: "enum { VALUE =\n#embed \"byte\" limit(1)\n};",
         ..case("#embed", "put byte 1", "put byte 2")
     }),

@@ -1,7 +1,12 @@
 //! Compilers that run as programs: which commands compile, what they name, and what is harmless
 //! anywhere in their trees of processes. The stub's list of programs is made from these rows.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
+use std::{
+    env,
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 use super::{HIP_CLANG, INTEL_CPU, INTEL_GPU, NVVM, Table};
 
@@ -12,7 +17,7 @@ pub struct Command {
     pub names: &'static [&'static str],
     /// If there are any, it is left alone unless an argument holds one of these.
     pub marks: &'static [&'static str],
-    /// The suffixes of its one source.
+    /// The suffixes of its sources.
     pub sources: &'static [&'static str],
     /// The flags that make it compile and stop, each with the suffix of its usual output. A
     /// command without any is a step: its source includes nothing, and it is served within others.
@@ -23,6 +28,8 @@ pub struct Command {
     pub options_file: &'static [&'static str],
     /// The variables that hold further options.
     pub options_variables: &'static [&'static str],
+    /// The variables that it only passes on, with its own folders in front.
+    pub extended_variables: &'static [&'static str],
     /// For what its libraries read while they load.
     pub table: &'static Table,
     /// Whether it compiles for this machine's processor. The key then has that, and its survey of
@@ -40,9 +47,13 @@ const STEP: Command = Command {
     dependencies: &[],
     options_file: &["-optf", "--options-file"],
     options_variables: &[],
+    extended_variables: &[],
     table: &NVVM,
     is_native: false,
 };
+
+/// The one mode in which a command may have several sources.
+pub const LINK: &str = "-shared";
 
 const SOURCES: &[&str] = &["cu", "c", "cc", "cpp", "cxx"];
 
@@ -67,6 +78,7 @@ pub static COMMANDS: [Command; 7] = [
         ],
         dependencies: &["-MF", "--dependency-output"],
         options_variables: &["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"],
+        extended_variables: &["LD_LIBRARY_PATH"],
         ..STEP
     },
     Command { backend: "nvcc/cicc", names: &["/cicc"], sources: &["ii", "i"], ..STEP },
@@ -74,9 +86,10 @@ pub static COMMANDS: [Command; 7] = [
     Command {
         backend: "nvcc/host",
         names: &["c++", "g++", "cc"],
-        marks: &["-DTORCH_EXTENSION_NAME="],
+        // What PyTorch, TVM-FFI and TileLang build beside their kernels.
+        marks: &["-DTORCH_EXTENSION_NAME=", "/tvm_ffi/include"],
         sources: SOURCES,
-        modes: &[("-c", "o")],
+        modes: &[(LINK, "out"), ("-c", "o")],
         dependencies: &["-MF"],
         ..STEP
     },
@@ -135,25 +148,42 @@ impl Command {
 /// How the names of nvcc's own files start. Two numbers of eight digits follow.
 pub const NVCC_TEMPORARY: &str = "tmpxft_";
 
-/// The working folder is observed, the streams are pipes, and the rest concern jobs and memory.
-pub const HARMLESS_VARIABLES: [&str; 5] =
-    ["PWD", "TERM", "MAKEFLAGS", "MALLOC_CONF", "OPENSSL_ia32cap"];
+/// The working folder and the searches of `PATH` are observed, the streams are pipes, and the rest
+/// concern jobs and memory.
+pub const HARMLESS_VARIABLES: [&str; 6] =
+    ["PWD", "PATH", "TERM", "MAKEFLAGS", "MALLOC_CONF", "OPENSSL_ia32cap"];
 
-/// Whether `path` is one of the process's own, or concerns the making of names in `temporary`.
-pub fn is_harmless(path: &Path, temporary: &Path) -> bool {
-    let own = [
-        "/dev/null",
-        "/dev/urandom",
-        "/proc/self/exe",
-        "/proc/self/fd",
-        "/proc/self/maps",
-        "/proc/sys/vm/overcommit_memory",
-    ];
-    let is_nvccs = |name: &OsStr| name.as_bytes().starts_with(NVCC_TEMPORARY.as_bytes());
-    own.iter().any(|it| path == Path::new(it))
-        || path.parent() == Some("/proc/self/fd".as_ref()) && !path.is_file()
-        || path == temporary
-        || (path.file_name().is_some_and(is_nvccs) && !path.exists())
+/// The paths that are a process's own, or concern temporary names or make's job server.
+pub struct Harmless {
+    temporary: PathBuf,
+    job_server: Option<PathBuf>,
+}
+
+impl Harmless {
+    #[allow(clippy::new_without_default, reason = "it reads the environment")]
+    pub fn new() -> Self {
+        let flags = env::var_os("MAKEFLAGS").unwrap_or_default();
+        let mut words = flags.as_bytes().split(|&byte| byte == b' ');
+        let pipe = words.find_map(|word| word.strip_prefix(b"--jobserver-auth=fifo:"));
+        Self { temporary: env::temp_dir(), job_server: pipe.map(|it| OsStr::from_bytes(it).into()) }
+    }
+
+    pub fn has(&self, path: &Path) -> bool {
+        let own = [
+            "/dev/null",
+            "/dev/urandom",
+            "/proc/self/exe",
+            "/proc/self/fd",
+            "/proc/self/maps",
+            "/proc/sys/vm/overcommit_memory",
+        ];
+        let is_nvccs = |name: &OsStr| name.as_bytes().starts_with(NVCC_TEMPORARY.as_bytes());
+        own.iter().any(|it| path.as_os_str() == *it)
+            || path.parent() == Some("/proc/self/fd".as_ref()) && !path.is_file()
+            || path == self.temporary
+            || (self.job_server.as_deref() == Some(path) && !path.is_file())
+            || (path.file_name().is_some_and(is_nvccs) && !path.exists())
+    }
 }
 
 /// These format the time in every run, and are given text that is already preprocessed.

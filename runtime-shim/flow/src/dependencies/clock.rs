@@ -66,9 +66,10 @@ pub(super) fn may_use<'a>(
     }
     pieces.sort_unstable();
     pieces.dedup();
+    let is_piece = |it: &[u8]| pieces.iter().any(|piece: &&str| piece.as_bytes() == it);
     NAMES
         .into_iter()
-        .find(|name| pieces.contains(name) || (pastes && is_made_of(name.as_bytes(), &pieces)))
+        .find(|name| pieces.contains(name) || (pastes && is_made_of(name.as_bytes(), is_piece)))
 }
 
 #[cfg(test)]

@@ -17,16 +17,19 @@ use memchr::memmem;
 
 use super::{
     Checker, Observations, Root, Sources, clock,
-    look::{Found, Header, Identity, same_files},
+    folders::real_name,
+    look::{Found, Header, Identity, RealPaths, Times, same_files},
     macros::{self, Macros},
     origin::{Origin, Origins},
     packed,
+    placement::Place,
     roots::{BASE, BASE_MARK, OWN_CACHE, WORKING, rest_of},
     scan,
+    search::Searcher,
 };
 use crate::{
     Bypass, Compiler, Reason,
-    environ::{bytes_of, working_folder},
+    environ::{bytes_of, path_of, working_folder},
     identity::variables::salted,
 };
 
@@ -53,7 +56,7 @@ impl Checker {
         artifact: Option<&Artifact>,
     ) -> Result<Vec<Dependency>, Bypass> {
         let headers =
-            seen.paths.iter().filter_map(|(path, it)| Some((path.as_bytes(), it.header()?)));
+            seen.paths.iter().filter_map(|(path, it)| Some((path.as_bytes(), &**it.header()?)));
         let headers: Vec<_> = headers.collect();
         let base = sources.roots.iter().find(|root| root.name == BASE).map(|it| bytes_of(it.path));
         let spelled = |options| scan::replace(options, BASE_MARK, base.unwrap_or_default());
@@ -75,7 +78,13 @@ impl Checker {
 
 impl Ended<'_> {
     fn refuse_clock(&self) -> Result<(), Bypass> {
-        if self.texts.iter().copied().chain(self.sources.all_text()).any(scan::compares_times) {
+        let compares_times = match &self.seen.placement {
+            Some(placement) => placement.compares_times(),
+            None => {
+                self.texts.iter().copied().chain(self.sources.all_text()).any(scan::compares_times)
+            }
+        };
+        if compares_times {
             return Err(
                 Reason::TimeMacro.because("#pragma GCC dependency compares the times of files")
             );
@@ -84,7 +93,7 @@ impl Ended<'_> {
             return Ok(());
         }
         let given: Vec<_> = self.sources.all_text().map(clock::Mentions::of).collect();
-        let found = clock::may_use(&given, self.headers.iter().map(|it| &it.1.clock));
+        let found = clock::may_use(&given, self.headers.iter().map(|it| it.1.clock()));
         found.map_or(Ok(()), |name| Err(Reason::TimeMacro.because(name)))
     }
 
@@ -112,14 +121,23 @@ impl Ended<'_> {
     fn list(&self) -> Vec<Dependency> {
         let is_unsearched = self.unsearched();
         let found = self.seen.paths.iter().filter(|it| !is_unsearched(it.0.as_bytes(), it.1));
-        let found = found.map(|(path, it)| (path, it.state(), it.digest(), it.identity()));
+        let size = |found: &Found| found.size_digest().filter(|_| self.checker.lists_sizes());
+        let found =
+            found.map(|(path, it)| (path, it.state(), it.digest().or(size(it)), it.identity()));
         let answers = self.seen.answers.iter();
         let answers = answers.map(|((path, query), it)| (path, query.state(), Some(*it), None));
         let all: Vec<_> = found.chain(answers).collect();
         let places = self.places(&all.iter().map(|it| it.0.as_bytes()).collect::<Vec<_>>());
         let mut files = BTreeMap::<_, (_, Option<Identity>)>::new();
-        for ((_, state, digest, identity), places) in all.into_iter().zip(places) {
-            files.extend(places.into_iter().map(|place| ((place, state), (digest, identity))));
+        let mut real_paths = RealPaths::default();
+        for ((path, state, digest, identity), places) in all.into_iter().zip(places) {
+            for place in places {
+                let mut resolved =
+                    || self.checker.resolved(&place.0, path.as_ref(), &mut real_paths);
+                let is_moved = state == State::Resolved && self.checker.is_command;
+                let digest = if is_moved { resolved() } else { digest };
+                files.insert((place, state), (digest, identity));
+            }
         }
         let is_used = |name: &str, states: &[State]| {
             files.keys().any(|((root, _), state)| {
@@ -146,6 +164,18 @@ impl Ended<'_> {
                 dependency(root, b"", State::SameRoot, Digest::of(bytes_of(path)).to_bytes())
             })
             .collect();
+        for (name, cause) in &self.seen.ties {
+            for root in [name.clone(), real_name(name)] {
+                let path = self.checker.root(&root).unwrap_or_default();
+                let digest = Digest::of(bytes_of(&path)).to_bytes();
+                list.push(dependency(&root, cause.as_bytes(), State::SameRoot, digest));
+            }
+        }
+        let searcher = Searcher::default();
+        list.extend(self.seen.searches.iter().map(|(variable, name)| {
+            let answer = searcher.answer(variable, name, &self.checker.folders);
+            dependency(variable, name.as_bytes(), State::Search, answer.to_bytes())
+        }));
         list.extend(self.seen.variables.iter().map(|(name, value)| {
             let digest = salted(self.checker.key, name, value.as_deref());
             dependency("", name.as_bytes(), State::Variable, digest)
@@ -168,11 +198,38 @@ impl Ended<'_> {
         if identities.iter().filter(|it| it.2.is_some()).count() > 1 {
             list.push(dependency("", b"", State::SameFiles, same_files(&identities).to_bytes()));
         }
+        list.extend(self.equal_headers());
+        list
+    }
+
+    /// GCC takes two equal headers for one if they have `#pragma once` and the same time.
+    fn equal_headers(&self) -> Vec<Dependency> {
+        let mut by_content = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (path, found) in self.seen.paths.iter().filter(|_| self.checker.is_command) {
+            if let Some((digest, header)) = found.digest().zip(found.header()) {
+                by_content.entry(digest).or_default().insert(path, (found.identity(), header));
+            }
+        }
+        let (mut list, mut times) = (Vec::new(), Times::default());
+        for (content, equal) in by_content {
+            let (identity, header) = equal.values().next().copied().expect("one was inserted");
+            if equal.values().any(|it| it.0 != identity) && scan::may_count_once(&header.text) {
+                for path in equal.keys().map(|path| path.as_bytes()) {
+                    list.extend(self.places(&[path]).concat().iter().map(|(root, rest)| {
+                        let digest = times.next(&content.0, path_of(path)).into();
+                        dependency(root, rest, State::SameTime, digest)
+                    }));
+                }
+            }
+        }
         list
     }
 
     /// For each path, the roots and rests under which a reader must look.
-    fn places<'p>(&self, paths: &[&'p [u8]]) -> Vec<Vec<(&'static str, &'p [u8])>> {
+    fn places<'p>(&self, paths: &[&'p [u8]]) -> Vec<Vec<Place>> {
+        if let Some(placement) = &self.seen.placement {
+            return paths.iter().map(|path| placement.places(path)).collect();
+        }
         let has_relative = paths.iter().any(|path| path[0] != b'/' && *path != b".");
         let is_literal = has_relative && self.table.relative_paths == RelativePaths::Kept;
         let is_unknown = self.table.relative_paths == RelativePaths::Unknown;
@@ -200,7 +257,8 @@ impl Ended<'_> {
             let relative = all().filter(|it| it.1 != Origin::Absolute);
             let relative = relative.filter_map(|(origins, _)| Some(("", origins.relative(path)?)));
             let is_absolute = !all().any(|it| it.1 == Origin::Relative);
-            relative.chain(is_absolute.then(|| self.rooted(path))).collect()
+            let all = relative.chain(is_absolute.then(|| self.rooted(path)));
+            all.map(|(root, rest)| (root.to_owned(), rest.to_vec())).collect()
         };
         paths.iter().enumerate().map(places).collect()
     }
@@ -231,6 +289,7 @@ impl Ended<'_> {
             folder.parent().is_some() && (has(b"\0") || has(b"/")) && !self.spells(folder)
         };
         let is_in = self.seen.knows_folder
+            && self.seen.placement.is_none()
             && (is_in(&folder) || self.seen.folder.as_deref().is_some_and(is_in));
         is_in.then_some(folder)
     }
@@ -243,20 +302,23 @@ impl Ended<'_> {
         if texts().any(|text| path.find(text).is_some()) {
             return true;
         }
-        let asks = if root.source.is_some() {
-            let is_inside = |path| root.name != BASE && rest_of(root.path, path).is_some();
-            let inside = headers.iter().filter(|it| is_inside(it.0)).map(|it| &it.1.text[..]);
-            let options = sources.options.iter().map(|options| &options[..]);
-            let own = sources.texts.iter().take(1).copied().chain(options).chain(inside);
-            let given = sources.all_text().map(|text| Macros::of(&Bytes::copy_from_slice(text)));
-            let given: Vec<_> = given.collect();
-            let all: Vec<_> = given.iter().chain(headers.iter().map(|it| &it.1.macros)).collect();
-            macros::may_ask_name(own, &all)
-        } else {
-            texts().any(scan::names_files)
+        let is_inside = |path: &[u8]| {
+            rest_of(root.path, path).is_some() && !(root.name == BASE && is_of_cuda(path_of(path)))
         };
+        let inside = headers.iter().filter(|it| is_inside(it.0)).map(|it| &it.1.text[..]);
+        let options = sources.options.iter().map(|options| &options[..]);
+        let source = sources.texts.first().copied().filter(|_| root.source.is_some());
+        let given = sources.all_text().map(|text| Macros::of(&Bytes::copy_from_slice(text)));
+        let given: Vec<_> = given.collect();
+        let all: Vec<_> = given.iter().chain(headers.iter().map(|it| it.1.macros())).collect();
+        let asks = macros::may_ask_name(source.into_iter().chain(options).chain(inside), &all);
         self.artifact.is_none_or(|artifact| (root.may_be_in)(artifact, asks))
     }
+}
+
+/// CUDA's own headers all reach `__FILE__`, and only hand it on as a string, which the code shows.
+fn is_of_cuda(header: &Path) -> bool {
+    header.ancestors().skip(1).any(|folder| folder.join("cuda_runtime.h").exists())
 }
 
 fn has_forced_header(options: &[u8]) -> bool {

@@ -2,10 +2,11 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     fs::{self, File},
     io::{self, ErrorKind, Read},
-    os::unix::ffi::OsStrExt,
-    path::Path,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::SystemTime,
 };
@@ -20,6 +21,7 @@ use crate::{
         hashes::{self, Notes},
         stamp::Stamp,
     },
+    process::OnceBox,
 };
 
 /// Past this size a file that is not text is a library, whose hash is remembered across processes.
@@ -57,6 +59,46 @@ pub(super) fn same_files(all: &[(Vec<u8>, State, Option<Identity>)]) -> Digest {
     hasher.finish()
 }
 
+/// Tells which of some equal headers have one time, as GCC's `#pragma once` does.
+#[derive(Default)]
+pub(super) struct Times(Vec<([u8; 8], Option<i64>)>);
+
+impl Times {
+    /// What an entry holds of the next such header. `content` starts with its content's digest.
+    pub fn next(&mut self, content: &[u8], path: &Path) -> Vec<u8> {
+        let content = content.first_chunk().copied().unwrap_or_default();
+        let this = (content, fs::metadata(path).ok().map(|it| it.mtime()));
+        self.0.push(this);
+        let first = self.0.iter().position(|it| *it == this).unwrap_or_default() as u32;
+        [&content[..], &first.to_le_bytes()].concat()
+    }
+}
+
+/// Follows links as `realpath` does, and looks at each folder on the way only once.
+#[derive(Default)]
+pub(super) struct RealPaths(BTreeMap<OsString, Option<PathBuf>>);
+
+impl RealPaths {
+    pub fn of(&mut self, path: &Path) -> Option<PathBuf> {
+        if let Some(known) = self.0.get(path.as_os_str()) {
+            return known.clone();
+        }
+        let is_no_link =
+            || fs::read_link(path).is_err_and(|it| it.kind() == ErrorKind::InvalidInput);
+        // A link is followed if a slash or a dot comes after it.
+        let name = path.file_name().filter(|name| bytes_of(path).ends_with(name.as_bytes()));
+        let real = match path.parent().filter(|it| it.is_absolute()).zip(name) {
+            Some((folder, name)) if is_no_link() => self.of(folder).map(|real| real.join(name)),
+            _ => fs::canonicalize(path).ok(),
+        };
+        self.0.insert(path.into(), real.clone());
+        real
+    }
+}
+
+/// Stands for no link, and for nothing there.
+pub(super) const NO_ANSWER: Digest = Digest([0; 32]);
+
 /// What a build may ask of a path, besides what is there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum PathQuery {
@@ -75,7 +117,7 @@ impl PathQuery {
     }
 
     pub fn answer(self, path: &Path) -> io::Result<Digest> {
-        let of_path = |path: std::path::PathBuf| Digest::of(bytes_of(&path));
+        let of_path = |path: PathBuf| Digest::of(bytes_of(&path));
         let answer = match self {
             Self::Link => fs::read_link(path).map(of_path),
             Self::Resolved => fs::canonicalize(path).map(of_path),
@@ -87,32 +129,39 @@ impl PathQuery {
             }),
         };
         let none = [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::InvalidInput];
-        answer.or_else(
-            |error| if none.contains(&error.kind()) { Ok(Digest([0; 32])) } else { Err(error) },
-        )
+        answer
+            .or_else(|error| if none.contains(&error.kind()) { Ok(NO_ANSWER) } else { Err(error) })
     }
 }
 
-/// A text that a build read. It is scanned once, however many builds read it.
-#[derive(Debug, PartialEq)]
+/// A text that a build read. It is scanned once at most, however many builds read it.
+#[derive(Debug)]
 pub(crate) struct Header {
     pub(super) text: Bytes,
-    pub(super) clock: Mentions,
-    pub(super) macros: Macros,
+    clock: OnceBox<Mentions>,
+    macros: OnceBox<Macros>,
 }
 
 impl Header {
-    fn new(text: Bytes) -> Arc<Self> {
-        Arc::new(Self { clock: Mentions::of(&text), macros: Macros::of(&text), text })
+    pub(super) fn new(text: Bytes) -> Arc<Self> {
+        Arc::new(Self { text, clock: OnceBox::new(), macros: OnceBox::new() })
+    }
+
+    pub(super) fn clock(&self) -> &Mentions {
+        self.clock.get_or_init(|| Box::new(Mentions::of(&self.text)))
+    }
+
+    pub(super) fn macros(&self) -> &Macros {
+        self.macros.get_or_init(|| Box::new(Macros::of(&self.text)))
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) enum Found {
     Absent,
     Directory(Identity),
-    /// A file that was only asked about.
-    File(Identity),
+    /// A file that was only asked about, and its size. `__has_embed` tells an empty one by that.
+    File(Identity, u64),
     /// A file that was read. A library is no header.
     Content {
         stamp: Stamp,
@@ -126,7 +175,7 @@ impl Found {
         match self {
             Self::Absent => State::Absent,
             Self::Directory(_) => State::Directory,
-            Self::File(_) => State::File,
+            Self::File(..) => State::File,
             Self::Content { .. } => State::Content,
         }
     }
@@ -135,10 +184,15 @@ impl Found {
         if let Self::Content { digest, .. } = self { Some(*digest) } else { None }
     }
 
+    /// What an entry holds of a file that was only asked about.
+    pub(super) fn size_digest(&self) -> Option<Digest> {
+        if let Self::File(_, size) = self { Some(Digest::of(&size.to_le_bytes())) } else { None }
+    }
+
     pub(super) fn identity(&self) -> Option<Identity> {
         match self {
             Self::Absent => None,
-            Self::Directory(identity) | Self::File(identity) => Some(*identity),
+            Self::Directory(identity) | Self::File(identity, _) => Some(*identity),
             Self::Content { stamp, .. } => Some(stamp.identity()),
         }
     }
@@ -150,11 +204,12 @@ impl Found {
     pub fn is_same(&self, other: &Self) -> bool {
         let stamp =
             |it: &Self| if let Self::Content { stamp, .. } = it { Some(*stamp) } else { None };
-        (self.state(), self.digest(), stamp(self)) == (other.state(), other.digest(), stamp(other))
+        let all = |it: &Self| (it.state(), it.digest(), it.size_digest(), stamp(it));
+        all(self) == all(other)
     }
 
-    pub fn header(&self) -> Option<&Header> {
-        if let Self::Content { header, .. } = self { header.as_deref() } else { None }
+    pub fn header(&self) -> Option<&Arc<Header>> {
+        if let Self::Content { header, .. } = self { header.as_ref() } else { None }
     }
 }
 
@@ -179,7 +234,7 @@ pub(super) fn look(path: &Path, read: bool) -> io::Result<Found> {
         }
         Err(error) => Err(error),
         Ok(found) if found.is_dir() => Ok(Found::Directory(Stamp::of(&found).identity())),
-        Ok(found) if !read => Ok(Found::File(Stamp::of(&found).identity())),
+        Ok(found) if !read => Ok(Found::File(Stamp::of(&found).identity(), found.len())),
         Ok(found) if found.is_file() => {
             let stamp = Stamp::of(&found);
             match recall(stamp) {

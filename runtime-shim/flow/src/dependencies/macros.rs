@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use memchr::memmem;
 
-use super::scan::{is_in_word, spliced};
+use super::scan::{is_in_word, is_made_of, spliced};
 
 /// These give the name of the file that uses them. A compiler may have `assert` built in.
 const ASK_HERE: [&str; 3] = ["__FILE__", "assert", "source_location"];
@@ -40,26 +40,56 @@ impl Macros {
     }
 }
 
+/// What some texts can expand to, whichever definitions are in force.
+pub(super) struct Reach<'a> {
+    /// Those texts, and the bodies of the macros that they lead to.
+    pub texts: Vec<&'a [u8]>,
+    words: HashSet<&'a [u8]>,
+    /// Whether any has `##`.
+    pub pastes: bool,
+}
+
+impl<'a> Reach<'a> {
+    pub fn of(own: impl Iterator<Item = &'a [u8]>, all: &[&'a Macros]) -> Self {
+        let mut bodies = HashMap::<_, Vec<_>>::new();
+        for (name, body) in all.iter().flat_map(|macros| &macros.definitions) {
+            bodies.entry(&name[..]).or_default().push(&body[..]);
+        }
+        let mut reach = Self { texts: own.collect(), words: HashSet::new(), pastes: false };
+        let mut done = 0;
+        while let Some(mut text) = reach.texts.get(done).copied() {
+            reach.pastes |= memmem::find(text, b"##").is_some();
+            while let Some(word) = next_word(&mut text) {
+                if !text.starts_with(b".h>") && reach.words.insert(word) {
+                    reach.texts.extend(bodies.remove(word).into_iter().flatten());
+                }
+            }
+            done += 1;
+            if done == reach.texts.len() {
+                let pasted = Vec::from_iter(bodies.extract_if(|name, _| reach.has(name)));
+                reach.texts.extend(pasted.into_iter().flat_map(|it| it.1));
+            }
+        }
+        reach
+    }
+
+    /// Any code has every letter among its words, so one of those is taken for no piece.
+    fn has(&self, word: &[u8]) -> bool {
+        let is_piece = |it: &[u8]| {
+            !matches!(it, [only] if only.is_ascii_alphabetic()) && self.words.contains(it)
+        };
+        self.words.contains(word) || (self.pastes && is_made_of(word, is_piece))
+    }
+}
+
 /// Whether any of `own` may ask for its file's name, given the macros that `all` define.
 pub(super) fn may_ask_name<'a>(own: impl Iterator<Item = &'a [u8]>, all: &[&Macros]) -> bool {
     if all.iter().any(|macros| macros.asks_anywhere) {
         return true;
     }
-    let mut bodies = HashMap::<_, Vec<_>>::new();
-    for (name, body) in all.iter().flat_map(|macros| &macros.definitions) {
-        bodies.entry(&name[..]).or_default().push(&body[..]);
-    }
     let own: Vec<_> = own.map(spliced).collect();
-    let mut pending: Vec<_> = own.iter().map(|text| &text[..]).collect();
-    let mut reached = HashSet::new();
-    while let Some(mut text) = pending.pop() {
-        while let Some(word) = next_word(&mut text) {
-            if !text.starts_with(b".h>") && reached.insert(word) {
-                pending.extend(bodies.get(word).into_iter().flatten());
-            }
-        }
-    }
-    ASK_HERE.iter().chain(&ASK_ANYWHERE).any(|name| reached.contains(name.as_bytes()))
+    let reach = Reach::of(own.iter().map(|text| &text[..]), all);
+    ASK_HERE.iter().chain(&ASK_ANYWHERE).any(|name| reach.has(name.as_bytes()))
 }
 
 fn is_outside_directives(text: &[u8], name: &str) -> bool {
@@ -81,7 +111,7 @@ fn definitions(text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 }
 
 /// A comment carries a directive on to the line where it ends.
-fn first_line(text: &[u8]) -> &[u8] {
+pub(super) fn first_line(text: &[u8]) -> &[u8] {
     let mut start = 0;
     loop {
         let end = memchr::memchr(b'\n', &text[start..]).map_or(text.len(), |at| start + at);
@@ -151,6 +181,9 @@ mod tests {
             ("CHECK(0);", true),
             ("assert(0);", true),
             ("f(LATER);", true),
+            ("#define CAT(a, b) a##b\nCAT(CHE, CK)(0);", true),
+            ("#define CAT(a, b) a##b\nsizeof CAT(__FI, LE__);", true),
+            ("int CHE, CK;", false),
             ("f(\"a/*\", HERE); /**/", true),
             ("f(\"a\\\"//\", '\"', HERE, '\"');", true),
         ] {

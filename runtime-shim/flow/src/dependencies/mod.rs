@@ -5,20 +5,25 @@
 
 mod check;
 mod clock;
+pub mod folders;
+mod includes;
 mod list;
 mod look;
 mod macros;
 mod observations;
 mod origin;
 mod packed;
+mod placement;
 mod roots;
 mod scan;
+pub(crate) mod search;
 mod sources;
 
 pub(crate) use self::{check::Checker, look::Found, observations::Access};
 pub use self::{
     observations::Observations,
     packed::unpack,
+    placement::{Context, Placement},
     roots::{MayBeIn, Root, without_base},
     scan::replace,
     sources::Sources,

@@ -4,17 +4,21 @@
 //! the compiler saw.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     env,
     ffi::{OsStr, OsString},
     io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::SystemTime,
 };
 
 use jitcache_proto::Digest;
 
-use super::look::{Found, PathQuery, look};
+use super::{
+    look::{Found, PathQuery, look},
+    placement::{Context, Placement},
+};
 use crate::{Bypass, Reason, environ::value_of, identity::Values};
 
 /// What a build does with a path.
@@ -39,6 +43,11 @@ pub struct Observations {
     pub(crate) paths: BTreeMap<OsString, Found>,
     pub(super) answers: BTreeMap<(OsString, PathQuery), Digest>,
     pub(crate) variables: Values,
+    /// Programs and libraries, each with the variable along which it was searched for.
+    pub(super) searches: BTreeSet<(&'static str, OsString)>,
+    /// For a command: where its paths come from, and the folders whose names count, with the causes.
+    pub(super) placement: Option<Arc<Placement>>,
+    pub(super) ties: BTreeMap<String, &'static str>,
     /// Whether the compiler asked for the name of the working folder.
     pub(crate) knows_folder: bool,
     pub(super) folder: Option<PathBuf>,
@@ -60,6 +69,9 @@ impl Observations {
             paths: BTreeMap::new(),
             answers: BTreeMap::new(),
             variables: Values::new(),
+            searches: BTreeSet::new(),
+            placement: None,
+            ties: BTreeMap::new(),
             knows_folder: false,
             folder: env::current_dir().ok(),
             problem: None,
@@ -92,6 +104,57 @@ impl Observations {
         );
     }
 
+    /// Has a command's paths listed relative to its folders. Call it when all are noted.
+    pub fn place(&mut self, context: &Context<'_>) -> Arc<Placement> {
+        let headers =
+            self.paths.iter().filter_map(|it| Some((it.0.into(), it.1.header()?.clone())));
+        let resolved = self.answers.keys().filter(|it| it.1 == PathQuery::Resolved);
+        let mut verbatim = context.verbatim.to_vec();
+        for value in self.variables.values().flatten() {
+            verbatim.extend(value.as_encoded_bytes().iter().chain(&[0]));
+        }
+        let context = Context { verbatim: &verbatim, ..*context };
+        let placement =
+            Placement::new(&context, headers.collect(), resolved.map(|it| it.0.as_ref()));
+        self.placement.insert(Arc::new(placement)).clone()
+    }
+
+    /// The result holds only for callers who have the folder `name` at the same path. `cause`
+    /// completes "the entry is tied to it by".
+    pub fn tie(&mut self, name: &str, cause: &'static str) {
+        self.ties.entry(name.trim_start_matches("real ").to_owned()).or_insert(cause);
+    }
+
+    /// The paths that the build has used.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.paths.keys().map(Path::new)
+    }
+
+    /// The values of the variables that the build has read.
+    pub fn values(&self) -> impl Iterator<Item = &OsStr> {
+        self.variables.values().flatten().map(OsString::as_os_str)
+    }
+
+    pub(crate) fn search(&mut self, variable: &'static str, name: &OsStr) {
+        self.searches.insert((variable, name.into()));
+    }
+
+    /// The build follows the links in `path`. Many files share a folder, which a reader then
+    /// resolves once.
+    pub(crate) fn resolve(&mut self, path: &Path) {
+        let is_file = path.symlink_metadata().is_ok_and(|found| found.is_file());
+        let folder = path.parent().map(|it| if it == Path::new("") { Path::new(".") } else { it });
+        match folder.filter(|_| is_file) {
+            Some(folder) => {
+                self.ask(folder, PathQuery::Resolved);
+                // By this name it is also read, and one look serves both.
+                let real = path.canonicalize().ok().filter(|_| path.is_absolute());
+                self.ask(real.as_deref().unwrap_or(path), PathQuery::Link);
+            }
+            None => self.access(path, Access::Resolve),
+        }
+    }
+
     pub(crate) fn refuse(&mut self, bypass: Bypass) {
         self.problem.get_or_insert(bypass);
     }
@@ -113,7 +176,7 @@ impl Observations {
 
     fn look(&mut self, path: &Path, read: bool) {
         let known = self.paths.get(path.as_os_str());
-        if known.is_none_or(|known| read && matches!(known, Found::File(_))) {
+        if known.is_none_or(|known| read && matches!(known, Found::File(..))) {
             match look(path, read) {
                 Ok(found) => _ = self.paths.insert(path.into(), found),
                 Err(error) => self.unknown(path, error),
@@ -122,8 +185,11 @@ impl Observations {
     }
 
     fn ask(&mut self, path: &Path, query: PathQuery) {
+        if self.answers.contains_key(&(path.into(), query)) {
+            return;
+        }
         match query.answer(path) {
-            Ok(answer) => _ = self.answers.entry((path.into(), query)).or_insert(answer),
+            Ok(answer) => _ = self.answers.insert((path.into(), query), answer),
             Err(error) => self.unknown(path, error),
         }
     }

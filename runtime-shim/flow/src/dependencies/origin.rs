@@ -8,7 +8,7 @@ use std::cell::LazyCell;
 
 use memchr::memmem;
 
-use super::scan::{self, is_in_word};
+use super::scan::{self, is_in_word, words};
 
 pub(super) struct Origins<'a> {
     /// The working folder, with a final slash.
@@ -61,7 +61,8 @@ impl Origins<'_> {
         let mut steps = self.folder.rsplit(|&byte| byte == b'/').filter(|step| !step.is_empty());
         steps.all(|step| {
             texts().any(|text| has(text, step))
-                || words(step).all(|word| scan::is_made_of(word, &pieces))
+                || words(step)
+                    .all(|word| scan::is_made_of(word, |it| pieces.binary_search(&it).is_ok()))
         })
     }
 
@@ -102,10 +103,6 @@ impl Origins<'_> {
         };
         paths.iter().map(origin).collect()
     }
-}
-
-fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(|byte| !is_in_word(byte)).filter(|word| !word.is_empty())
 }
 
 /// Every stretch of `options` that may be an absolute path, without its final slashes. One may hold

@@ -25,18 +25,16 @@ pub(super) fn spliced(text: &[u8]) -> Cow<'_, [u8]> {
     joined.into()
 }
 
-/// Whether `text` can put the name of a file into the code.
-pub(super) fn names_files(text: &[u8]) -> bool {
-    let text = spliced(text);
-    let askers = ["__FILE__", "__BASE_FILE__", "__builtin_FILE", "__builtin_source_location"];
-    askers.iter().any(|asker| memmem::find(&text, asker.as_bytes()).is_some())
-}
-
 /// Whether `text` has the pragma that warns of a file which is newer than itself.
 pub(super) fn compares_times(text: &[u8]) -> bool {
     memmem::find_iter(text, "dependency").any(|at| {
         ["GCC", "clang"].iter().any(|it| text[..at].trim_ascii_end().ends_with(it.as_bytes()))
     })
+}
+
+/// Whether `text` may have `#pragma once`.
+pub(super) fn may_count_once(text: &[u8]) -> bool {
+    [&b"once"[..], b"ONCE"].iter().any(|word| memmem::find(text, word).is_some())
 }
 
 /// Whether `text` gives a header's name by a macro.
@@ -55,14 +53,19 @@ pub(super) fn is_in_word(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || *byte == b'_'
 }
 
-/// Whether `##` can make `word` out of `pieces`.
-pub(super) fn is_made_of(word: &[u8], pieces: &[impl AsRef<[u8]>]) -> bool {
-    let mut is_reached = vec![true];
+pub(super) fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| !is_in_word(byte)).filter(|word| !word.is_empty())
+}
+
+/// Whether `##` can make `word` out of pieces.
+pub(super) fn is_made_of(word: &[u8], is_piece: impl Fn(&[u8]) -> bool) -> bool {
+    let mut ends = vec![0];
     for end in 1..=word.len() {
-        let mut starts = pieces.iter().filter_map(|it| word[..end].strip_suffix(it.as_ref()));
-        is_reached.push(starts.any(|start| is_reached.get(start.len()) == Some(&true)));
+        if ends.iter().any(|&start| is_piece(&word[start..end])) {
+            ends.push(end);
+        }
     }
-    is_reached[word.len()]
+    ends.last() == Some(&word.len())
 }
 
 /// `text` with `new` in place of each `old`.

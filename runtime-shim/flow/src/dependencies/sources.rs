@@ -2,6 +2,9 @@
 
 use std::{borrow::Cow, path::PathBuf};
 
+use jitcache_proto::KeyFormat;
+use memchr::memmem;
+
 use super::roots::Root;
 
 /// The text that a compiler with a preprocessor is given, and where it looks for more.
@@ -20,6 +23,14 @@ pub struct Sources<'a> {
 }
 
 impl Sources<'_> {
+    /// Entries of format 2 lack the size that `__has_embed` learns, and what PoCL's assembler reads.
+    pub(crate) fn key_format(&self) -> KeyFormat {
+        let has =
+            |word: &str| self.all_text().any(|it| memmem::find(it, word.as_bytes()).is_some());
+        let is_suspect = ["__has_embed", ".incbin", ".include"].into_iter().any(has);
+        if is_suspect { KeyFormat::Verified } else { KeyFormat::Observed }
+    }
+
     pub(super) fn all_text(&self) -> impl Iterator<Item = &[u8]> {
         self.texts.iter().copied().chain(self.options.iter().map(|options| &options[..]))
     }

@@ -81,11 +81,14 @@ pub(crate) struct Note(PathBuf);
 
 impl Note {
     /// `None` while one of the files could still change unnoticed.
-    pub fn of<'a>(digests: impl Iterator<Item = &'a [u8]>, stamps: &[Stamp]) -> Option<Self> {
+    pub fn of<'a>(
+        digests: impl Iterator<Item = &'a [u8]>,
+        mut stamps: impl Iterator<Item = &'a Stamp> + Clone,
+    ) -> Option<Self> {
         let mut name = Hasher::default();
         digests.for_each(|digest| _ = name.piece(digest));
-        stamps.iter().for_each(|stamp| stamp.add_to(&mut name));
-        let folder = stamps.iter().all(Stamp::is_settled).then(folder)??;
+        stamps.clone().for_each(|stamp| stamp.add_to(&mut name));
+        let folder = stamps.all(Stamp::is_settled).then(folder)??;
         Some(Self(folder.join(name.finish().to_string())))
     }
 

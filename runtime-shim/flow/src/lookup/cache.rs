@@ -12,8 +12,8 @@ use super::{
     query::Query,
 };
 use crate::{
-    Bypass, Description, KeyFormat, Reason,
-    dependencies::{Checker, Root, Sources},
+    Bypass, Description, Reason,
+    dependencies::{Checker, Root, Sources, folders::Folders},
     observe,
     process::OnceBox,
     recipe::Recipe,
@@ -83,7 +83,7 @@ impl Cache {
         describe: impl FnOnce() -> Result<Description, Bypass>,
     ) -> Lookup<'_> {
         let roots = Vec::from_iter(base.map(|base| Root::base(base, &|_, _| true)));
-        let request = Request { is_command: true, ..Request::new(backend) };
+        let request = Request::command(backend, Folders::default());
         self.look_up_with(request, Some(Sources { roots, ..Sources::default() }), describe)
     }
 
@@ -115,14 +115,16 @@ impl Cache {
             (true, false) => get_request::Mode::Normal,
             (true, true) => get_request::Mode::Rebuild,
         };
-        if sources.is_some() {
-            description.require_format(KeyFormat::Observed);
+        if let Some(sources) = &sources {
+            description.require_format(sources.key_format());
         }
         let compiler = description.watched.take();
         let description = description.into_message(&request.backend);
         let roots = sources.unwrap_or_default().roots;
         let mut checker = Checker::new(description.key(), compiler, &roots);
-        checker.is_command = request.is_command;
+        if let Some(folders) = request.folders.clone() {
+            (checker.is_command, checker.folders) = (true, folders);
+        }
         let message = GetRequest {
             description: Some(description),
             mode: mode.into(),

@@ -11,7 +11,10 @@ use std::{
 use jitcache_proto::v1;
 use serde::{Deserialize, Serialize};
 
-use crate::environ::{is_on, variable};
+use crate::{
+    environ::{is_on, variable},
+    observe::Outer,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -103,7 +106,12 @@ pub fn log(level: Level, message: fmt::Arguments<'_>) {
     let only_warnings = || variable(LOG).is_some_and(|set| set == "warn" || set == "error");
     if is_on(LOG) && (level == Level::Warning || !only_warnings()) {
         let message = message.to_string().replace(char::is_control, " ");
-        _ = io::stderr().write_all(format!("jitcache[{}]: {message}\n", process::id()).as_bytes());
+        let line = format!("jitcache[{}]: {message}\n", process::id());
+        // Within a command, that stream is part of the command's entry.
+        match Outer::of_this_process() {
+            Some(outer) => outer.record_log_line(&line),
+            None => _ = io::stderr().write_all(line.as_bytes()),
+        }
     }
 }
 

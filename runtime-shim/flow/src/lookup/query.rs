@@ -1,9 +1,10 @@
 //! Asking the daemon until it has an entry whose inputs hold here, or none.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use jitcache_client::{Hit, Lease, Reply};
 use jitcache_proto::{
+    Hasher, field,
     limits::{MAX_STALE, MAX_TEXT, clip},
     v1::{self, GetRequest, ReportAuditRequest, Stale, get_request, report_audit_request},
 };
@@ -13,7 +14,10 @@ use super::{
     daemon::Daemon,
     events::{Audit, Event, Level, Outcome, ShortKey, log},
 };
-use crate::dependencies::Checker;
+use crate::{
+    dependencies::{Checker, folders::Folders},
+    environ::bytes_of,
+};
 
 /// How to look a build up.
 #[derive(Clone, Debug)]
@@ -27,18 +31,18 @@ pub struct Request {
     pub replace: bool,
     /// How long others wait for the ticket at most. The daemon has a limit too.
     pub deadline: Option<Duration>,
-    pub(crate) is_command: bool,
+    /// Set for a command.
+    pub(crate) folders: Option<Folders>,
 }
 
 impl Request {
     pub fn new(backend: impl Into<String>) -> Self {
-        Self {
-            backend: backend.into(),
-            lease: true,
-            replace: false,
-            deadline: None,
-            is_command: false,
-        }
+        Self { backend: backend.into(), lease: true, replace: false, deadline: None, folders: None }
+    }
+
+    /// For a command whose files under `folders` may lie elsewhere for another caller.
+    pub fn command(backend: impl Into<String>, folders: Folders) -> Self {
+        Self { folders: Some(folders), ..Self::new(backend) }
     }
 }
 
@@ -65,6 +69,7 @@ impl Query<'_> {
     pub fn find(&mut self) -> Result<Found, jitcache_client::Error> {
         let Self { daemon, message, checker, .. } = self;
         let (mut dependencies, mut waited) = (Vec::new(), false);
+        let mut may_move = checker.is_command;
         message.variant.clear();
         for _ in 0..MAX_STALE {
             let offer = match daemon.client.get(message)? {
@@ -79,6 +84,7 @@ impl Query<'_> {
             waited |= offer.waited;
             message.variant.clear();
             dependencies.clear();
+            let mut ties = BTreeSet::new();
             for candidate in offer.candidates {
                 let Err(reason) = checker.check(&candidate.dependencies) else {
                     (message.variant, dependencies) = (candidate.variant, candidate.dependencies);
@@ -93,6 +99,18 @@ impl Query<'_> {
                 }
                 let reason = clip(&reason, MAX_TEXT).to_owned();
                 message.stale.push(Stale { variant: candidate.variant, reason });
+                if may_move {
+                    ties.extend(checker.other_ties(&candidate.dependencies));
+                }
+            }
+            if message.variant.is_empty() && !ties.is_empty() {
+                let description = message.description.get_or_insert_default();
+                add_ties(description, &ties);
+                (checker.key, may_move) = (description.key(), false);
+                message.stale.clear();
+            } else if message.variant.is_empty() && offer.waited && checker.is_command {
+                // Jobs that differ only in their headers would go on taking turns.
+                message.set_mode(get_request::Mode::ReadOnly);
             }
         }
         Ok(Found::Nothing(None))
@@ -125,4 +143,21 @@ impl Query<'_> {
             log(Level::Warning, format_args!("the daemon did not record an audit: {error}"));
         }
     }
+}
+
+/// The first entry that is tied to a folder lies under the plain key, and tells other callers to put
+/// their own folder into theirs. So each has its own lease, and its own room for variants.
+fn add_ties(description: &mut v1::Description, ties: &BTreeSet<(String, PathBuf, String)>) {
+    let Some(field) = description.fields.iter_mut().find(|it| it.name == field::ENVIRONMENT) else {
+        return;
+    };
+    let (mut hasher, mut lines) = (Hasher::default(), BTreeSet::new());
+    hasher.piece(&field.digest);
+    for (name, path, cause) in ties {
+        hasher.piece(name).piece(bytes_of(path));
+        lines.insert(format!("tied to {} by {cause}", path.display()));
+    }
+    let lines = field.summary.lines().map(String::from).chain(lines);
+    field.summary = clip(&Vec::from_iter(lines).join("\n"), MAX_TEXT).to_owned();
+    field.digest = hasher.finish().to_bytes();
 }

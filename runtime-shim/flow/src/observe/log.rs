@@ -13,7 +13,14 @@ use rustix::{
     process::{Pid, getpid, getppid},
 };
 
-use crate::dependencies::Access;
+use super::preprocessed::{absolute_strings, files_with_locators};
+use crate::{
+    dependencies::{
+        Access,
+        search::{LIBRARIES, PROGRAMS},
+    },
+    environ::value_of,
+};
 
 /// What a record says. Its text is a path, unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +35,25 @@ pub(crate) enum Action {
     /// It is about to become this program, or to start it as a child.
     Become,
     Spawn,
-    /// The text is a line for the shell, which it is about to start.
-    Shell,
+    /// The text is the process's arguments, with a NUL between each two.
+    Arguments,
+    /// The text is the process's `PATH`, or its `LD_LIBRARY_PATH`.
+    ProgramPath,
+    LibraryPath,
+    /// The text is the name of a library that it has loaded.
+    Library,
+    /// It was given this preprocessed file. The next two tell of an absolute path that is a string
+    /// in it, and of an included file that can learn its callers' names.
+    Preprocessed,
+    String,
+    Locator,
+    /// The text is a line for `JITCACHE_LOG`.
+    LogLine,
     /// The text says what cannot be followed.
     Opaque,
 }
 
-const ACTIONS: [Action; 15] = {
+const ACTIONS: [Action; 22] = {
     use self::{Access::*, Action::*};
     [
         Path(Probe),
@@ -50,7 +69,14 @@ const ACTIONS: [Action; 15] = {
         Start,
         Become,
         Spawn,
-        Shell,
+        Arguments,
+        ProgramPath,
+        LibraryPath,
+        Library,
+        Preprocessed,
+        String,
+        Locator,
+        LogLine,
         Opaque,
     ]
 };
@@ -127,5 +153,19 @@ impl Log {
         let program = std::env::current_exe().unwrap_or_default();
         self.append(Action::Start, Pid::as_raw(getppid()) as u64, program.as_os_str().as_bytes());
         self.append_path(Action::Path(Access::Read), program.as_os_str().as_bytes());
+        let arguments = Vec::from_iter(std::env::args_os());
+        self.append(Action::Arguments, 0, arguments.join("\0".as_ref()).as_bytes());
+        for (action, name) in [(Action::ProgramPath, PROGRAMS), (Action::LibraryPath, LIBRARIES)] {
+            self.append(action, 0, value_of(name.as_ref()).unwrap_or_default().as_bytes());
+        }
+        // nvcc removes these files before its parent could read them.
+        let files =
+            arguments.windows(2).filter(|pair| pair[0] != "-o").map(|pair| Path::new(&pair[1]));
+        for file in files.filter(|it| it.extension() == Some("ii".as_ref()) && it.is_file()) {
+            let Ok(text) = std::fs::read(file) else { continue };
+            absolute_strings(&text).iter().for_each(|it| self.append(Action::String, 0, it));
+            files_with_locators(&text).iter().for_each(|it| self.append(Action::Locator, 0, it));
+            self.append(Action::Preprocessed, 0, file.as_os_str().as_bytes());
+        }
     }
 }

@@ -42,17 +42,12 @@ pub(crate) fn is_member() -> bool {
     LOG.get().is_some()
 }
 
-/// Each library, and the places in which the loader would find another of its name first.
 fn append_libraries() {
-    let searched = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     loaded::each(|object| {
         let path = object.path();
         if path.as_os_str().as_bytes().contains(&b'/') && !imports::is_shim(object) {
             append_path(Action::Path(Access::Read), path.as_os_str().as_bytes());
-            for folder in std::env::split_paths(&searched).filter(|_| !searched.is_empty()) {
-                let other = folder.join(path.file_name().unwrap_or_default());
-                append_path(Action::Path(Access::Probe), other.as_os_str().as_bytes());
-            }
+            append(Action::Library, 0, path.file_name().unwrap_or_default().as_bytes());
         }
     });
 }
@@ -68,10 +63,11 @@ fn append_program(action: Action, name: &[u8], searches: bool) {
         with_nul(&[name], try_one);
         return;
     }
-    append(Action::Variable, 0, b"PATH");
     // SAFETY: the result is null or a C string.
     let folders = unsafe { libc::getenv(c"PATH".as_ptr()).as_ref().map(|it| CStr::from_ptr(it)) };
-    let mut folders = folders.unwrap_or(c"/bin:/usr/bin").to_bytes().split(|&byte| byte == b':');
+    let folders = folders.unwrap_or(c"/bin:/usr/bin").to_bytes();
+    append(Action::ProgramPath, 0, folders);
+    let mut folders = folders.split(|&byte| byte == b':');
     folders.any(|it| {
         with_nul(&[if it.is_empty() { b"." } else { it }, b"/", name], try_one) == Some(true)
     });
@@ -96,7 +92,7 @@ fn route(function: Function, real: Address, call: &mut Call) -> Address {
             Kind::Spawn { searches } => {
                 append_program(Action::Spawn, text(1).unwrap_or_default(), searches)
             }
-            Kind::Shell => text(0).into_iter().for_each(|line| append(Action::Shell, 0, line)),
+            Kind::Shell => append_path(Action::Spawn, b"/bin/sh"),
             // A library that was just opened is not used before a lookup in it.
             Kind::Loader if function.name != "dlopen" => {
                 match imports::reach(route, Scope::WithProgram) {

@@ -4,12 +4,16 @@
 //! libc's file functions are pointed at our trampolines. So a process that never builds pays nothing,
 //! and the hooks reach a compiler however it or the shim was loaded.
 
+mod coverage;
 mod event;
 mod functions;
 mod imports;
 mod log;
 mod member;
 mod outer;
+mod preprocessed;
+mod searches;
+mod shell;
 mod threads;
 mod trace;
 pub mod tree;

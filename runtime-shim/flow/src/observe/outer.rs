@@ -11,7 +11,14 @@ use super::{
     log::{Action, Log},
     tree::{Tree, VARIABLE},
 };
-use crate::{dependencies::Access, environ::bytes_of};
+use crate::{
+    dependencies::{
+        Access,
+        folders::Folders,
+        search::{LIBRARIES, PRELOADED},
+    },
+    environ::bytes_of,
+};
 
 pub struct Outer(PathBuf);
 
@@ -36,9 +43,20 @@ impl Outer {
         }
     }
 
-    pub fn record_hit(&self, dependencies: &[Dependency], given: &[PathBuf], made: &[PathBuf]) {
+    pub(crate) fn record_log_line(&self, line: &str) {
+        Log::at(&self.0).append(Action::LogLine, 0, line.as_bytes());
+    }
+
+    /// This process took an entry with `dependencies`, whose roots are among `folders`.
+    pub fn record_hit(
+        &self,
+        dependencies: &[Dependency],
+        folders: &Folders,
+        given: &[PathBuf],
+        made: &[PathBuf],
+    ) {
         let log = Log::at(&self.0);
-        let record = |used, path: &Path| log.append_path(Action::Path(used), bytes_of(path));
+        let record = |access, path: &Path| log.append_path(Action::Path(access), bytes_of(path));
         log.append_start();
         given.iter().for_each(|path| record(Access::Read, path));
         made.iter().for_each(|path| record(Access::Create, path));
@@ -50,13 +68,14 @@ impl Outer {
                 State::Resolved => Action::Path(Access::Resolve),
                 State::Listing => Action::Path(Access::List),
                 State::Variable => Action::Variable,
-                State::SameRoot => Action::WorkingFolder,
-                State::SameFiles => continue,
-                State::Search | State::SameTime | State::Packed | State::Unspecified => {
-                    Action::Opaque
-                }
+                State::Search if dependency.root == LIBRARIES => Action::Library,
+                // The command works these out for itself.
+                State::SameRoot | State::SameFiles | State::SameTime => continue,
+                State::Search if dependency.root == PRELOADED => continue,
+                State::Search | State::Packed | State::Unspecified => Action::Opaque,
             };
-            log.append_path(action, &dependency.path);
+            let root = folders.get(&dependency.root).map_or(&[][..], bytes_of);
+            log.append_path(action, &[root, &dependency.path].concat());
         }
     }
 }

@@ -132,7 +132,7 @@ impl Trace {
             return false;
         }
         if used == Access::Create || (used == Access::Update && !path.exists()) {
-            if self.seen.paths.get(path.as_os_str()) == Some(&Found::Absent) {
+            if matches!(self.seen.paths.get(path.as_os_str()), Some(Found::Absent)) {
                 self.seen.paths.remove(path.as_os_str());
             }
             self.made.insert(path.into());

@@ -1,11 +1,11 @@
 //! From the log of a tree of processes to what it read and wrote.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     env,
     ffi::OsStr,
-    fs::{self, File},
-    io::{self, Read},
+    fs,
+    io::{self, Write},
     os::unix::ffi::OsStrExt,
     path::{self, Path, PathBuf},
 };
@@ -16,12 +16,17 @@ use jitcache_drivers::compilers::{
 };
 use tempfile::{NamedTempFile, TempPath};
 
+pub use super::coverage::check_program;
 use super::{
+    coverage::refuse_unobserved,
     log::{self, Action, Record},
-    member,
+    member, searches, shell,
 };
 use crate::{
-    Bypass, Observations, Reason, dependencies::Access, environ::path_of, identity::is_named,
+    Bypass, Observations, Reason,
+    dependencies::{Access, folders::Folders},
+    environ::{is_on, path_of},
+    identity::is_named,
 };
 
 /// Names the log of the tree that a process belongs to.
@@ -35,6 +40,8 @@ pub struct Tree<'a> {
     /// The files that the key holds, each with its mark.
     given: BTreeMap<&'a Path, u64>,
     base: Option<&'a Path>,
+    /// The folders that another caller has elsewhere.
+    movable: Vec<&'a Path>,
 }
 
 /// What a command did.
@@ -43,6 +50,20 @@ pub struct Work {
     pub observations: Observations,
     /// The files that it made, and left behind.
     pub outputs: BTreeSet<PathBuf>,
+    /// The real path of each program that it ran.
+    pub programs: Vec<PathBuf>,
+    /// The arguments of all those, as the shell has left them.
+    pub arguments: BTreeSet<Vec<u8>>,
+    /// Set if it wrote preprocessed text, and all of that was seen.
+    pub preprocessed: Option<Preprocessed>,
+}
+
+/// What the preprocessor has put into a command's code.
+pub struct Preprocessed {
+    /// The strings that start like an absolute path.
+    pub strings: Vec<PathBuf>,
+    /// The files that mention `source_location`, or the built-in functions behind it.
+    pub locators: Vec<PathBuf>,
 }
 
 /// A command that this process has run as its child, with [`VARIABLE`] set.
@@ -58,7 +79,12 @@ impl<'a> Tree<'a> {
     /// Make this before the `given` files are read for the key.
     pub fn new(command: &'static Command, given: &'a [PathBuf], base: Option<&'a Path>) -> Self {
         let given = given.iter().map(|path| (&**path, log::mark(path))).collect();
-        Self { log: None, seen: Observations::new(), command, given, base }
+        Self { log: None, seen: Observations::new(), command, given, base, movable: Vec::new() }
+    }
+
+    #[must_use]
+    pub fn with_folders(self, folders: &'a Folders) -> Self {
+        Self { movable: folders.movable().map(|it| &*it.path).collect(), ..self }
     }
 
     pub fn open_log(&mut self) -> io::Result<()> {
@@ -84,6 +110,15 @@ impl<'a> Tree<'a> {
 
     pub(super) fn read_log(&self) -> Option<Vec<u8>> {
         fs::read(self.log.as_ref()?).ok()
+    }
+
+    /// Writes what the steps within it had to say under `JITCACHE_LOG`.
+    pub fn print_log_lines(&self) {
+        let log = is_on("JITCACHE_LOG").then(|| self.read_log()).flatten();
+        let records = log.as_deref().and_then(log::records).into_iter().flatten();
+        records
+            .filter(|it| it.action == Action::LogLine)
+            .for_each(|it| _ = io::stderr().write_all(it.text));
     }
 
     /// Call this when the first member, `process`, and all others have ended.
@@ -142,46 +177,85 @@ impl<'a> Tree<'a> {
                 || (it.action == Action::Path(Access::Update) && it.mark == 0)
         };
         let made: BTreeSet<_> = records.iter().filter(is_made).map(|it| path_of(it.text)).collect();
-        let (mut written, mut done, temporary) =
-            (BTreeSet::new(), BTreeSet::new(), env::temp_dir());
+        let mut written = BTreeSet::new();
+        let (mut done, mut arguments) = (HashSet::new(), BTreeSet::new());
+        let tried = searches::of_programs(records, &mut self.seen);
+        searches::of_libraries(records, &mut self.seen);
+        let own = commands::Harmless::new();
+        let named = ["PWD", "OLDPWD"].map(|name| env::var_os(name).map(PathBuf::from));
+        // Shells and LLVM look whether these variables are true.
+        let mut check_folder = BTreeSet::new();
         for record in records {
             let path = path_of(record.text);
-            let Some(used) = self.path_or_else(record) else { continue };
+            let access = match record.action {
+                Action::Path(access) => access,
+                Action::Become | Action::Spawn => Access::Read,
+                Action::Variable => {
+                    check_folder.extend((record.text == b"PWD").then_some((record.process, false)));
+                    self.variable(record.text);
+                    continue;
+                }
+                Action::Arguments => {
+                    let words = Vec::from_iter(record.text.split(|&byte| byte == 0));
+                    match shell::line_in(&words) {
+                        Some(line) => {
+                            check_folder.insert((record.process, true));
+                            shell::observe(line, &mut self.seen)?;
+                        }
+                        None => arguments.extend(words.into_iter().map(Vec::from)),
+                    }
+                    continue;
+                }
+                Action::WorkingFolder => {
+                    self.seen.knows_folder = true;
+                    continue;
+                }
+                _ => continue,
+            };
+            let is_shell = check_folder.contains(&(record.process, true));
+            let is_check = access == Access::Probe
+                && named
+                    .iter()
+                    .flatten()
+                    .any(|it| it == path || (is_shell && it.starts_with(path)))
+                && (is_shell || check_folder.remove(&(record.process, false)));
             if is_made(&record) {
                 written.insert(path);
             } else if made.contains(path) {
-                let reads = matches!(used, Access::Read | Access::Update) && record.mark != 0;
+                let reads = matches!(access, Access::Read | Access::Update) && record.mark != 0;
                 if reads && !written.contains(path) {
                     let rewrites = format!("it rewrites {}", path.display());
                     return Err(Reason::SideEffect.because(rewrites));
                 }
-            } else if done.insert((record.text, used as u8, record.mark))
-                && !(self.given.contains_key(path) || commands::is_harmless(path, &temporary))
+            } else if !(is_check || (is_shell && path == Path::new("/dev/tty")))
+                && done.insert((record.text, access as u8, record.mark))
+                && !(access == Access::Probe && record.mark == 0 && tried.contains(path))
+                && !(self.given.contains_key(path) || own.has(path))
                 && !(self.command.is_native
                     && ["/proc", "/sys"].iter().any(|it| path.starts_with(it)))
             {
-                self.path(path, used, record.mark)?;
+                self.path(path, access, record.mark)?;
             }
         }
-        // The loader reads it for each program, out of sight.
-        self.seen.variable("LD_LIBRARY_PATH".as_ref());
-        let outputs = made.into_iter().filter(|path| path.is_file()).map(Into::into).collect();
-        Ok(Work { observations: self.seen, outputs })
-    }
-
-    /// How a record uses its path. One that has none is noted here.
-    fn path_or_else(&mut self, record: &Record<'_>) -> Option<Access> {
-        match record.action {
-            Action::Path(used) => return Some(used),
-            Action::Become | Action::Spawn => return Some(Access::Read),
-            Action::Variable => self.variable(record.text),
-            Action::Shell => {
-                expanded(record.text).chain([&b"PATH"[..]]).for_each(|name| self.variable(name));
-            }
-            Action::WorkingFolder => self.seen.knows_folder = true,
-            Action::Clock | Action::Start | Action::Opaque => {}
-        }
-        None
+        let paths = |action| {
+            let all =
+                records.iter().filter(|it| it.action == action).map(|it| path_of(it.text).into());
+            Vec::<PathBuf>::from_iter(BTreeSet::from_iter(all))
+        };
+        let scanned = paths(Action::Preprocessed);
+        let mut texts = made.iter().filter(|it| it.extension() == Some("ii".as_ref())).peekable();
+        let is_seen =
+            texts.peek().is_some() && texts.all(|text| scanned.iter().any(|it| it == text));
+        Ok(Work {
+            observations: self.seen,
+            outputs: made.into_iter().filter(|path| path.is_file()).map(Into::into).collect(),
+            programs: paths(Action::Start),
+            arguments,
+            preprocessed: is_seen.then(|| Preprocessed {
+                strings: paths(Action::String),
+                locators: paths(Action::Locator),
+            }),
+        })
     }
 
     /// Its value here counts: what a member set for its children follows from the other inputs.
@@ -190,20 +264,21 @@ impl<'a> Tree<'a> {
             &HARMLESS_VARIABLES[..],
             &commands::HARMLESS_VARIABLES,
             self.command.table.harmless_variables,
+            self.command.extended_variables,
         ];
         if !all.iter().copied().flatten().any(|it| it.as_bytes() == name) {
             self.seen.variable(OsStr::from_bytes(name));
         }
     }
 
-    fn path(&mut self, path: &Path, used: Access, mark: u64) -> Result<(), Bypass> {
-        match used {
+    fn path(&mut self, path: &Path, access: Access, mark: u64) -> Result<(), Bypass> {
+        match access {
             Access::Update => {
                 return Err(
                     Reason::SideEffect.because(format_args!("it adds to {}", path.display()))
                 );
             }
-            Access::Link | Access::List if mark != 0 => self.seen.access(path, used),
+            Access::Link | Access::List if mark != 0 => self.seen.access(path, access),
             Access::Resolve if mark != 0 => self.resolve(path),
             Access::Read if is_named(path, self.command.table.libraries) => {
                 for (_, place) in self.command.table.files {
@@ -217,9 +292,17 @@ impl<'a> Tree<'a> {
         }
         // One missing folder stands for all that was looked for in it.
         let is_missing = |it: &&Path| it.file_name().is_some() && log::mark(it) == 0;
-        let missing = path.ancestors().take_while(|it| mark == 0 && is_missing(it)).last();
-        match used {
+        let is_inside = |it: &&Path| {
+            !self
+                .movable
+                .iter()
+                .any(|given| given != it && given.starts_with(it) && path.starts_with(given))
+        };
+        let missing =
+            path.ancestors().take_while(|it| mark == 0 && is_inside(it) && is_missing(it)).last();
+        match access {
             Access::Read => self.seen.file(missing.unwrap_or(path)),
+            Access::Resolve if mark != 0 => {}
             _ => self.seen.probe(missing.unwrap_or(path)),
         }
         // It may have changed since the member looked.
@@ -230,89 +313,20 @@ impl<'a> Tree<'a> {
 
     /// The answer would name the base folder. Where no link is on the way, that says the same.
     fn resolve(&mut self, path: &Path) {
-        let plain = path::absolute(path)
-            .ok()
+        let plain = self
+            .base
+            .and_then(|_| path::absolute(path).ok())
             .filter(|it| fs::canonicalize(path).is_ok_and(|real| real == *it));
         match self.base.zip(plain).filter(|(base, plain)| plain.starts_with(base)) {
             Some((base, plain)) => {
                 let steps = plain.ancestors().take_while(|step| *step != base);
                 steps.for_each(|step| self.seen.access(step, Access::Link));
             }
-            None => self.seen.access(path, Access::Resolve),
+            None => self.seen.resolve(path),
         }
-    }
-}
-
-/// Refuses a program that cannot be the first member of a tree.
-pub fn check_program(program: &Path) -> Result<(), Bypass> {
-    let refuse = |what| Err(Reason::Unobserved.because(format!("{what} {}", program.display())));
-    match fs::canonicalize(program) {
-        Ok(real) if commands::is_cache(&real) => refuse("it runs the cache"),
-        Ok(real) if is_script(&real) => refuse("it runs the script"),
-        Ok(_) => Ok(()),
-        Err(_) => refuse("it cannot run"),
     }
 }
 
 fn records_in(log: Option<&[u8]>) -> Result<Vec<Record<'_>>, Bypass> {
     log.and_then(log::records).ok_or_else(|| Reason::Unobserved.because("the log was not written"))
-}
-
-/// The names of the variables in a line for the shell.
-fn expanded(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(|&byte| byte == b'$').skip(1).map(|rest| {
-        let rest = rest.strip_prefix(b"{").unwrap_or(rest);
-        &rest[..rest.iter().take_while(|it| it.is_ascii_alphanumeric() || **it == b'_').count()]
-    })
-}
-
-/// Refuses a tree with a program that was out of sight, or whose reads are.
-fn refuse_unobserved(records: &[Record<'_>], first: u64) -> Result<(), Bypass> {
-    let refuse = |what: &str, text: &[u8]| {
-        Err(Reason::Unobserved.because(format_args!("{what} {}", path_of(text).display())))
-    };
-    // What is about to start, by the process that it will be or that will be its parent.
-    let (mut becoming, mut spawning) = (BTreeMap::from([(first, &b"the command"[..])]), Vec::new());
-    let mut programs = BTreeMap::new();
-    for &Record { action, process, mark, text } in records {
-        match action {
-            Action::Become | Action::Spawn if is_script(path_of(text)) => {
-                return refuse("it runs the script", text);
-            }
-            Action::Become => {
-                if let Some(failed) = becoming.insert(process, text) {
-                    return refuse("it could not run", failed);
-                }
-            }
-            Action::Spawn => spawning.push((process, text)),
-            Action::Shell => spawning.push((process, b"/bin/sh")),
-            Action::Start if commands::is_cache(path_of(text)) => {
-                return refuse("it runs the cache", text);
-            }
-            Action::Start => {
-                let child =
-                    || spawning.iter().position(|it| it.0 == mark).map(|at| spawning.remove(at).1);
-                if becoming.remove(&process).or_else(child).is_none() {
-                    return refuse("something out of sight started", text);
-                }
-                programs.insert(process, path_of(text));
-            }
-            Action::Clock
-                if !programs.get(&process).is_some_and(|it| commands::always_tells_time(it)) =>
-            {
-                return Err(Reason::TimeMacro
-                    .because("the compiler told the time, as for __DATE__ or __TIME__"));
-            }
-            Action::Opaque => return refuse("it uses", text),
-            _ => {}
-        }
-    }
-    let mut unseen = becoming.into_values().chain(spawning.into_iter().map(|it| it.1));
-    unseen.next().map_or(Ok(()), |program| refuse("the hooks did not reach", program))
-}
-
-/// An interpreter takes its variables straight from `environ`.
-fn is_script(path: &Path) -> bool {
-    let mut start = [0; 2];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }

@@ -84,10 +84,7 @@ impl Compile<'_> {
             in_source_folder: &|artifact, asks| {
                 asks || is_in(folders.source, artifact) || folders.source.is_some_and(is_searched)
             },
-            // CUDA's own headers mention `__FILE__`, so only the code can tell whether they used it.
-            in_base: &|artifact, asks| {
-                (asks && folders.is_name_under_base()) || is_in(folders.base, artifact)
-            },
+            in_base: &|artifact, asks| asks || is_in(folders.base, artifact),
         };
         Cache::global().get_or_build(&mut compile).result
     }

@@ -1,3 +1,6 @@
 cmake_minimum_required(VERSION 3.24)
-project(kernels LANGUAGES CUDA)
-add_library(kernels STATIC first.cu second.cu)
+project(kernels LANGUAGES CXX CUDA)
+configure_file(version.h.in generated/version.h)
+add_library(kernels STATIC first.cu second.cu plain.cpp)
+target_include_directories(kernels PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
+install(TARGETS kernels)
