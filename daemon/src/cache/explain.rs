@@ -1,6 +1,9 @@
 //! Why a lookup missed.
 
-use jitcache_proto::v1::{Description, Explanation, Field, Kind};
+use jitcache_proto::{
+    field,
+    v1::{Description, Explanation, Field, Kind},
+};
 
 use super::{
     cause::Cause,
@@ -58,9 +61,19 @@ pub(super) fn explain_miss(
             return Ok(ghost.into());
         }
     }
+    let former = query.former_inputs.map(|digest| {
+        let mut former = query.description.clone();
+        let inputs = former.fields.iter_mut().filter(|it| it.name == field::INPUTS);
+        inputs.for_each(|it| it.digest = digest.to_bytes());
+        former
+    });
     let mut relatives = Vec::new();
     for namespace in caller.sources() {
-        for id in store.relatives(&namespace, &query.description, MAX_RELATIVES)? {
+        let mut ids = store.relatives(&namespace, &query.description, MAX_RELATIVES)?;
+        if let Some(former) = &former {
+            ids.extend(store.relatives(&namespace, former, MAX_RELATIVES)?);
+        }
+        for id in ids {
             let entry = store.record(&id)?.map(|record| record.entry);
             let binary = entry.filter(|entry| entry.kind() == Kind::Binary);
             relatives.extend(binary.and_then(|entry| entry.description));

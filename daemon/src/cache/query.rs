@@ -32,6 +32,8 @@ pub struct Query {
     pub(super) variant: Option<Variant>,
     pub(super) stale: Vec<(Variant, String)>,
     pub(super) rejected: Option<Digest>,
+    /// What an earlier key format had as its `inputs`.
+    pub(super) former_inputs: Option<Digest>,
     /// Whether the client maps a large payload.
     pub(super) maps: bool,
 }
@@ -137,6 +139,7 @@ impl Query {
             variant: optional(&request.variant).transpose()?.map(Variant),
             stale: stale.collect::<Result<_>>()?,
             rejected: optional(&request.rejected).transpose()?,
+            former_inputs: optional(&request.former_inputs).transpose()?,
             maps: request.accept_descriptor,
         })
     }

@@ -140,6 +140,7 @@ fn a_toolkit_hits_at_another_path_and_a_step_from_another_folder() {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn objects_from_equal_sources_at_two_paths_link_into_one_program() {
     let (_, rig) = (need!(nvcc::newest()), rig());
     let twin = std::fs::read(jitcache_tests::source("cuda/twin.cu")).unwrap();

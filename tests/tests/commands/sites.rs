@@ -1,6 +1,7 @@
-//! Other shells, job servers, paths and ways to start.
+//! Other shells, job servers, paths, ways to start, and releases.
 
-use jitcache_tests::{need, nvcc};
+use jitcache_tests::released::{self, Version};
+use jitcache_tests::{Run, Sandbox, need, nvcc};
 
 use crate::{check, rig, shell};
 
@@ -66,4 +67,19 @@ fn the_variables_for_a_container_serve_commands() {
     check(&rig, "again", [line, line], false);
     rig.write("work/value.h", "#define VALUE 6\n");
     assert_eq!(shell(&rig, line, true), shell(&rig, line, false));
+}
+
+#[test]
+fn what_the_last_release_stored_stays_listed_and_is_outdated() {
+    let (nvcc, old) = (need!(nvcc::newest()), need!(Version::of(released::SECOND)));
+    let sandbox = Sandbox::new();
+    let source = sandbox.write("work/k.cu", "__global__ void k() {}\n");
+    let mut daemon = old.daemon(&sandbox, &[]);
+    old.cached(&sandbox, &nvcc).arg("-ptx").arg(&source).succeed();
+    daemon.terminate();
+    let daemon = sandbox.daemon();
+    sandbox.cached(&nvcc).arg("-ptx").arg(&source).succeed();
+    let why = daemon.explanations();
+    assert!(why.contains("nvcc/compile: outdated") && why.contains("nvcc/cicc: outdated"), "{why}");
+    assert_eq!(daemon.stats().entries, 4);
 }

@@ -26,6 +26,8 @@ pub struct Description {
     pub constants: Facts,
     /// The variables and configuration files that change the code.
     pub environment: Facts,
+    /// What `inputs` held in an earlier key format, so that such an entry explains a miss.
+    pub former_inputs: Option<Facts>,
     format: KeyFormat,
     pub(crate) watched: Option<Compiler>,
 }

@@ -119,6 +119,7 @@ impl Cache {
             description.require_format(sources.key_format());
         }
         let compiler = description.watched.take();
+        let former_inputs = description.former_inputs.take().map(|it| it.finish().to_bytes());
         let description = description.into_message(&request.backend);
         let roots = sources.unwrap_or_default().roots;
         let mut checker = Checker::new(description.key(), compiler, &roots);
@@ -128,6 +129,7 @@ impl Cache {
         let message = GetRequest {
             description: Some(description),
             mode: mode.into(),
+            former_inputs: former_inputs.unwrap_or_default(),
             program: daemon.program.clone(),
             ..GetRequest::default()
         };

@@ -4,7 +4,7 @@ use std::{env, os::unix::ffi::OsStrExt, path::Path};
 
 use jitcache_drivers::compilers::commands::is_cache;
 use jitcache_flow::{
-    Bypass, Description, Environment, KeyFormat, Reason,
+    Bypass, Description, Environment, Facts, KeyFormat, Reason,
     identity::{add_libraries, cpu_features},
 };
 
@@ -32,6 +32,11 @@ pub fn describe(line: &Line) -> Result<Description, Bypass> {
     add_libraries(&mut key.compiler, "file", [line.program.clone()])?;
     if line.command.is_step() {
         key.inputs.text("source", line.mask(bytes(&line.sources[0])));
+    } else {
+        let former = key.former_inputs.insert(Facts::default());
+        former
+            .text("source", bytes(&line.sources[0]))
+            .text("outputs", line.outputs.len().to_string());
     }
     for (path, content) in line.given.iter().zip(line.contents()?) {
         if line.command.is_step() {
