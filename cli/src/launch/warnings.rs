@@ -1,22 +1,21 @@
 //! The settings that work, but hardly as they were meant.
 
-use jitcache_flow::Settings;
+use std::collections::BTreeSet;
 
 use jitcache_client::Endpoint;
+use jitcache_drivers::compilers::commands::COMMANDS;
+use jitcache_flow::Settings;
 use jitcache_proto::{job::Job, limits::MAX_SILENCE};
 
 use crate::{daemon, output, personal};
 
-/// Each API that jitcache itself serves, with its steps.
-const BACKENDS: [(&str, &[&str]); 16] = [
-    ("aot", &["ocloc", "opencl-aot"]),
+/// Each API that jitcache itself serves, with its steps. The commands are in their own table.
+const BACKENDS: [(&str, &[&str]); 13] = [
     ("cuda", &["load", "add", "link"]),
-    ("hipcc", &["compile"]),
     ("hiprtc", &["compile", "link"]),
     ("jax", &["executable"]),
     ("level-zero", &["build", "link"]),
     ("llvm", &["link"]),
-    ("nvcc", &["compile", "host", "cicc", "ptxas"]),
     ("nvjitlink", &["add", "link"]),
     ("nvrtc", &["compile"]),
     ("nvvm", &["compile"]),
@@ -40,11 +39,17 @@ pub fn of_variables() -> Vec<(String, String)> {
 /// A runtime that embeds the cache chooses its own name, so an unknown one is no error.
 fn unknown_backend(name: &str) -> Option<(String, String)> {
     let (api, step) = name.split_once('/').map_or((name, None), |(api, step)| (api, Some(step)));
-    let choices = match BACKENDS.iter().find(|known| known.0 == api) {
-        Some((_, steps)) if step.is_none_or(|step| steps.contains(&step)) => return None,
-        Some((_, steps)) => Vec::from_iter(steps.iter().map(|step| format!("{api}/{step}"))),
-        None => BACKENDS.map(|known| known.0.to_owned()).into(),
+    let listed = BACKENDS.iter().flat_map(|(api, steps)| steps.iter().map(move |it| (*api, *it)));
+    let all = BTreeSet::from_iter(
+        listed.chain(COMMANDS.iter().filter_map(|it| it.backend.split_once('/'))),
+    );
+    let steps = Vec::from_iter(all.iter().filter(|it| it.0 == api).map(|it| it.1));
+    let mut choices = match steps[..] {
+        [] => Vec::from_iter(all.iter().map(|it| it.0.to_owned())),
+        _ if step.is_none_or(|step| steps.contains(&step)) => return None,
+        _ => Vec::from_iter(steps.iter().map(|step| format!("{api}/{step}"))),
     };
+    choices.dedup();
     let cause = format!("JITCACHE_SKIP names {name:?}, which is none of jitcache's own backends");
     Some((cause, format!("write one of {}", choices.join(", "))))
 }
