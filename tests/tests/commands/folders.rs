@@ -124,6 +124,29 @@ fn jobs_at_one_path_with_other_sources_do_not_wait_for_each_other() {
 }
 
 #[test]
+fn jobs_that_differ_only_in_a_header_wait_once_and_then_compile_together() {
+    let rig = rig();
+    let job = |top: &str, gate: &std::path::Path| {
+        rig.write(format!("work/{top}/value.h"), format!("int {top};\n"));
+        let source = rig.write(format!("work/{top}/k.cpp"), "#include \"value.h\"\n");
+        let mut command =
+            with(rig.cached("c++"), &format!("-DTORCH_EXTENSION_NAME=x -o {top}.o -c"));
+        command.arg(source).env("COUNTER_STALL", gate);
+        command
+    };
+    let gates = ["first gate", "second gate"].map(|name| rig.write(name, ""));
+    let compiles =
+        || std::fs::read_to_string(rig.path("calls")).unwrap_or_default().lines().count();
+    let mut first = job("a", &gates[0]).start();
+    first.wait_for("it compiles", |_| compiles() == 1);
+    let mut others = ["b", "c"].map(|top| rig.queue(&mut job(top, &gates[1])));
+    std::fs::remove_file(&gates[0]).unwrap();
+    others[0].wait_for("both compile at once", |_| compiles() == 3);
+    std::fs::remove_file(&gates[1]).unwrap();
+    others.iter_mut().chain([&mut first]).for_each(|job| drop(job.wait().success()));
+}
+
+#[test]
 fn a_toolkit_hits_at_another_path_and_a_step_from_another_folder() {
     let (nvcc, rig) = (need!(nvcc::newest()), rig());
     let moved = "ln -sfn ${NVCC%/bin/*} cuda; $RUN $PWD/cuda/bin/nvcc -cubin k.cu; cksum k.cubin";

@@ -90,10 +90,10 @@ pub fn words(option: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 pub fn refuse_native<'a>(mut options: impl Iterator<Item = &'a [u8]>) -> Result<(), Bypass> {
-    // GCC hands the last on to its compiler in place of `native`.
-    let is_native = |word: &[u8]| {
-        word == b"native" || word.starts_with(b"native+") || word == b"l1-cache-line-size"
-    };
+    // Intel's name for it, and what GCC hands on to its compiler in its place.
+    let others = [&b"-xHost"[..], b"-xhost", b"l1-cache-line-size"];
+    let is_native =
+        |word: &[u8]| word == b"native" || word.starts_with(b"native+") || others.contains(&word);
     let hidden = || Reason::HiddenInput.because("this machine's processor or GPU decides");
     if options.any(|it| words(it).any(is_native)) { Err(hidden()) } else { Ok(()) }
 }
@@ -119,6 +119,7 @@ mod tests {
             ("-arch=native", true, false),
             (r#","-O3","-march=native""#, true, false),
             ("-Xcompiler='-mcpu=native+sve -g3'", true, true),
+            ("-Xcompiler=-xHost", true, false),
             ("-G", false, true),
             ("-I/src/native/-g", false, false),
             ("-gencode=arch=compute_90,code=sm_90", false, false),

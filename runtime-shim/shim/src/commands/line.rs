@@ -196,7 +196,11 @@ impl Line {
 
     /// The output that the argument with this index ends in, if the key leaves its name out.
     fn output_named_by(&self, index: usize) -> Option<usize> {
-        let word = self.arguments.get(index)?;
+        // That folder goes before a relative name.
+        let word = self
+            .arguments
+            .get(index)
+            .filter(|_| values(&self.options, &["-odir", "--output-directory"]).is_empty())?;
         let flags = [self.command.output, self.command.dependencies, &TARGET_FLAGS].concat();
         let value = values(&self.arguments, &flags).into_iter().find(|value| ends(value, word))?;
         // Each compiler has its own way to quote a target.
@@ -386,6 +390,7 @@ mod tests {
                 "k.cu -MD -MT |output-0| -MF |output-1| -o |output-0|",
                 "k.cu -MD -MT -MF -o",
             ),
+            ("k.cu -odir d -o a", "k.cu -odir d -o a", "k.cu -odir d -o a"),
             ("k.cu -MD -o 'a b'", "k.cu -MD -o a b", "k.cu -MD -o a b"),
         ] {
             let line = line(&format!("nvcc -c {text}")).unwrap();

@@ -110,19 +110,23 @@ fn of_result<'a>(
             let data = section.data().unwrap_or_default();
             ties.extend(placement.folders_in(data).into_iter().map(|it| (Some(it), IN_RESULT)));
         }
-        let output = line.outputs[0].file_name().unwrap_or_default().as_bytes();
-        ties.extend(
-            contains(code, [b"\0", output, b"\0"].concat()).then_some((Some(OUTPUTS), IN_RESULT)),
-        );
+        let name = line.outputs[0].file_name().unwrap_or_default().as_bytes();
+        let as_option = [b"-o ", bytes(&line.outputs[0])].concat();
+        let names_output =
+            contains(code, [b"\0", name, b"\0"].concat()) || contains(code, as_option);
+        ties.extend(names_output.then_some((Some(OUTPUTS), IN_RESULT)));
         let mut external =
             file.symbols().filter(ObjectSymbol::is_global).filter_map(|it| it.name_bytes().ok());
         is_linked |= external.any(module_id::is_distinctive);
-        // Clang hashes the whole command into these.
-        let has_id = ["__hip_cuid_", "__hip_fatbin_", ".static.", ".intern."].iter().any(|it| {
-            file.symbols().any(|symbol| {
-                symbol.name().is_ok_and(|name| name.contains(it) && name != "__hip_fatbin_wrapper")
-            })
-        });
+        // Clang hashes the whole command, or the source's path, into these.
+        let has_id =
+            ["__hip_cuid_", "__hip_fatbin_", ".static.", ".intern.", ".__uniq."].iter().any(|it| {
+                file.symbols().any(|symbol| {
+                    symbol
+                        .name()
+                        .is_ok_and(|name| name.contains(it) && name != "__hip_fatbin_wrapper")
+                })
+            });
         ties.extend(
             (has_id || given("-fgpu-rdc")).then_some((None, "Clang's compilation unit id")),
         );
