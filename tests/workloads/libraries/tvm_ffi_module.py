@@ -16,7 +16,9 @@ void launch(int64_t address) { fill<<<1, 32>>>(reinterpret_cast<int *>(address))
 
 start = time.perf_counter()
 if sys.argv[1:] == ["cuda"]:
-    path = tvm_ffi.cpp.build_inline("filling", cuda_sources=DEVICE, functions=["launch"])
+    path = tvm_ffi.cpp.build_inline(
+        "filling", cuda_sources=DEVICE, functions=["launch"], backend="cuda"
+    )
     with open(path, "rb") as library:
         print(b"fill" in library.read())
 else:
