@@ -7,6 +7,8 @@
 import os
 import sys
 
+from ._frameworks import OWNERS
+
 __all__ = ["enable"]
 
 TYPE_CHECKING = False
@@ -17,23 +19,6 @@ if TYPE_CHECKING:
 
 # The path of libjitcache.so. jitcache is on where this is set.
 _LIBRARY = "JITCACHE_LIBRARY"
-
-# For each module of a framework, our module and the function that hooks it.
-_HOOKS = {
-    "triton.runtime.cache": "_triton.hook_cache",
-    "triton.runtime.build": "_triton.hook_build",
-    "triton.runtime.autotuner": "_triton.hook_autotuner",
-    "triton.compiler.compiler": "_triton.hook_compiler",
-    "torch._inductor.cpp_builder": "_torch.cpp.hook_builder",
-    "torch._inductor.cpu_vec_isa": "_torch.cpp.hook_probes",
-    "torch._inductor.runtime.autotune_cache": "_torch.autotune.hook",
-    "torch._inductor.codecache": "_torch.graphs.hook_codecache",
-    "torch._inductor.compile_fx": "_torch.graphs.hook_compiler",
-    "torch._functorch._aot_autograd.autograd_cache": "_torch.graphs.hook_autograd",
-    "jax._src.xla_bridge": "_jax.hook_backends",
-    "jax._src.compiler": "_jax.hook",
-    "warp._src.build": "_warp.hook",
-}
 
 
 def enable() -> bool:
@@ -54,7 +39,7 @@ def enable() -> bool:
 def _start() -> None:
     if os.environ.get(_LIBRARY) and _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
-        for name in _HOOKS:
+        for name in OWNERS:
             if name in sys.modules:
                 _hook(name, sys.modules[name])
 
@@ -64,11 +49,11 @@ def _hook(name: str, module: "ModuleType") -> None:
         from ._patch import install
     except Exception:  # As in a Python that was built without ctypes.
         return
-    install(name, module, _HOOKS[name])
+    install(OWNERS[name], module)
 
 
 class _Finder:
-    """Finds nothing itself. It has each module in `_HOOKS` hooked as its import ends."""
+    """Finds nothing itself. It has each module in `OWNERS` hooked as its import ends."""
 
     def __init__(self) -> None:
         self.finding: set[str] = set()
@@ -78,7 +63,7 @@ class _Finder:
             from ._pyopencl import restore_its_cache_without_a_daemon
 
             restore_its_cache_without_a_daemon()
-        if name not in _HOOKS or name in self.finding:
+        if name not in OWNERS or name in self.finding:
             return None
         self.finding.add(name)
         try:

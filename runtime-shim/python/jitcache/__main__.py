@@ -6,24 +6,24 @@ import json
 import signal
 from importlib import import_module, util
 
-from . import _HOOKS, _patch, _start
+from . import _patch, _start
+from ._frameworks import FRAMEWORKS, Framework
 
 LIMIT_SECONDS = 120
 
 
-def check(name: str) -> dict[str, str | None]:
+def check(framework: Framework) -> dict[str, str | None]:
     version = problem = None
     try:
-        version = _patch.version_of(name)
-        _patch.check_version(name, version)
-        for module in _HOOKS:
-            if module.startswith(name + "."):
-                import_module(module)
+        version = _patch.version_of(framework)
+        _patch.check_version(framework, version)
+        for module in framework.hooks:
+            import_module(module)
     except Exception as error:
-        problem = f"{name} {version} is left alone: {error}"
-    return {"name": name, "version": version, "problem": _patch.left_alone.get(name, problem)}
+        problem = f"{framework.name} {version} is left alone: {error}"
+    return {"name": framework.name, "version": version, "problem": framework.left_alone or problem}
 
 
 signal.alarm(LIMIT_SECONDS)
 _start()
-print("\n" + json.dumps([check(name) for name in _patch.OLDEST if util.find_spec(name)]))
+print("\n" + json.dumps([check(it) for it in FRAMEWORKS if util.find_spec(it.name)]))

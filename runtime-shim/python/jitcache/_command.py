@@ -9,6 +9,8 @@ import sys
 import warnings
 from importlib import metadata
 
+from ._host import PRELOAD
+
 
 def _command() -> str:
     """The wheel's own, since a notebook's kernel seldom has its environment on PATH."""
@@ -25,14 +27,14 @@ def adopt_environment() -> bool:
         if asked.returncode != 0:
             raise OSError(asked.stderr.strip())
         variables = json.loads(asked.stdout)
-        if "JITCACHE_LIBRARY" not in variables:
-            raise OSError("the jitcache command is older than this package")
     except (OSError, ValueError) as error:
         warnings.warn(f"running without jitcache: {error}", RuntimeWarning, stacklevel=3)
         return False
     for name, value in variables.items():
         if name.startswith("JITCACHE_") or name == "PYTHONPATH":
             os.environ[name] = value
+    # Only the host compilers get it: the program's other children stay as they are.
+    os.environ[PRELOAD] = variables["LD_PRELOAD"].partition(":")[0]
     # torch's compile workers get their PYTHONPATH from sys.path.
     sys.path.append(variables["PYTHONPATH"].split(os.pathsep)[0])
     return True

@@ -13,33 +13,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
-from . import _api
+from . import _library
+from ._frameworks import Framework
 
 T = TypeVar("T")
-
-OLDEST = {"triton": (3, 4), "torch": (2, 8), "jax": (0, 6), "warp": (1, 20)}
-
-# The frameworks whose hooks do nothing, each with the reason.
-left_alone: dict[str, str] = {}
-
-
-class Bypass(Exception):
-    """This build is not cached."""
-
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(reason, detail)
-        self.reason, self.detail = reason, detail
-
-
-@contextlib.contextmanager
-def shielded(backend: str) -> Iterator[None]:
-    """Around our own code: whatever goes wrong in it is a bypass, and the program goes on."""
-    try:
-        yield
-    except Bypass as bypass:
-        _api.bypass(backend, bypass.reason, bypass.detail)
-    except Exception as error:
-        _api.bypass(backend, "python-error", f"{type(error).__name__}: {error}")
 
 
 class Scope(threading.local, Generic[T]):
@@ -75,8 +52,8 @@ class Call:
 
 
 class Patcher:
-    def __init__(self, framework: str, module: ModuleType) -> None:
-        self.framework, self.module = framework, module
+    def __init__(self, framework: Framework, module: ModuleType) -> None:
+        self.framework, self.module, self.name = framework, module, module.__name__
 
     def wrap(
         self, path: str, needs: str, hook: Callable[[Call], Any], may_have: str | None = None
@@ -100,7 +77,7 @@ class Patcher:
         @functools.wraps(real)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             call = None
-            if framework not in left_alone:
+            if not framework.left_alone:
                 with contextlib.suppress(TypeError):
                     call = Call(real, signature.bind(*args, **kwargs))
             return real(*args, **kwargs) if call is None else hook(call)
@@ -113,44 +90,53 @@ class Patcher:
         if not classes:
             self._rebind(name, real, wrapper)
 
+    def intercept(self, library: str, names: str, hook: Callable[..., Any]) -> None:
+        """Sends this module's calls of a library's functions to `hook`, after the real function."""
+        real, framework = getattr(self.module, library), self.framework
+
+        class Intercepted:
+            def __getattr__(self, name: str) -> Any:
+                found = getattr(real, name)
+                is_hooked = name in names.split() and not framework.left_alone
+                return functools.partial(hook, found) if is_hooked else found
+
+        setattr(self.module, library, Intercepted())
+
     def _rebind(self, name: str, real: object, wrapper: object) -> None:
         """Modules that were imported before the hook have their own names for the function."""
         for where, module in list(sys.modules.items()):
-            if where.partition(".")[0] == self.framework and type(module) is ModuleType:
+            if where.partition(".")[0] == self.framework.name and type(module) is ModuleType:
                 if vars(module).get(name) is real:
                     setattr(module, name, wrapper)
 
 
-def install(name: str, module: ModuleType, hook: str) -> None:
-    framework = name.partition(".")[0]
-    if framework in left_alone:
+def install(framework: Framework, module: ModuleType) -> None:
+    if framework.left_alone:
         return
     try:
-        enabled = _api.is_enabled(framework)
-    except (OSError, AttributeError, KeyError) as error:
-        left_alone[framework] = f"libjitcache.so cannot be used: {error}"
+        enabled = _library.is_enabled(framework.name)
+    except (OSError, AttributeError, KeyError, ValueError) as error:
+        framework.left_alone = f"libjitcache.so cannot be used: {error}"
         return
     if not enabled:
-        left_alone[framework] = "it is turned off"
+        framework.left_alone = "it is turned off"
         return
     version = ""
     try:
         version = version_of(framework)
         check_version(framework, version)
-        ours, _, function = hook.rpartition(".")
+        ours, _, function = framework.hooks[module.__name__].rpartition(".")
         getattr(import_module(f"{__package__}.{ours}"), function)(Patcher(framework, module))
     except Exception as error:
-        left_alone[framework] = f"{framework} {version} is left alone: {error}"
-        _api.bypass(framework, "unsupported-release", left_alone[framework])
+        framework.left_alone = f"{framework.name} {version} is left alone: {error}"
+        _library.bypass(framework.name, "unsupported-release", framework.left_alone)
 
 
-def check_version(framework: str, version: str) -> None:
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST[framework]:
-        raise ValueError("the oldest known release is {}.{}".format(*OLDEST[framework]))
+def check_version(framework: Framework, version: str) -> None:
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < framework.oldest:
+        raise ValueError("the oldest known release is {}.{}".format(*framework.oldest))
 
 
-def version_of(framework: str) -> str:
-    # These import their compilers before they have a version of their own.
-    if framework == "warp":
-        return str(import_module("warp.config").version)
-    return str(import_module("jax.version" if framework == "jax" else framework).__version__)
+def version_of(framework: Framework) -> str:
+    module, _, name = framework.version_in.rpartition(".")
+    return str(getattr(import_module(module), name))

@@ -9,8 +9,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from . import _api, _key
-from ._patch import Bypass, Call, Patcher, shielded
+from . import _key, _library
+from ._cached import shielded
+from ._key import Bypass, Key
+from ._patch import Call, Patcher
 
 MODULE = "warp/module"
 
@@ -67,16 +69,12 @@ def _build(call: Call) -> Any:
                 Path(folder, Path(call[it]).name) for it in ("cu_path", "output_path")
             )
             source.write_bytes(Path(call["cu_path"]).read_bytes())
-            status = _api.enclosed_nvrtc(
-                backend=MODULE,
-                device=f"sm_{call['arch']}",
-                compiler=_key.digest(Path(home, "_src/build.py").read_bytes()),
-                library=import_module("warp._src.context").runtime.core._name,
-                inputs=[source.read_bytes(), *map(os.fsencode, [source.name, *searched])],
-                words=" ".join(_words(call, home)),
-                home=home,
-                output=str(output),
-                compile=compile_copy,
+            compiler = [_key.digest(Path(home, "_src/build.py").read_bytes())]
+            key = Key(MODULE, source.name, [f"sm_{call['arch']}"], compiler, _words(call, home))
+            inputs = [source.read_bytes().decode(), source.name, *searched]
+            library = import_module("warp._src.context").runtime.core._name
+            status = _library.enclosed_nvrtc(
+                {**key.question(), "inputs": inputs}, [library, home, str(output)], compile_copy
             )
             if status == 0:
                 shutil.copyfile(output, call["output_path"])

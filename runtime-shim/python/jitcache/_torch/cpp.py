@@ -2,53 +2,61 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import copy
 import os
 import re
 import shlex
-import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .. import _key
-from .._api import Ticket
-from .._flow import Job, take
-from .._patch import Bypass, Call, Patcher, Scope, shielded
-from . import facts
+from .. import _host, _key, _library
+from .._cached import Entry, Miss, cached, shielded
+from .._key import Key
+from .._patch import Call, Patcher, Scope
+from . import settings
 
 LIBRARY, PROBE = "torch/cpp", "torch/probe"
 
 _preparing: Scope[bool] = Scope()
-_probing: Scope[bool] = Scope()
-_precompiling = threading.Lock()
+# Whether the builders that run are those of a library or of a probe.
+_sharing: Scope[bool] = Scope()
+# The observed run of the preprocessor, while torch precompiles a header.
+_precompiling: Scope[list[_host.Run]] = Scope()
+_precompiled: dict[str, tuple[str, _host.Run]] = {}
+_one_header_at_a_time = threading.Lock()
 # torch asks for each library twice: on its pool, and before loading it.
 _ready: set[str] = set()
 
 
 def hook_builder(patcher: Patcher) -> None:
     patcher.wrap("CppBuilder.get_command_line", "self", _command_line, may_have="")
-    patcher.wrap("CppBuilder.build", "self", _build_probe, may_have="")
+    patcher.wrap("CppBuilder.build", "self", _build, may_have="")
 
 
 def hook_codecache(patcher: Patcher) -> None:
     patcher.wrap("CppCodeCache.load_async", "", _prepare)
     patcher.wrap("_precompile_header", "", _precompile)
-    patcher.wrap("_worker_compile_cpp", "lock_path cpp_builders", _build, may_have="")
+    patcher.wrap("_worker_compile_cpp", "lock_path cpp_builders", _build_all, may_have="")
 
 
 def hook_probes(patcher: Patcher) -> None:
     patcher.wrap("VecISA.check_build", "self code", _probe, may_have="")
-    patcher.wrap("_get_isa_dry_compile_fingerprint", "", _probe_key)
+    patcher.wrap("_get_isa_dry_compile_fingerprint", "", lambda call: _on_this_cpu(call.proceed()))
+    patcher.intercept("subprocess", "run check_call", _load_probe)
 
 
-def _machine(compiler: str) -> str:
-    return _key.digest(*facts.installation(), *_key.host_compiler(compiler, "cc1plus"), *_key.cpu())
+def instruction_set() -> str:
+    """What the probes have made torch choose. Vector code is right only for its own width."""
+    return str(import_module("torch._inductor.cpu_vec_isa").pick_vec_isa())
+
+
+def _on_this_cpu(theirs: str) -> str:
+    """torch names a library after its command, which only says -march=native. Homes are shared."""
+    return f"{theirs} {_key.digest(_library.cpu())}"
 
 
 def _prepare(call: Call) -> Any:
@@ -57,12 +65,8 @@ def _prepare(call: Call) -> Any:
 
 
 def _command_line(call: Call) -> Any:
-    """torch names a library after the command for a source `i`, which only says -march=native."""
-    theirs, builder = call.proceed(), call["self"]
-    with shielded(LIBRARY):
-        if _preparing.current and builder._sources_args == "i":
-            return f"{theirs} {_machine(builder._compiler)}"
-    return theirs
+    is_for_a_name = _preparing.current and getattr(call["self"], "_sources_args", "") == "i"
+    return _on_this_cpu(call.proceed()) if is_for_a_name else call.proceed()
 
 
 class _Header:
@@ -75,147 +79,94 @@ class _Header:
     def __bool__(self) -> bool:
         return False
 
-    def build(self) -> str:
-        with _precompiling:
-            return str(self.context.run(self.call.proceed))
+    def build(self, is_observed: bool) -> str:
+        runs: list[_host.Run] = []
+        with _one_header_at_a_time, _sharing.holding(None):
+            with _precompiling.holding(runs if is_observed else None):
+                path = str(self.context.run(self.call.proceed))
+            _precompiled.update((path, (path, run)) for run in runs)
+        return path
+
+    def observed(self) -> tuple[str, _host.Run] | None:
+        return _precompiled.get(self.build(is_observed=True))
 
 
 def _precompile(call: Call) -> Any:
     return _Header(call) if _preparing.current else call.proceed()
 
 
+def _build_all(call: Call) -> Any:
+    """torch would skip what its folder has."""
+    builders = call["cpp_builders"]
+    if builders[-1]._precompiling:
+        return call.proceed()
+    target = builders[-1].get_target_file_path()
+    if target not in _ready or not os.path.exists(target):
+        for builder in builders:
+            _share(builder, lambda it: call.proceed(cpp_builders=(it,)))
+        _ready.add(target)
+
+
 def _build(call: Call) -> Any:
-    if call["cpp_builders"][-1]._precompiling:
-        return call.proceed()
-    return _share(call["cpp_builders"], lambda builders: call.proceed(cpp_builders=builders))
+    builder, runs = call["self"], _precompiling.current
+    if runs is not None and builder._build_option.get_preprocessing():
+        # torch names the precompiled header after this run's output, which now has macros too.
+        with shielded(LIBRARY):
+            arguments = [*shlex.split(builder.get_command_line()), "-dD"]
+            folder = os.path.dirname(builder.get_target_file_path())
+            return runs.append(_host.observe(arguments, folder))
+    if _sharing.current:
+        with _sharing.holding(None):
+            return _share(builder, lambda it: call.proceed(self=it))
+    return call.proceed()
 
 
-def _build_probe(call: Call) -> Any:
-    if not _probing.current:
-        return call.proceed()
-    return _share([call["self"]], lambda builders: call.proceed(self=builders[0]))
+def _share(builder: Any, build: Callable[[Any], None]) -> None:
+    header, command = builder._build_option.precompiled_header, None
+    is_put_off, target = isinstance(header, _Header), builder.get_target_file_path()
 
-
-def _share(builders: list[Any], run: Callable[[list[Any]], None]) -> None:
-    job, target = Job(), builders[-1].get_target_file_path()
-    if target in _ready and os.path.exists(target):
-        return
-
-    def restore(parts: dict[str, bytes]) -> None:
-        if not os.path.exists(target):
-            with tempfile.TemporaryDirectory(dir=os.path.dirname(target)) as scratch:
-                Path(scratch, "library").write_bytes(parts["library"])
-                os.replace(Path(scratch, "library"), target)
+    def otherwise(miss: Miss) -> None:
+        if not miss.may_use_own_folder:
+            Path(target).unlink(missing_ok=True)
+        whole = copy.copy(builder)
+        if is_put_off and not os.path.exists(target):
+            whole._include_dirs_args = f"-include {header.build(False)} {whole._include_dirs_args}"
+        build(whole)
 
     with shielded(LIBRARY):
-        found = take(_describe(builders).lookup(), restore)
-        if not isinstance(found, Ticket):
-            _ready.add(target)
-            return
-        job.ticket = found
-    with job.running():
-        if job.must_compile() or not os.path.exists(target):
-            _compile(builders, run, job)
-    _ready.add(target)
-
-
-def _compile(builders: list[Any], run: Callable[[list[Any]], None], job: Job) -> None:
-    """Into a new folder, so that nothing is taken from torch's, and nobody loads half a file."""
-    target = builders[-1].get_target_file_path()
-    with contextlib.ExitStack() as cleanup:
-        moved = None
-        with shielded(LIBRARY):
-            scratch = cleanup.enter_context(
-                tempfile.TemporaryDirectory(dir=os.path.dirname(target))
-            )
-            outputs = [builder.get_target_file_path() for builder in builders]
-            paths = {path: os.path.join(scratch, os.path.basename(path)) for path in outputs}
-            moved = [_redirected(builder, paths) for builder in builders]
-        if moved is None:
-            return run(builders)
-        run(moved)
-        if job.ticket:
-            with shielded(LIBRARY):
-                job.ticket.store({"library": Path(paths[target]).read_bytes()})
-        os.replace(paths[target], target)
-
-
-def _redirected(builder: Any, paths: dict[str, str]) -> Any:
-    builder = copy.copy(builder)
-    for name in ("_target_file", "_output", "_sources_args"):
-        for old, new in paths.items():
-            setattr(builder, name, getattr(builder, name).replace(old, new))
-    header = builder._build_option.precompiled_header
-    if isinstance(header, _Header):
-        builder._include_dirs_args = f"-include {header.build()} {builder._include_dirs_args}"
-    return builder
-
-
-def _describe(builders: list[Any]) -> _key.Build:
-    torch = os.path.dirname(str(sys.modules["torch"].__file__))
-    roots = {torch: "torch", sys.prefix: "python", sys.base_prefix: "python"}
-    outputs = {it.get_target_file_path(): f"output{at}" for at, it in enumerate(builders)}
-    options = []
-    for builder in builders:
-        names = dict(outputs)
-        folders = builder._build_option.get_include_dirs()
-        for path in set(builder._sources_args.split()) - set(outputs):
-            source = Path(path).read_bytes()
-            _key.check_includes(source, folders, roots)
-            names[path] = f"source#{_key.digest(source)}"
-        for word in shlex.split(builder.get_command_line())[1:]:
-            options.append(names.get(word) or _portable(word, roots))
-    compiler = facts.installation() + _key.host_compiler(builders[0]._compiler, "cc1plus")
-    name = " ".join(it for it in options if it.startswith("source#"))
-    return _key.Build(LIBRARY, name, "CPU", compiler, options, is_for_this_cpu=True)
-
-
-def _portable(word: str, roots: dict[str, str]) -> str:
-    """Where torch and Python lie changes no code. Their versions are in the key."""
-    if word.endswith((".o", ".a", ".h")) or word.startswith("@"):
-        raise Bypass("foreign-library", word)
-    for root, name in roots.items():
-        word = re.sub(rf"^(-[IL]){re.escape(root)}(?=/|$)", rf"\1<{name}>", word)
-    return word
-
-
-def instruction_set() -> str:
-    """What the probes have made torch choose. Vector code is right only for its own width."""
-    return str(import_module("torch._inductor.cpu_vec_isa").pick_vec_isa())
-
-
-def _probe_key(call: Call) -> Any:
-    theirs = call.proceed()
-    with shielded(PROBE):
-        return f"{theirs} {_machine(_probe_compiler())}"
-    return theirs
-
-
-def _probe_compiler() -> str:
-    return str(import_module("torch._inductor.cpp_builder").get_cpp_compiler())
+        folder = import_module("torch._inductor.runtime.runtime_utils").cache_dir()
+        sources = builder._sources_args.split()
+        names = {it: f"source#{_key.digest(Path(it).read_bytes())}" for it in sources}
+        arguments = shlex.split(builder.get_command_line())
+        name = " ".join(names.values())
+        command = _host.Command(LIBRARY, name, arguments, target, folder, names, is_apart=True)
+    if command is None:
+        return otherwise(Miss(LIBRARY))
+    _host.run(command, otherwise, header.observed if is_put_off else lambda: None)
 
 
 def _probe(call: Call) -> Any:
-    """Even with a warm folder, torch starts another Python for each probe in each process."""
-    job = Job()
-    with shielded(PROBE):
-        isa = call["self"]
-        build = _key.Build(
-            PROBE,
-            name=f"{isa} {_key.digest(call['code'])}",
-            device="CPU",
-            compiler=facts.installation() + facts.cpp_compiler(),
-            options=[*isa.build_arch_flags().split(), *isa.build_macro()],
-            is_for_this_cpu=True,
-        )
-        found = take(build.lookup(), lambda parts: parts["passed"])
-        if not isinstance(found, Ticket):
-            return True
-        job.ticket = found
-    with _probing.holding(True), job.running():
-        passed = call.proceed()
-        # A failure may be this machine's own trouble, so only the probe's library is shared.
-        if passed and job.ticket:
-            with shielded(PROBE):
-                job.ticket.store({}, stable={"passed": b"yes"})
-        return passed
+    with _sharing.holding(True):
+        return call.proceed()
+
+
+def _load_probe(real: Callable[..., Any], arguments: list[str], **options: Any) -> Any:
+    """Even with a warm folder, torch starts another Python for each probe in each process.
+
+    That raises if the probe fails, which may be this node's own trouble. So only a pass is shared.
+    """
+    path = _sharing.current and re.search(r'LoadLibrary\("(.*)"\)', str(arguments[-1]))
+    if not path or not (real.__name__ == "check_call" or options.get("check")):
+        return real(arguments, **options)
+
+    def describe() -> Key:
+        library = _key.digest(Path(path[1]).read_bytes())
+        return Key(PROBE, library, [], settings.installation(), [], is_for_this_cpu=True)
+
+    return cached(
+        PROBE,
+        describe,
+        load=lambda parts: parts["passed"],
+        build=lambda _: real(arguments, **options),
+        capture=lambda _: Entry({}, {"passed": b"yes"}),
+    )

@@ -1,29 +1,25 @@
 """Inductor's compiled graphs, and AOTAutograd's entries, which spare the tracing before them.
 
-One key of torch's can have several entries, whose guards admit different shapes. Here they are
-numbered, and a lookup goes through the numbers until the guards hold or there is no entry.
+torch's own keys stay as they are, so its remote caches and its cache artifacts work as ever.
 """
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import dataclasses
 import json
 import pickle
-import re
-from importlib import import_module
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import _key
-from .._api import Hit, Ticket
-from .._flow import Job, Unfit, take
-from .._patch import Bypass, Call, Patcher, Scope, shielded
-from . import cpp, facts
+from .._cached import Entry, Found, Miss, bypassed, find
+from .._key import Bypass, Key
+from .._library import Parts
+from .._patch import Call, Patcher, Scope
+from . import cpp, entries, keys, operators, settings
+from .keys import AUTOGRAD, GRAPH
+from .modifications import Changes
 
-GRAPH, AUTOGRAD = "torch/graph", "torch/autograd"
-
-_MAX_VARIANTS = 32
 # A rank that benchmarks waits for its GPU, which may wait for the ranks that wait for its lease.
 # This ends that before NCCL's ten minutes are over.
 _RANK_DEADLINE_MILLIS = 300_000
@@ -32,216 +28,287 @@ _LINE = "jitcache: "
 
 
 @dataclasses.dataclass
-class _Entry(Job):
-    """One lookup in one of torch's two caches, and the compile that may follow."""
+class _Build:
+    """One trace or compile, from its lookup to torch's saving it."""
 
-    key: str | None = None
-    # None if the entry must be neither shared nor read from torch's folder.
-    build: _key.Build | None = None
-    # AOTAutograd's, until its graphs have been found too.
-    hit: Hit | None = None
-    is_dynamic: bool = False
-
-
-_compiling: Scope[_Entry] = Scope()
-_tracing: Scope[_Entry] = Scope()
-_loading: Scope[_Entry] = Scope()
-# The entry and torch's object for it, while torch saves what it has really compiled.
-_saving: Scope[tuple[_Entry, Any]] = Scope()
-# AOTAutograd saves an entry once its backward pass is compiled, which may be never. So these
-# tickets hold no lease.
-_unsaved: dict[str, _Entry] = {}
+    # The hooked call that has its graph and its inputs.
+    call: Call | None
+    used: set[str] = dataclasses.field(default_factory=set)
+    theirs: str = ""
+    miss: Miss | None = None
+    guards: entries.Guards | None = None
+    # Given torch's object and its pickle.
+    capture: Callable[[Any, bytes], Entry] | None = None
 
 
-def hook_codecache(patcher: Patcher) -> None:
-    needs = "key local remote_cache evaluate_guards hints"
-    patcher.wrap("GuardedCache.find_guarded_entry", f"cls {needs}", _find, may_have="")
-    patcher.wrap("FxGraphCache.load_with_key", "key debug_lines", _load_graph)
-    patcher.wrap("FxGraphCache._save_graph", "key compiled_graph", _save_graph)
-    patcher.wrap("FxGraphCache._write_to_local_cache", "key content", _write, may_have="")
-    patcher.wrap("compiled_fx_graph_hash", "gm example_inputs", _graph_key)
-    cpp.hook_codecache(patcher)
+@dataclasses.dataclass
+class _Compile(_Build):
+    stack: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    lines: list[str] = dataclasses.field(default_factory=list)
+    key: Key | None = None
+
+    def share(self) -> None:
+        if self.key:
+            self.lines.append(_LINE + json.dumps(dataclasses.asdict(self.key)))
+
+
+@dataclasses.dataclass
+class _Trace(_Build):
+    compilers: list[Any] = dataclasses.field(default_factory=list)
+    # The graphs of a hit, until torch asks for them.
+    graphs: dict[str, Found[Any]] = dataclasses.field(default_factory=dict)
+
+
+_compiling: Scope[_Compile] = Scope()
+_tracing: Scope[_Trace] = Scope()
+# The build and torch's object for it, while torch writes that to its folder.
+_saving: Scope[tuple[_Build, Any]] = Scope()
+# AOTAutograd saves an entry once its backward pass is compiled, which may be never. So these hold
+# no lease.
+_unsaved: dict[str, _Build] = {}
+# torch's keys of the entries that the program has loaded from cache artifacts.
+_imported: set[str] = set()
+
+
+def hook_tracer(patcher: Patcher) -> None:
+    patcher.wrap("aot_module_simplified", "fw_compiler bw_compiler partition_fn", _trace)
+
+
+def hook_traced_cache(patcher: Patcher) -> None:
+    load = "try_load" if hasattr(patcher.module.AOTAutogradCache, "try_load") else "load"
+    patcher.wrap(f"AOTAutogradCache.{load}", "mod args aot_config", _load_traced)
+    patcher.wrap("AOTAutogradCache.save", "key entry", _save_traced)
+    patcher.wrap("AOTAutogradCache._write_to_local_cache", "key content", _write, may_have="")
 
 
 def hook_compiler(patcher: Patcher) -> None:
-    patcher.wrap("_compile_fx_inner", "gm", _compile)
+    patcher.wrap("_compile_fx_inner", "gm example_inputs", _compile)
 
 
-def hook_autograd(patcher: Patcher) -> None:
-    load = "try_load" if hasattr(patcher.module.AOTAutogradCache, "try_load") else "load"
-    patcher.wrap(f"AOTAutogradCache.{load}", "mod", _trace)
-    patcher.wrap("AOTAutogradCache.save", "key entry", _save_traced)
-    patcher.wrap("AOTAutogradCache._write_to_local_cache", "key content", _write, may_have="")
-    patcher.wrap("autograd_cache_key", "example_inputs", _traced_key)
-
-
-def _local_key(theirs: str, build: _key.Build) -> str:
-    """In the form of theirs, which becomes a folder's name."""
-    return theirs[0] + base64.b32encode(bytes.fromhex(build.local_key())).decode()[:51].lower()
-
-
-def _compile(call: Call) -> Any:
-    entry = _Entry()
-    with _compiling.holding(entry), entry.running():
-        compiled = call.proceed()
-        if entry.ticket:
-            entry.ticket.bypass("not-serializable", "torch could not pickle the compiled graph")
-        return compiled
-
-
-def _graph_key(call: Call) -> Any:
-    theirs, lines = call.proceed()
-    with shielded(GRAPH):
-        facts.check_ranks()
-        facts.check_lowerings(call["gm"])
-        build = facts.describe(GRAPH, call["gm"], list(call["example_inputs"]), theirs)
-        key = _local_key(theirs, build)
-        if entry := _compiling.current:
-            entry.key, entry.build = key, build
-        return key, [*lines, _LINE + json.dumps(dataclasses.asdict(build))]
-    return theirs, lines
-
-
-def _load_graph(call: Call) -> Any:
-    entry, lines = _compiling.current, call["debug_lines"]
-    if entry is None or entry.key != call["key"]:
-        entry = None
-        with shielded(GRAPH):
-            if lines and lines[-1].startswith(_LINE):
-                entry = _Entry(call["key"], _key.Build(**json.loads(lines[-1][len(_LINE) :])))
-    with _loading.holding(entry):
-        loaded = call.proceed()
-    traced = _tracing.current
-    if loaded[0] is None and traced and traced.hit and traced.key:
-        # Its graph is gone, and the new one may get another key.
-        with shielded(AUTOGRAD):
-            found, traced.hit = traced.hit.refuse(), None
-            if isinstance(found, Ticket):
-                traced.ticket, _unsaved[traced.key] = found, traced
-            else:
-                found.discard()
-    return loaded
+def hook_compiled_cache(patcher: Patcher) -> None:
+    needs = "key local remote_cache evaluate_guards hints"
+    patcher.wrap("GuardedCache.find_guarded_entry", f"cls {needs}", _find, may_have="")
+    patcher.wrap("FxGraphCache.load_with_key", "key debug_lines", _load_compiled)
+    patcher.wrap("FxGraphCache._save_graph", "key compiled_graph", _save_compiled)
+    patcher.wrap("FxGraphCache._write_to_local_cache", "key content", _write, may_have="")
+    cpp.hook_codecache(patcher)
 
 
 def _trace(call: Call) -> Any:
-    entry = _Entry()
+    names = ("fw_compiler", "bw_compiler", "inference_compiler", "partition_fn", "pre_grad_passes")
+    trace = _Trace(None, compilers=list(map(call.get, names)))
     try:
-        with _tracing.holding(entry):
+        with _tracing.holding(trace), _compiling.holding(None), operators.recording(trace.used):
             return call.proceed()
+    except BaseException:
+        # Dynamo also starts again by an exception.
+        _forget(trace.theirs)
+        raise
     finally:
-        if entry.hit:
-            entry.hit.accept()
+        trace.call, trace.compilers = None, []
+        for unused in trace.graphs.values():
+            unused.hit.free()
 
 
-def _traced_key(call: Call) -> Any:
-    theirs, lines = call.proceed()
-    entry = _tracing.current or _Entry()
-    with shielded(AUTOGRAD):
-        facts.check_ranks()
-        module, inputs = call.get("gm") or call["mod"], list(call["example_inputs"])
-        graph = module if hasattr(module, "graph") else module.gm
-        build = facts.describe(AUTOGRAD, graph, inputs, theirs)
-        entry.key = _local_key(theirs, build)
-        if foreign := facts.foreign_code(graph, inputs):
-            raise Bypass("custom-code", f"{foreign} is traced anew; its graphs are still cached")
-        entry.build = build
-    return entry.key or theirs, lines
+def _forget(theirs: str) -> None:
+    earlier = _unsaved.pop(theirs, None)
+    if earlier and earlier.miss:
+        earlier.miss.free()
+
+
+def _load_traced(call: Call) -> Any:
+    if trace := _tracing.current:
+        trace.call = call
+    return call.proceed()
+
+
+def _compile(call: Call) -> Any:
+    job = _Compile(call)
+    with job.stack, _compiling.holding(job), operators.recording(job.used):
+        compiled = call.proceed()
+        if job.miss:
+            job.miss.bypass("not-serializable", "torch could not pickle the compiled graph")
+    if not job.theirs and hasattr(compiled, "post_compile"):
+        bypassed(GRAPH, _why_torch_did_not_look())
+    return compiled
+
+
+def _why_torch_did_not_look() -> Bypass:
+    if settings.at("_inductor.virtualized.V.aot_compilation") is True:
+        return Bypass("not-served", "AOTInductor's packages are not cached")
+    if _is_bundled():
+        return Bypass("not-served", "torch bundles its graphs itself, as for precompiling")
+    is_on = settings.at("_inductor.config.fx_graph_cache")
+    if not is_on or settings.at("_inductor.config.force_disable_caches"):
+        return Bypass("turned-off", "torch's caches are off")
+    return Bypass("custom-code", "torch has no key for the graph, as for a pass without uuid()")
+
+
+def _is_bundled() -> bool:
+    names = ("_functorch.config.bundled_autograd_cache", "_dynamo.config.caching_precompile")
+    return any(map(settings.at, names))
+
+
+def _load_compiled(call: Call) -> Any:
+    job = _compiling.current
+    if job and not job.theirs:
+        job.lines = call["debug_lines"]
+    return call.proceed()
 
 
 def _find(call: Call) -> Any:
-    is_traced = call["cls"].__name__ == "AOTAutogradCache"
-    entry = (_tracing if is_traced else _loading).current
-    if entry is None or entry.key != call["key"] or not call["local"]:
-        return call.proceed()
-    if is_traced:
-        earlier = _unsaved.pop(call["key"], None)
-        if earlier and earlier.ticket:
-            earlier.ticket.free()
-    if entry.build is None:
-        _unsaved[call["key"]] = entry
-        return call.proceed(local=False, remote_cache=None)
-    will_compile = is_traced or entry is _compiling.current
-    with shielded(entry.build.backend):
-        found = _search(call, entry, entry.build, no_lease=is_traced or not will_compile)
-        if not isinstance(found, Ticket):
-            return found
-        if not will_compile:
-            found.free()
-        else:
-            entry.ticket, entry.is_dynamic = found, bool(call["hints"])
-            if is_traced:
-                _unsaved[call["key"]] = entry
-    result = call.proceed(local=not entry.must_compile())
-    if result[0] is not None and entry.ticket:
-        entry.ticket.free()
+    job, trace = _compiling.current, _tracing.current
+    if call["cls"].__name__ == "AOTAutogradCache":
+        if trace and trace.call and not trace.theirs and call["local"]:
+            return _answer(call, trace, _find_traced(call, trace, trace.call))
+    elif job and job.call and not job.theirs and call["local"]:
+        return _answer(call, job, _find_compiled(call, job, job.call))
+    elif trace and call["key"] in trace.graphs:
+        return _answer(call, _Build(None), trace.graphs.pop(call["key"]))
+    return call.proceed()
+
+
+def _answer(call: Call, build: _Build, found: Found[Any] | Miss) -> Any:
+    """What `find_guarded_entry` returns."""
+    build.theirs = call["key"]
+    if isinstance(found, Found):
+        with contextlib.suppress(OSError), _saving.holding((_Build(None), None)):
+            call["cls"]._write_to_local_cache(call["key"], found.value[1])
+        found.hit.accept()
+        return *found.value, {"cache_status_detailed": "hit"}
+    build.miss = found
+    result = call.proceed(local=found.may_use_own_folder or call["key"] in _imported)
+    if result[0] is not None and found.will_store:
+        found.bypass("vendor-cache", "torch's remote cache or its cache artifacts answered")
     return result
 
 
-def _search(call: Call, entry: _Entry, build: _key.Build, no_lease: bool) -> Any:
-    """What `find_guarded_entry` returns for a hit, or a ticket."""
-    deadline = _RANK_DEADLINE_MILLIS if facts.has_other_ranks() else 0
-
-    def fits(parts: dict[str, bytes]) -> bool:
-        if "vectors" in parts and parts["vectors"].decode() != cpp.instruction_set():
-            return False
-        guards = parts["guards"].decode()
-        return not guards or bool(call["evaluate_guards"](guards, call["hints"]))
-
-    def load(parts: dict[str, bytes]) -> Any:
-        if not fits(parts):
-            raise Unfit
-        loaded = pickle.loads(parts["entry"])
-        call["cls"]._write_to_local_cache(call["key"], parts["entry"])
-        return loaded, parts["entry"], {"cache_status_detailed": "hit"}
-
-    def keep(hit: Hit) -> None:
-        entry.hit = hit
-
-    for number in range(_MAX_VARIANTS):
-        options = [f"failed-shape-guards={number}"] if number else []
-        variant = dataclasses.replace(build, options=options + build.options)
-        found = variant.lookup(no_lease=no_lease, deadline_millis=deadline)
-        with contextlib.suppress(Unfit):
-            return take(found, load, keep if build.backend == AUTOGRAD else Hit.accept)
-    raise Bypass("too-many-variants", f"the shapes fail the guards of {_MAX_VARIANTS} entries")
+def _unpickle(parts: Parts) -> tuple[Any, bytes]:
+    return pickle.loads(parts["entry"]), parts["entry"]
 
 
-def _save_graph(call: Call) -> Any:
-    entry = _compiling.current
-    is_ours = entry is not None and entry.key == call["key"]
-    with _saving.holding((entry, call["compiled_graph"]) if entry and is_ours else None):
+def _holds(call: Call) -> Callable[[str], Any]:
+    return lambda guards: not guards or call["evaluate_guards"](guards, call["hints"])
+
+
+def _find_compiled(call: Call, job: _Compile, outer: Call) -> Found[Any] | Miss:
+    graph, inputs, changes = outer["gm"], list(outer["example_inputs"]), []
+
+    def describe() -> Iterator[Key]:
+        key = keys.compiled(graph, inputs, call["key"])
+        changes.append(Changes(is_traced=False))
+        job.used |= operators.of_nodes(keys.nodes(graph))
+        changes[0].check(job.used)
+        job.guards, job.key = entries.Guards(inputs), key.with_options(changes[0].bindings)
+        return entries.variants(job.key)
+
+    def capture(saved: Any, content: bytes) -> Entry:
+        # The passes have changed the graph in place.
+        used = job.used | operators.of_nodes(keys.nodes(graph))
+        return entries.of_compiled(saved, content, used, call["hints"])
+
+    def fits(parts: Parts) -> bool:
+        return entries.fits(parts, changes[0], entries.lowerings(), _holds(call))
+
+    deadline = _RANK_DEADLINE_MILLIS if settings.has_other_ranks() else None
+    found = find(GRAPH, describe, _unpickle, fits, deadline_millis=deadline)
+    if isinstance(found, Found):
+        job.share()
+    else:
+        job.capture = capture
+        job.stack.enter_context(found.building())
+    return found
+
+
+def _find_traced(call: Call, trace: _Trace, outer: Call) -> Found[Any] | Miss:
+    graph, inputs = outer["mod"], list(outer["args"])
+    changes: list[Changes] = []
+    table, used = outer["aot_config"].decompositions or {}, trace.used
+
+    def describe() -> Iterator[Key] | None:
+        if _is_bundled():
+            return None
+        key = keys.traced(graph, inputs, trace.compilers, call["key"])
+        changes.append(Changes(is_traced=True))
+        used.update(operators.of_nodes(keys.nodes(graph)))
+        changes[0].check(used)
+        trace.guards = entries.Guards(inputs)
+        return entries.variants(key.with_options(changes[0].bindings))
+
+    def load(parts: Parts) -> tuple[Any, bytes]:
+        loaded = _unpickle(parts)
+        for theirs, key, guards in _graphs_of(loaded[0]):
+            found = find(
+                GRAPH,
+                lambda key=key: entries.variants(key),  # type: ignore[misc]
+                _unpickle,
+                lambda it, same=guards.__eq__: entries.fits(  # type: ignore[misc]
+                    it, changes[0].of_compiler(), entries.lowerings(), same
+                ),
+                no_lease=True,
+            )
+            if isinstance(found, Miss):
+                found.free()
+                if found.reason:
+                    raise Bypass(found.reason, "a compiled graph of this trace is not shared")
+                raise LookupError("its graph is gone")
+            trace.graphs[theirs] = found
+        return loaded
+
+    def capture(saved: Any, content: bytes) -> Entry:
+        list(_graphs_of(saved))
+        return entries.of_traced(saved, content, used, table)
+
+    _forget(call["key"])
+    found = find(
+        AUTOGRAD,
+        describe,
+        load,
+        lambda parts: entries.fits(parts, changes[0], table, _holds(call)),
+        no_lease=True,
+    )
+    if isinstance(found, Miss):
+        trace.capture, _unsaved[call["key"]] = capture, trace
+    return found
+
+
+def _graphs_of(traced: Any) -> Iterator[tuple[str, Key, str]]:
+    """For its forward and its backward pass: torch's key, ours, and the guards."""
+    for graph in filter(None, (traced.compiled_fw, traced.compiled_bw)):
+        theirs, lines = graph.fx_graph_cache_info
+        if not (lines and lines[-1].startswith(_LINE)):
+            raise Bypass("uncached-input", "a compiled graph of this trace is not shared")
+        yield theirs, Key(**json.loads(lines[-1][len(_LINE) :])), graph.fx_graph_guard_expr or ""
+
+
+def _save_compiled(call: Call) -> Any:
+    job = _compiling.current
+    is_ours = job is not None and job.theirs == call["key"]
+    with _saving.holding((job if job and is_ours else _Build(None), call["compiled_graph"])):
         return call.proceed()
 
 
 def _save_traced(call: Call) -> Any:
-    entry = _unsaved.pop(call["key"], None)
-    with _saving.holding((entry, call["entry"]) if entry else None), (entry or Job()).running():
+    trace = _unsaved.pop(call["key"], None) or _Build(None)
+    with _saving.holding((trace, call["entry"])), (trace.miss or Miss(AUTOGRAD)).building():
         return call.proceed()
 
 
 def _write(call: Call) -> Any:
-    if _saving.current:
-        entry, saved = _saving.current
-        if entry.build is None:
+    if _saving.current is None:
+        _imported.add(call["key"])
+        return call.proceed()
+    build, saved = _saving.current
+
+    def capture() -> Entry:
+        assert build.guards and build.capture
+        build.guards.check()
+        return build.capture(saved, call["content"])
+
+    if build.miss:
+        if build.miss.store(capture) and isinstance(build, _Compile):
+            build.share()
+        if not build.miss.will_store and not build.miss.may_use_own_folder:
             # It would never be read, and each run would add one.
             return None
-        if entry.ticket:
-            with shielded(entry.build.backend):
-                _store(entry, entry.ticket, saved, call["content"])
     return call.proceed()
-
-
-def _store(entry: _Entry, ticket: Ticket, saved: Any, content: bytes) -> None:
-    # Comments hold paths, and number the graphs in the order of this process.
-    code = re.sub(r"(?m)^\s*(#\s|//).*\n", "", getattr(saved, "source_code", ""))
-    folder = import_module("torch._inductor.runtime.runtime_utils").cache_dir()
-    if folder in code:
-        return ticket.bypass("holds-a-path", f"the compiled graph loads files from {folder}")
-    config = import_module("torch._inductor.config")
-    # The sizes first seen, and benchmarks, rightly change the code.
-    varies = entry.is_dynamic or config.max_autotune or config.max_autotune_gemm
-    stable = {"code": _key.digest(code).encode()} if code and not varies else {}
-    parts = {"entry": content, "guards": (saved.guards_expr or "").encode()}
-    if "at::vec" in code:
-        parts["vectors"] = cpp.instruction_set().encode()
-    ticket.store(parts, stable=stable, holds_builds=True)

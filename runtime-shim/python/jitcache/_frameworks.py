@@ -1,0 +1,62 @@
+"""The frameworks that are served. Every Python under jitcache reads this, so it imports nothing."""
+
+
+class Framework:
+    def __init__(
+        self, name: str, *, version_in: str, oldest: "tuple[int, int]", hooks: "dict[str, str]"
+    ) -> None:
+        """`version_in` is a module and its attribute, which is set before any hook goes in.
+
+        `hooks` has, for each of the framework's modules, our module and the function that hooks it.
+        """
+        self.name, self.version_in, self.oldest, self.hooks = name, version_in, oldest, hooks
+        # Why its hooks do nothing.
+        self.left_alone = ""
+
+
+FRAMEWORKS = (
+    Framework(
+        "triton",
+        version_in="triton.__version__",
+        oldest=(3, 4),
+        hooks={
+            "triton.runtime.cache": "_triton.folder.hook",
+            "triton.runtime.build": "_triton.launcher.hook",
+            "triton.runtime.autotuner": "_triton.autotune.hook",
+            "triton.compiler.compiler": "_triton.kernel.hook",
+        },
+    ),
+    Framework(
+        "torch",
+        version_in="torch.__version__",
+        oldest=(2, 8),
+        hooks={
+            "torch._functorch.aot_autograd": "_torch.graphs.hook_tracer",
+            "torch._functorch._aot_autograd.autograd_cache": "_torch.graphs.hook_traced_cache",
+            "torch._inductor.compile_fx": "_torch.graphs.hook_compiler",
+            "torch._inductor.codecache": "_torch.graphs.hook_compiled_cache",
+            "torch._inductor.pattern_matcher": "_torch.operators.hook",
+            "torch._inductor.cpp_builder": "_torch.cpp.hook_builder",
+            "torch._inductor.cpu_vec_isa": "_torch.cpp.hook_probes",
+            "torch._inductor.runtime.autotune_cache": "_torch.autotune.hook",
+        },
+    ),
+    Framework(
+        "jax",
+        version_in="jax.version.__version__",
+        oldest=(0, 6),
+        hooks={
+            "jax._src.xla_bridge": "_jax.executable.hook_backends",
+            "jax._src.compiler": "_jax.executable.hook",
+        },
+    ),
+    Framework(
+        "warp",
+        version_in="warp.config.version",
+        oldest=(1, 20),
+        hooks={"warp._src.build": "_warp.hook"},
+    ),
+)
+
+# The framework of each module that is hooked.
+OWNERS = {module: framework for framework in FRAMEWORKS for module in framework.hooks}

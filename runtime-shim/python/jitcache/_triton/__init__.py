@@ -1,0 +1,1 @@
+"""Triton: kernels, launchers and autotuning results."""
