@@ -229,4 +229,5 @@ def main() -> None:
                 bench.framework(row, given.rounds)
 
 
-main()
+if __name__ == "__main__":
+    main()

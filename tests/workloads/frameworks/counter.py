@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import time
 from typing import Any
 
@@ -22,3 +23,14 @@ def count_calls(owner: Any, name: str, kind: str) -> None:
         return real(*args, **kwargs)
 
     setattr(owner, name, counted)
+
+
+def _count_host_compilers(event: str, details: tuple) -> None:
+    """Only a compiler that is no script can be observed, so none stands in for these."""
+    if event == "subprocess.Popen" and "-o" in details[1] and "-E" not in details[1]:
+        name = os.path.basename(details[1][0])
+        if name in ("gcc", "g++"):
+            compiled(name)
+
+
+sys.addaudithook(_count_host_compilers)

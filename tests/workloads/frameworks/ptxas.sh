@@ -1,0 +1,9 @@
+#!/bin/sh
+# A ptxas that counts as counter.py does.
+case " $* " in
+*" -o "*)
+  echo ptxas >>"$COUNTER_LOG"
+  while [ -e "${COUNTER_STALL:-}" ]; do sleep 0.05; done
+  ;;
+esac
+exec "$COUNTER_PTXAS" "$@"
