@@ -1,8 +1,12 @@
 TEST_PARTS += frameworks
 
-LONG_PARTS += frameworks
-frameworks.tests := binary(frameworks)
+LONG_PARTS += frameworks frameworks-differential frameworks-public
+frameworks.tests := binary(frameworks) & not test(/^differential::/)
 frameworks.setup := frameworks-releases
+frameworks-differential.tests := binary(frameworks) & test(/^differential::/) & not test(public)
+frameworks-differential.setup := frameworks-releases
+frameworks-public.tests := binary(frameworks) & test(/^differential::public/)
+frameworks-public.setup := frameworks-releases
 
 .PHONY: lint-python bench-frameworks
 

@@ -3,7 +3,7 @@
     python tests/benches/models.py BINARIES [--rounds N] [JOB...]
 
 It needs transformers, diffusers, timm, Flax and flash-linear-attention. The cold runs and the
-audits take minutes, so they run side by side. The warm runs are alone, and take turns.
+audits take minutes, so they run side by side. The warm runs take turns.
 """
 
 import argparse
@@ -41,7 +41,9 @@ class Job:
         seconds, numbers = self.bench.run(command, home)
         self.times.setdefault(way, []).append(seconds)
         self.results.append(numbers)
-        if home is not self.own:
+        if home is self.own:
+            print(self.name, way, f"{seconds:.1f} s", flush=True)
+        else:
             self.summaries[way] = counts = json.loads(summary.read_text())
             shown = ("hits", "misses", "bypass_reasons", "audits", "mismatches", "unjudged")
             print(self.name, way, f"{seconds:.1f} s", [counts[it] for it in shown], flush=True)
@@ -79,13 +81,20 @@ def main() -> None:
         # An image has its bytecode.
         modules = ["torch._inductor.compile_fx", *IMPORTS.split()]
         side_by_side(lambda it: bench.run([sys.executable, "-c", f"import {it}"], bench.home()), modules)
-        cold = [(job, way) for job in jobs for way in ("cold", "jitcache, cold")]
-        side_by_side(lambda it: it[0].run(it[1]), cold)
-        for turn in range(given.rounds):
-            for job in jobs:
-                for way in ("own cache", "new home")[:: -1 if turn % 2 else 1]:
-                    job.run(way)
-        side_by_side(lambda job: job.run("audit"), jobs)
+        # The longest job goes on beside the others, with two of the cores.
+        slowest = [it for it in jobs if it.name == "linear-attention"]
+        groups = [group for group in ([it for it in jobs if it not in slowest], slowest) if group]
+
+        def measure(group: list[Job]) -> None:
+            cold = [(job, way) for job in group for way in ("cold", "jitcache, cold")]
+            side_by_side(lambda it: it[0].run(it[1]), cold)
+            for turn in range(given.rounds):
+                for job in group:
+                    for way in ("own cache", "new home")[:: -1 if turn % 2 else 1]:
+                        job.run(way)
+            side_by_side(lambda job: job.run("audit"), group)
+
+        side_by_side(measure, groups)
         sys.exit(not all([job.report() for job in jobs]))
 
 

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from . import _library
+from ._cached import bypassed
 from ._frameworks import Framework
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ class Call:
     """One call of a hooked function. Its arguments are read and set by name."""
 
     def __init__(self, real: Callable[..., Any], arguments: inspect.BoundArguments) -> None:
-        self.real, self.arguments = real, arguments
+        self.real, self.arguments, self.has_proceeded = real, arguments, False
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments.arguments[name]
@@ -48,6 +49,7 @@ class Call:
     def proceed(self, /, **changed: Any) -> Any:
         arguments = {**self.arguments.arguments, **changed}
         bound = inspect.BoundArguments(self.arguments.signature, arguments)
+        self.has_proceeded = True
         return self.real(*bound.args, **bound.kwargs)
 
 
@@ -80,7 +82,15 @@ class Patcher:
             if not framework.left_alone:
                 with contextlib.suppress(TypeError):
                     call = Call(real, signature.bind(*args, **kwargs))
-            return real(*args, **kwargs) if call is None else hook(call)
+            if call is not None:
+                try:
+                    return hook(call)
+                except Exception as error:
+                    if call.has_proceeded:
+                        raise
+                    # As when a new release lacks something that the hook reads.
+                    bypassed(framework.name, error)
+            return real(*args, **kwargs)
 
         for method in ("cache_clear", "cache_info"):
             if hasattr(real, method):

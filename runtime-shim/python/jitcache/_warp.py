@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _key, _library
-from ._cached import shielded
+from ._cached import bypassed, shielded
 from ._key import Bypass, Key
 from ._patch import Call, Patcher
 
@@ -23,6 +23,12 @@ _OTHERS = "pch_dir compile_time_trace llvm_cuda ltoirs fatbins extra_include_dir
 def hook(patcher: Patcher) -> None:
     needs = "cu_path arch output_path use_precompiled_headers"
     patcher.wrap("build_cuda", needs, _build, may_have=f"{_SETTINGS} {_OTHERS}")
+    patcher.wrap("build_cpu", "", _build_for_cpu)
+
+
+def _build_for_cpu(call: Call) -> Any:
+    bypassed(MODULE, Bypass("not-served", "Warp's modules for the CPU are not cached"))
+    return call.proceed()
 
 
 def _check(call: Call) -> None:

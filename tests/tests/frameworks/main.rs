@@ -3,6 +3,7 @@
 #[macro_use]
 mod node;
 
+mod differential;
 mod jax;
 mod starting;
 mod torch;

@@ -4,12 +4,15 @@ use std::fs;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use jitcache_proto::v1::FlushRequest;
 use jitcache_tests::{DEADLINE, Daemon, Process, Run, Sandbox, minio, source, toolchain};
 use serde_json::Value;
+
+const AN_HOUR: Duration = Duration::from_secs(3600);
 
 /// An environment with one release of each framework.
 pub struct Release(pub PathBuf);
@@ -125,12 +128,9 @@ impl Node {
 
     fn with(release: &Release, mut sandbox: Sandbox, flags: &[&str]) -> Self {
         fs::create_dir(sandbox.path("bin")).unwrap();
-        for name in ["gcc", "g++", "ptxas"] {
-            symlink(source("frameworks/compiler.sh"), sandbox.path("bin").join(name)).unwrap();
-        }
-        let path = format!("{}:/usr/bin:/bin", sandbox.path("bin").display());
+        symlink(source("frameworks/ptxas.sh"), sandbox.path("bin/ptxas")).unwrap();
         let (ptxas, calls) = (sandbox.path("bin/ptxas"), sandbox.write("calls", ""));
-        sandbox.set("PATH", path).set("TRITON_PTXAS_PATH", &ptxas);
+        sandbox.set("PATH", "/usr/bin:/bin").set("TRITON_PTXAS_PATH", &ptxas);
         sandbox.set("TRITON_PTXAS_BLACKWELL_PATH", ptxas).set("COUNTER_PTXAS", release.ptxas());
         // Or Triton 3.9 warns.
         sandbox.set("TRITON_DEFAULT_FP_FUSION", "1");
@@ -191,6 +191,16 @@ impl Node {
         );
         self.flush();
         Ran { stdout: output.stdout, stderr: output.stderr, compiles: self.compiles(), summary }
+    }
+
+    /// Runs a program that drives others, and returns the JSON in its last line.
+    #[track_caller]
+    pub fn drive(&self, script: &str, jitcache: &Path, arguments: &str) -> Value {
+        let mut command = self.command(&self.python);
+        command.arg(source(format!("frameworks/{script}.py"))).arg(jitcache);
+        let output = command.args(arguments.split(' ')).start().wait_within(AN_HOUR).success();
+        println!("{}", output.stdout);
+        serde_json::from_str(output.stdout.lines().last().unwrap()).unwrap()
     }
 
     pub fn compiles(&self) -> Vec<String> {

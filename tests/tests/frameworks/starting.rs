@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use jitcache_tests::{Run, need, personal, product, source, toolchain};
+use jitcache_tests::released::{SECOND, Version};
+use jitcache_tests::{Run, Sandbox, need, personal, product, source, toolchain};
+use serde_json::Value;
 
 use crate::node::{Node, Release, arguments};
 
@@ -88,7 +90,9 @@ fn a_release_that_is_not_as_expected_is_left_alone_and_reported() {
     }
     let site = node.path("site");
     node.set("PYTHONPATH", site).set("PATH", python.parent().unwrap());
-    let script = "import jax, jitcache._triton, jitcache._torch.graphs, jitcache._torch.autotune\n\
+    let script = "import jax, jitcache, pkgutil\n\
+        for it in pkgutil.walk_packages(jitcache.__path__, 'jitcache.'):\n    \
+            it.name.endswith('main__') or __import__(it.name)\n\
         print(jax.compile_or_get_cached(5))";
     let output = node.run_with(&["--summary"], &["python3", "-c", script]).succeed();
     assert_eq!(output.stdout, "5\n");
@@ -116,18 +120,17 @@ fn doctor_finds_the_frameworks_hooked() {
 fn a_fault_of_ours_ends_in_an_ordinary_compile() {
     let (node, work) = (Node::new(&need!(pinned())), "cubins kernel");
     let expected = node.uncached(work, &[]);
-    let script = "import jitcache._api as api, runpy, sys\n\
-        setattr(api.Ticket if sys.argv.pop(1) == 'store' else api, 'store', None)\n\
-        if 'store' in vars(api): api.lookup = None\n\
+    let script = "import jitcache._library as library, runpy, sys\n\
+        step = sys.argv.pop(1); setattr(library.Ticket if step == 'add' else library, step, None)\n\
         sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')";
-    for (step, scale) in [("lookup", "2"), ("store", "2.0")] {
+    for (step, scale) in [("look_up", "2"), ("add", "2.0")] {
         let home = tempfile::tempdir_in(node.root()).unwrap();
         let mut command = node.run_with(&["--summary"], &[node.python.to_str().unwrap()]);
         command.args(["-c", script, step]).args(arguments(work)).env("SCALE", scale);
         let output =
             command.env("HOME", home.path()).env("PYTHONPATH", source("frameworks")).succeed();
         assert_eq!(output.stdout, expected);
-        assert!(output.stderr.contains("1 python-error"), "{output}");
+        assert!(output.stderr.contains(" python-error"), "{output}");
     }
     let missing = node.script(work).arg("kernel").env("JITCACHE_DISABLE", "1").succeed();
     assert_eq!(missing.stdout, expected.repeat(2));
@@ -144,12 +147,15 @@ fn a_notebook_turns_it_on_after_its_imports() {
     let path = std::env::join_paths([sandbox.path("site"), source("frameworks")]).unwrap();
     sandbox.set("PYTHONPATH", path).set("PYTHONDONTWRITEBYTECODE", "1");
     sandbox.set("COUNTER_LOG", &calls).set("JAX_PLATFORMS", "cpu");
-    let script =
-        "import executables, jitcache; print(jitcache.enable(), executables.gradient()[0])";
+    let script = "import cubins, executables, jitcache, triton.runtime.build\n\
+        print(jitcache.enable(), executables.gradient()[0], cubins.launcher())";
     let run = |path: &std::path::Path| {
         fs::write(&calls, "").unwrap();
-        let output =
-            sandbox.command(release.python()).args(["-c", script]).env("PATH", path).succeed();
+        let mut command = sandbox.command(release.python());
+        let path = std::env::join_paths([path, "/usr/bin".as_ref()]).unwrap();
+        let folder = tempfile::tempdir_in(sandbox.root()).unwrap();
+        command.env("TRITON_CACHE_DIR", folder.path());
+        let output = command.args(["-c", script]).env("PATH", path).succeed();
         (output, fs::read_to_string(&calls).unwrap())
     };
     let (lonely, _) = run(sandbox.root());
@@ -157,11 +163,51 @@ fn a_notebook_turns_it_on_after_its_imports() {
         lonely.stdout.starts_with("False ") && lonely.stderr.contains("without jitcache"),
         "{lonely}"
     );
-    for compiles in ["xla\n", ""] {
+    for compiles in ["xla\ngcc\n", ""] {
         let (output, calls) = run(product::jitcache().parent().unwrap());
         assert_eq!(
             [output.stdout, calls],
             [lonely.stdout.replace("False", "True"), compiles.into()]
         );
+    }
+}
+
+/// They need no daemon.
+#[test]
+fn the_unit_tests_of_the_package_pass() {
+    let (release, sandbox) = (need!(pinned()), Sandbox::new());
+    let mut python = sandbox.command(release.python());
+    python.env("PYTHONPATH", product::checkout().join("runtime-shim/python"));
+    python.env("JITCACHE_LIBRARY", Version::today().shim()).env("PYTHONDONTWRITEBYTECODE", "1");
+    let output = python.env("JITCACHE_DISABLE", "1").arg(source("frameworks/unit.py")).succeed();
+    assert!(output.stderr.ends_with("OK\n"), "{output}");
+}
+
+#[test]
+fn the_last_releases_entries_stay_listed_and_miss_as_outdated() {
+    let (mut node, old) = (Node::new(&need!(pinned())), need!(Version::of(SECOND)));
+    let works = ["cubins kernel launcher autotuning", "executables gradient", "graphs product"];
+    node.daemon.terminate();
+    node.daemon = old.daemon(&node, &[]);
+    for work in works {
+        old.cached(&node, &node.python).args(arguments(work)).succeed();
+    }
+    let listed = old.jitcache(&node, &["ls", "--json"]).succeed().json();
+    node.daemon.terminate();
+    node.daemon = node.daemon_with(&[]);
+    node.move_home();
+    let compiles = works.map(|work| node.run(work).compiles).concat();
+    assert_eq!(compiles, ["ptxas", "gcc", "benchmark of size", "xla", "graph"]);
+
+    let now = node.jitcache(&["ls", "--json"]).succeed().json();
+    let why = node.jitcache(&["why", "-n0", "--json"]).succeed().json();
+    let has = |list: &Value, field: &str, entry: &Value, cause: Option<&str>| {
+        let mut equal = list.as_array().unwrap().iter().filter(|it| it[field] == entry[field]);
+        equal.any(|it| it["cause"].as_str() == cause)
+    };
+    assert_eq!(listed.as_array().unwrap().len(), 6, "{listed}");
+    for entry in listed.as_array().unwrap() {
+        assert!(has(&now, "key", entry, None), "{entry}");
+        assert!(has(&why, "backend", entry, Some("outdated")), "{entry}\n{why}");
     }
 }

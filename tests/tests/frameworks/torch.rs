@@ -8,8 +8,12 @@ use jitcache_tests::{Run, need, source};
 use crate::node::{Cluster, Node, Release, arguments};
 
 on_each_release!(
-    [each_change_is_seen_in_the_same_home_and_on_a_second_node],
     [
+        each_change_is_seen_in_the_same_home_and_on_a_second_node,
+        cache_artifacts_serve_with_and_without_jitcache
+    ],
+    [
+        what_is_not_served_is_counted_and_stores_nothing,
         a_job_ends_with_one_rank_warm_and_one_cold,
         another_setting_or_cpu_compiles_again,
         ranks_that_compile_together_are_left_to_it,
@@ -26,20 +30,21 @@ fn frugal(mut node: Node) -> Node {
 }
 
 fn each_change_is_seen_in_the_same_home_and_on_a_second_node(release: &Release) {
-    let (cluster, work) = (need!(Cluster::new()), "graphs training operator guards autotuning");
+    let (cluster, work) = (need!(Cluster::new()), "graphs training operator guards autotuning vectors");
     let (first, mut second) = (cluster.node(release), cluster.node(release));
     let cold = first.run(work);
     assert_eq!([cold.count("graph"), cold.count("benchmark")], [5, 1], "{cold:#?}");
     let warm = second.run(work);
     assert_eq!([warm.compiled_nothing(), &warm.stderr], [&cold.stdout, &cold.stderr]);
     assert_eq!(warm.summary["bypass_reasons"], serde_json::json!({"custom-code": 1}));
+    assert!(cold.stdout.contains("vectors True"), "torch's probes of the CPU fail: {cold:#?}");
 
     // A constant, a backward formula, and a size that fails a guard.
     let changes = [("SCALE", "3"), ("SIZE", "16")];
     let changed = first.observe(first.script(work).envs(changes));
     assert_eq!(changed.count("graph"), 4, "all but the operator's forward pass: {changed:#?}");
     assert!(changed.stdout.contains("[3.0, 3.0]"), "{changed:#?}");
-    first.why("failed-shape-guards=1");
+    first.why("failed-guards=1");
     assert_eq!(
         second.observe(second.script(work).envs(changes)).compiled_nothing(),
         changed.stdout
@@ -48,6 +53,35 @@ fn each_change_is_seen_in_the_same_home_and_on_a_second_node(release: &Release) 
     second.move_home();
     let skipped = second.observe(second.script("graphs autotuning").env("JITCACHE_SKIP", "torch"));
     assert_eq!(skipped.compiles, ["benchmark"]);
+}
+
+fn cache_artifacts_serve_with_and_without_jitcache(release: &Release) {
+    let (mut node, other) = (frugal(Node::new(release)), frugal(Node::new(release)));
+    let (ours, theirs) = (node.path("ours"), node.path("theirs"));
+    let [ours, theirs] = [ours.to_str().unwrap(), theirs.to_str().unwrap()];
+    node.uncached("graphs product", &[("SAVE", theirs)]);
+    // The file is made of a hit.
+    node.run("graphs product");
+    node.move_home();
+    node.observe(node.script("graphs product").env("SAVE", ours)).compiled_nothing();
+    node.uncached("graphs product", &[("LOAD", ours)]);
+    assert_eq!(node.compiles(), [""; 0]);
+    other.observe(other.script("graphs product").env("LOAD", theirs)).compiled_nothing();
+    assert_eq!(other.daemon.stats().entries, 1, "only the hash of Triton");
+}
+
+fn what_is_not_served_is_counted_and_stores_nothing(release: &Release) {
+    let node = frugal(Node::new(release));
+    for (work, setting) in [("graphs product", "1"), ("graphs ahead_of_time", "0")] {
+        let ran = node.observe(node.script(work).env("TORCH_CACHING_PRECOMPILE", setting));
+        // The oldest release has no such variable.
+        if ran.stdout.contains("precompiles True") || setting == "0" {
+            assert_eq!(ran.summary["bypass_reasons"]["not-served"], 1, "{ran:#?}");
+            assert!(!node.jitcache(&["ls"]).succeed().stdout.contains("torch/autograd"));
+        }
+        node.jitcache(&["clear"]).succeed();
+    }
+    node.why("AOTInductor");
 }
 
 fn another_setting_or_cpu_compiles_again(release: &Release) {
@@ -68,7 +102,7 @@ fn another_setting_or_cpu_compiles_again(release: &Release) {
 
     let elsewhere = first.observe(&mut need!(first.on_another_cpu(work)));
     assert!(elsewhere.count("graph") == 1 && elsewhere.count("g++") > 0, "{elsewhere:#?}");
-    first.why("avx2 → (none)");
+    first.why("+avx2 → (none)");
     assert_eq!(
         second.observe(&mut need!(second.on_another_cpu(work))).compiled_nothing(),
         original
@@ -89,8 +123,8 @@ fn an_audit_agrees_and_its_own_cache_serves_without_a_daemon(release: &Release) 
     node.move_home();
     let audit = node.observe(&mut node.script_with(&["--audit"], work));
     assert_eq!((audit.count("graph"), &audit.stdout), (2, &cold.stdout));
-    let judged = audit.summary["audits"].as_u64().unwrap();
-    assert!(audit.summary["mismatches"] == 0 && judged >= 2, "{audit:#?}");
+    let verdicts = ["audits", "mismatches", "unjudged"].map(|it| &audit.summary[it]);
+    assert_eq!(verdicts, [5, 0, 0], "the trace, two graphs and two libraries: {audit:#?}");
 
     node.jitcache(&["clear"]).succeed();
     let cleared = node.run(work);
@@ -125,7 +159,7 @@ fn job(nodes: [&Node; 2], case: &str) -> [usize; 2] {
 
 fn a_job_ends_with_one_rank_warm_and_one_cold(release: &Release) {
     let [warm, cold] = [(); 2].map(|()| frugal(Node::new(release)));
-    assert_eq!(job([&warm, &warm], "ranks"), [2, 2], "forward and backward, once for both");
+    assert_eq!(job([&warm, &warm], "ranks"), [3, 3], "each rank's collective, and one backward");
     assert_eq!(job([&warm, &cold], "ranks"), [0, 2]);
 }
 

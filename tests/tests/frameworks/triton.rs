@@ -13,6 +13,7 @@ on_each_release!(
         eight_ranks_compile_once_though_the_first_is_killed,
         an_audit_compares_instructions_and_damage_is_a_miss,
         amds_target_is_served,
+        a_users_remote_cache_answers_our_misses_and_is_not_sent_our_hits,
         one_rank_tunes_unless_its_kernel_needs_the_others
     ],
     []
@@ -30,18 +31,18 @@ fn a_second_node_builds_nothing(release: &Release) {
     assert!(cold.stderr.lines().all(|line| line.starts_with("nvdisasm")), "{cold:#?}");
     let warm = second.run(work);
     assert_eq!([warm.compiled_nothing(), &warm.stderr], [&expected, &cold.stderr]);
-    assert_eq!(warm.summary["hits"], 3);
+    assert_eq!(warm.summary["hits"], 4, "with the hash of Triton itself");
 
     let other = second.observe(second.script("cubins autotuning").env("GPU", "two"));
     assert_eq!(other.stdout, "autotuning {'BLOCK': 64}\n");
-    second.why("one → name two");
+    second.why("one → two");
 }
 
 fn each_change_is_seen_in_the_same_home_and_on_a_second_node(release: &Release) {
     let cluster = need!(Cluster::new());
     let (first, second) = (cluster.node(release), cluster.node(release));
     // It has the real one's version, which is all that Triton's key asks for.
-    let counting = fs::read_to_string(source("frameworks/compiler.sh")).unwrap();
+    let counting = fs::read_to_string(source("frameworks/ptxas.sh")).unwrap();
     let other =
         first.write("other/ptxas", counting.replace(r#"PTXAS" "$@""#, r#"PTXAS" "$@" -O0"#));
     fs::set_permissions(&other, fs::Permissions::from_mode(0o755)).unwrap();
@@ -125,7 +126,7 @@ fn an_audit_compares_instructions_and_damage_is_a_miss(release: &Release) {
         let summary: serde_json::Value = serde_json::from_slice(&summary).unwrap();
         ["audits", "mismatches", "unjudged"].map(|name| summary[name].as_u64().unwrap())
     };
-    assert_eq!(audit(&node, &[]), [1, 0, 0]);
+    assert_eq!(audit(&node, &[]), [2, 0, 0], "the kernel, and the hash of Triton itself");
 
     node.daemon.terminate();
     let payloads = files_under(&node.store()).into_iter().filter_map(|path| {
@@ -147,7 +148,23 @@ fn an_audit_compares_instructions_and_damage_is_a_miss(release: &Release) {
     let real = node.command("printenv").arg("COUNTER_PTXAS").succeed().stdout;
     let other = node.write("unoptimized", format!("#!/bin/sh\nexec {} -O0 \"$@\"", real.trim()));
     fs::set_permissions(&other, fs::Permissions::from_mode(0o755)).unwrap();
-    assert_eq!(audit(&node, &[("COUNTER_PTXAS", other.to_str().unwrap())]), [1, 1, 0]);
+    assert_eq!(audit(&node, &[("COUNTER_PTXAS", other.to_str().unwrap())]), [2, 1, 0]);
+}
+
+fn a_users_remote_cache_answers_our_misses_and_is_not_sent_our_hits(release: &Release) {
+    let (mut node, work) = (Node::new(release), "cubins remote");
+    let (filled, empty) = (node.path("filled"), node.path("empty"));
+    let remote = [("REMOTE", filled.to_str().unwrap())];
+    let (uploading, expected) = (node.uncached(work, &remote), node.uncached(work, &remote));
+    assert!(!uploading.ends_with(" 0 uploads\n") && expected.ends_with(" 0 uploads\n"));
+    assert_eq!(node.observe(node.script(work).envs(remote)).compiled_nothing(), expected);
+    node.why("Triton's remote cache answered");
+
+    node.set("REMOTE", &empty);
+    assert_eq!(node.run(work).stdout, uploading);
+    fs::remove_dir_all(&empty).unwrap();
+    node.move_home();
+    assert_eq!(node.run(work).compiled_nothing(), expected);
 }
 
 fn amds_target_is_served(release: &Release) {

@@ -57,6 +57,26 @@ def amd() -> str:
     return hashlib.sha256(compiled.asm["hsaco"]).hexdigest()
 
 
+def remote() -> str:
+    """With a remote cache of the user's, which is the folder REMOTE."""
+    uploads = []
+
+    class Folder(triton.runtime.cache.RemoteCacheBackend):
+        def __init__(self, key: str) -> None:
+            self.path = Path(os.environ["REMOTE"], key)
+
+        def get(self, names: list[str]) -> dict[str, bytes]:
+            return {it: (self.path / it).read_bytes() for it in names if (self.path / it).exists()}
+
+        def put(self, name: str, data: bytes) -> None:
+            self.path.mkdir(parents=True, exist_ok=True)
+            uploads.append((self.path / name).write_bytes(data))
+
+    triton.knobs.cache.manager_class = triton.runtime.cache.RemoteCacheManager
+    triton.knobs.cache.remote_manager_class = Folder
+    return f"{kernel()} {len(uploads)} uploads"
+
+
 def error() -> str:
     try:
         return build(faulty)

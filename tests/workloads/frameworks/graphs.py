@@ -4,6 +4,7 @@ import os
 import sys
 import types
 from collections.abc import Callable
+from pathlib import Path
 
 import counter
 import torch
@@ -56,6 +57,30 @@ def setting() -> str:
     """With contraction the product is not rounded, and the rounding error shows."""
     x = torch.full((8,), 1 + 2**-12)
     return str(torch.compile(lambda x: x * x - 1)(x)[0].item())
+
+
+def vectors() -> str:
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    return str(bool(pick_vec_isa()))
+
+
+def product() -> str:
+    """It needs no C++. LOAD and SAVE name a file of cache artifacts."""
+    if "LOAD" in os.environ:
+        torch.compiler.load_cache_artifacts(Path(os.environ["LOAD"]).read_bytes())
+    result = torch.compile(lambda x: x @ x)(torch.ones(2, 2))
+    if "SAVE" in os.environ:
+        Path(os.environ["SAVE"]).write_bytes(torch.compiler.save_cache_artifacts()[0])
+    precompiles = getattr(torch._dynamo.config, "caching_precompile", False)
+    return f"{result.tolist()} precompiles {precompiles}"
+
+
+def ahead_of_time() -> str:
+    x, package = torch.ones(4), os.path.join(os.environ["HOME"], "model.pt2")
+    exported = torch.export.export(torch.nn.Tanh(), (x,))
+    torch._inductor.aoti_compile_and_package(exported, package_path=package)
+    return str(torch._inductor.aoti_load_package(package)(x).tolist())
 
 
 def autotuning() -> str:

@@ -25,6 +25,8 @@ def start(launcher, root, *arguments):
     variables = {"HOME": home, "TORCHINDUCTOR_CACHE_DIR": home, "TMPDIR": root}
     variables |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     if not launcher:
+        # These share only their C++ libraries, which are named after their source and command.
+        variables["TORCHINDUCTOR_CACHE_DIR"] = f"{root}/uncached"
         variables |= {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
     command = [*launcher, sys.executable, sys.argv[0], *map(str, arguments)]
     return subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)

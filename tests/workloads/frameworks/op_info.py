@@ -7,6 +7,7 @@ Its last line is JSON: how many operators were compiled, and those whose results
 
 import hashlib
 import json
+import os
 import random
 import sys
 import tempfile
@@ -29,7 +30,7 @@ def shard(count, index, jobs):
 
     def is_steady(info):
         is_unset = "empty" in info.name or "resize" in info.name
-        return not (is_unset or info.has_nondeterministic_output)
+        return not (is_unset or getattr(info, "has_nondeterministic_output", False))
 
     infos = [it for it in op_db if torch.float32 in it.supported_dtypes("cpu") and is_steady(it)]
     results = {}
@@ -57,6 +58,8 @@ def shard(count, index, jobs):
 
 
 def main(jitcache, count, jobs):
+    # Only spares the probes.
+    os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
     with tempfile.TemporaryDirectory() as root, homes.node(jitcache, root) as cached:
         runs, graphs = [], []
         for launcher in ([], cached, cached):

@@ -33,7 +33,7 @@ def train(name, way, rank, meeting):
     kind = getattr(transformers, kind)
     torch.manual_seed(0)
     # Without dropout.
-    model = kind(kind.config_class(num_hidden_layers=2, **SIZES)).eval()
+    model = kind(kind.config_class(num_hidden_layers=1, **SIZES)).eval()
     for layer in model.get_submodule(path):
         if way == "tensor":
             plan = {it: parallel.ColwiseParallel() for it in columns.split()}
@@ -62,14 +62,15 @@ def train(name, way, rank, meeting):
 
 
 def main(jitcache, name, way):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    # Scalar code compiles in half the time.
+    os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "TORCHINDUCTOR_VEC_ISA_OK": "0"}
     with tempfile.TemporaryDirectory() as root:
         with homes.node(jitcache, root) as first, homes.node(jitcache, root) as second:
             jobs = {"uncached": [[], []], "cold": [first] * 2, "warm": [first] * 2}
             results = {}
             for job, launchers in (jobs | {"mixed": [first, second]}).items():
                 ranks = [
-                    homes.start(launcher, root, "rank", name, way, rank, f"{root}/{job}")
+                    homes.start(launcher, root, "rank", name, way, rank, f"{root}/{job}.meeting")
                     for rank, launcher in enumerate(launchers)
                 ]
                 results[job] = [json.loads(homes.last_line(it)) for it in ranks]

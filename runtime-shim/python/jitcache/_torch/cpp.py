@@ -22,8 +22,8 @@ from . import settings
 LIBRARY, PROBE = "torch/cpp", "torch/probe"
 
 _preparing: Scope[bool] = Scope()
-# Whether the builders that run are those of a library or of a probe.
-_sharing: Scope[bool] = Scope()
+# The name of the probe that is running.
+_probing: Scope[str] = Scope()
 # The observed run of the preprocessor, while torch precompiles a header.
 _precompiling: Scope[list[_host.Run]] = Scope()
 _precompiled: dict[str, tuple[str, _host.Run]] = {}
@@ -81,7 +81,7 @@ class _Header:
 
     def build(self, is_observed: bool) -> str:
         runs: list[_host.Run] = []
-        with _one_header_at_a_time, _sharing.holding(None):
+        with _one_header_at_a_time, _probing.holding(None):
             with _precompiling.holding(runs if is_observed else None):
                 path = str(self.context.run(self.call.proceed))
             _precompiled.update((path, (path, run)) for run in runs)
@@ -115,8 +115,8 @@ def _build(call: Call) -> Any:
             arguments = [*shlex.split(builder.get_command_line()), "-dD"]
             folder = os.path.dirname(builder.get_target_file_path())
             return runs.append(_host.observe(arguments, folder))
-    if _sharing.current:
-        with _sharing.holding(None):
+    if _probing.current:
+        with _probing.holding(None):
             return _share(builder, lambda it: call.proceed(self=it))
     return call.proceed()
 
@@ -146,7 +146,7 @@ def _share(builder: Any, build: Callable[[Any], None]) -> None:
 
 
 def _probe(call: Call) -> Any:
-    with _sharing.holding(True):
+    with _probing.holding(f"{call['self']} {_key.digest(call['code'])}"):
         return call.proceed()
 
 
@@ -155,13 +155,14 @@ def _load_probe(real: Callable[..., Any], arguments: list[str], **options: Any) 
 
     That raises if the probe fails, which may be this node's own trouble. So only a pass is shared.
     """
-    path = _sharing.current and re.search(r'LoadLibrary\("(.*)"\)', str(arguments[-1]))
+    name = _probing.current or ""
+    path = name and re.search(r'LoadLibrary\("(.*)"\)', str(arguments[-1]))
     if not path or not (real.__name__ == "check_call" or options.get("check")):
         return real(arguments, **options)
 
     def describe() -> Key:
-        library = _key.digest(Path(path[1]).read_bytes())
-        return Key(PROBE, library, [], settings.installation(), [], is_for_this_cpu=True)
+        library = [f"library#{_key.digest(Path(path[1]).read_bytes())}"]
+        return Key(PROBE, name, [], settings.installation(), library, is_for_this_cpu=True)
 
     return cached(
         PROBE,

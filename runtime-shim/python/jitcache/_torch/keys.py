@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from importlib import import_module, util
 from typing import Any
 
-from .. import _key, _origin
+from .. import _key
 from .._key import Bypass, Key
 from . import operators, settings
 from .operators import ORIGIN
@@ -193,7 +193,7 @@ def traced(graph: Any, inputs: list[Any], compilers: list[Any], theirs: str) -> 
         if code := ORIGIN.foreign(getattr(function, "compiler_fn", function)):
             raise Bypass("custom-code", f"the graph is compiled with {code}")
     every, values = nodes(graph), _Values()
-    facts = [theirs, *map(values.input, inputs), *map(_origin.name, compilers)]
+    facts = [theirs, *map(values.input, inputs), *(getattr(it, "__name__", "") for it in compilers)]
     for node in every:
         _check_node(node)
         value = _value(node)

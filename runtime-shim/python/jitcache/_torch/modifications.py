@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import os
 import re
@@ -144,12 +145,21 @@ def _is_called(owner: str, name: str, is_traced: bool) -> bool:
 
 @functools.cache
 def _mentions(pattern: str, is_traced: bool) -> bool:
-    root, search = os.path.dirname(str(sys.modules["torch"].__file__)), re.compile(pattern).search
-    word = re.findall(r"\w+", pattern.removesuffix(r"\b"))[-1]
-    for folder in _TRACING_SOURCES.split() if is_traced else ["_inductor"]:
-        for path in Path(root, folder).rglob("*.py"):
-            if is_traced or not _BEFORE_INDUCTOR.search(path.name):
-                text = path.read_text(encoding="utf-8")
-                if word in text and search(text):
-                    return True
-    return False
+    """The pattern ends with a word, which is far quicker to look for."""
+    word, search = re.findall(r"\w+", pattern.removesuffix(r"\b"))[-1], re.compile(pattern).search
+    texts = (text for is_early, text in _sources() if is_traced or not is_early)
+    # Comments and strings do not count.
+    matching = (ast.walk(ast.parse(text)) for text in texts if word in text and search(text))
+    names = (it for nodes in matching for it in nodes if getattr(it, "attr", None) == word)
+    return any(names)
+
+
+@functools.cache
+def _sources() -> list[tuple[bool, str]]:
+    """Each file's text, and whether it has run by the time that Inductor has a graph."""
+    root = os.path.dirname(str(sys.modules["torch"].__file__))
+    paths = ((it, path) for it in _TRACING_SOURCES.split() for path in Path(root, it).rglob("*.py"))
+    return [
+        (folder != "_inductor" or bool(_BEFORE_INDUCTOR.search(path.name)), path.read_text("utf-8"))
+        for folder, path in paths
+    ]

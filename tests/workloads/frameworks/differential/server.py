@@ -24,6 +24,8 @@ programs = import_module(f"{framework}_programs")
 programs.prepare(Path(folder))
 # A collection would have each fork copy all its memory.
 gc.disable()
+# A hit need not repeat what a compiler has warned of.
+warnings.simplefilter("ignore")
 
 
 def run(case, home):
@@ -31,8 +33,6 @@ def run(case, home):
     os.chdir(home / "work")
     for stream in (1, 2):
         os.dup2(os.open(home / "printed", os.O_WRONLY | os.O_APPEND), stream)
-    # A hit need not repeat what a compiler has warned of.
-    warnings.simplefilter("ignore")
     signal.alarm(LIMIT_SECONDS)
     try:
         seen = programs.run(home=home, **case)

@@ -53,15 +53,16 @@ class Scene:
 
 
 def prepare(folder):
-    """Has the server pay for the patterns, the probes and the precompiled header."""
+    """Has the server pay for the patterns and the precompiled header."""
     global LIBRARIES
     LIBRARIES = folder / "inductor"
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(LIBRARIES)
     torch.set_num_threads(1)
     config.compile_threads = 1
-    # A new constant, so that this is compiled under jitcache too.
+    config.cpp.vec_isa_ok = True
+    # A new constant, so that this is compiled under jitcache too. Autograd's threads must not start.
     constant = random.random()
-    torch.compile(lambda x: x * constant)(torch.ones(32, requires_grad=True)).sum().backward()
+    torch.compile(lambda x: x * constant)(torch.ones(32))
     torch._dynamo.reset()
     kinds.count_calls(compile_fx, "fx_codegen_and_compile")
 

@@ -105,14 +105,14 @@ def flax():
 
 def linear_attention():
     import torch
-    from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+    from fla.ops.gla import chunk_gla
 
     torch.manual_seed(0)
     shape, normalize = (2, 1024, 4, 128), torch.nn.functional.normalize
     inputs = [normalize(torch.randn(shape), dim=-1).bfloat16() for _ in "qkv"]
-    inputs += [-torch.rand(shape[:3]), torch.rand(shape[:3]).bfloat16()]
+    inputs.append(-torch.rand(shape) / 16)
     inputs = [it.to(DEVICE).requires_grad_() for it in inputs]
-    result, _ = chunk_gated_delta_rule(*inputs)
+    result, _ = chunk_gla(*inputs)
     result.float().square().sum().backward()
     print(*(it.float().norm().item() for it in (result, *(it.grad for it in inputs))))
 
