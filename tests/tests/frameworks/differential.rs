@@ -75,7 +75,7 @@ fn the_last_releases_faults_are_found() {
 #[ignore = "long suite"]
 fn public_samples_of_operators_equal_the_uncached_compile() {
     let node = Node::new(&need!(Release::find("frameworks-newest")));
-    let report = node.drive("op_info", &product::jitcache(), "115 1");
+    let report = node.drive("op_info", &product::jitcache(), "100 1");
     assert!(report["operators"].as_u64() >= Some(100) && report["differing"] == json!([]));
     let [cold, warm] = [0, 1].map(|run| &report["graphs"][run]);
     assert!(cold["compiled"].as_u64() >= Some(100) && warm["compiled"] == 0, "{report}");

@@ -34,7 +34,10 @@ def shard(count, index, jobs):
 
     infos = [it for it in op_db if torch.float32 in it.supported_dtypes("cpu") and is_steady(it)]
     results = {}
-    for info in random.Random(0).sample(infos, count)[index::jobs]:
+    for info in random.Random(0).sample(infos, len(infos))[index::jobs]:
+        # Some operators leave torch nothing to compile.
+        if len(results) * jobs >= count:
+            break
         torch.manual_seed(0)
         samples = list(info.sample_inputs("cpu", torch.float32))
         seen, before = [], counters["stats"]["unique_graphs"]
@@ -67,6 +70,7 @@ def main(jitcache, count, jobs):
             shards = [json.loads(homes.last_line(it)) for it in started]
             runs.append({name: it for found, *_ in shards for name, it in found.items()})
             graphs.append({"compiled": sum(it[1] for it in shards), "hit": sum(it[2] for it in shards)})
+            print(len(runs[-1]), "operators", graphs[-1], flush=True)
     names = {name for run in runs for name in run}
     differing = sorted(name for name in names if len({run.get(name) for run in runs}) > 1)
     print(json.dumps({"operators": len(names), "differing": differing, "graphs": graphs[1:]}))

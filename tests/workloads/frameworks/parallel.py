@@ -74,6 +74,7 @@ def main(jitcache, name, way):
                     for rank, launcher in enumerate(launchers)
                 ]
                 results[job] = [json.loads(homes.last_line(it)) for it in ranks]
+                print(job, results[job], flush=True)
     print(json.dumps(results))
 
 

@@ -120,6 +120,8 @@ def main():
                 faults, hits = worker.step(*step)
                 with lock:
                     counts.update(changes=1, hits=hits, faults=bool(faults))
+                    if counts["changes"] % 25 == 0:
+                        print(dict(counts), flush=True)
                     failed.update([step[2]] if faults else [])
                     for fault in faults:
                         print(f"{step[:4]}: [got, expected] {str(fault)[:1000]}", flush=True)
