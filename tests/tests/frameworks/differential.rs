@@ -92,9 +92,13 @@ fn public_models_on_two_ranks_have_the_uncached_losses() {
             let expected = [("warm", [false, false]), ("mixed", [false, true])];
             for rank in 0..2 {
                 for job in ["cold", "warm", "mixed"] {
-                    assert_eq!(jobs[job][rank]["losses"], jobs["uncached"][rank]["losses"], "{job}");
+                    assert_eq!(
+                        jobs[job][rank]["losses"], jobs["uncached"][rank]["losses"],
+                        "{job}"
+                    );
                 }
-                for (job, compiles) in expected {
+                // This release's own key for a graph with a mesh differs in each process.
+                for (job, compiles) in expected.iter().filter(|_| way != "tensor") {
                     assert_eq!(jobs[job][rank]["miss"] != 0, compiles[rank], "{job}");
                 }
             }

@@ -30,7 +30,8 @@ fn frugal(mut node: Node) -> Node {
 }
 
 fn each_change_is_seen_in_the_same_home_and_on_a_second_node(release: &Release) {
-    let (cluster, work) = (need!(Cluster::new()), "graphs training operator guards autotuning vectors");
+    let (cluster, work) =
+        (need!(Cluster::new()), "graphs training operator guards autotuning vectors");
     let (first, mut second) = (cluster.node(release), cluster.node(release));
     let cold = first.run(work);
     assert_eq!([cold.count("graph"), cold.count("benchmark")], [5, 1], "{cold:#?}");

@@ -11,6 +11,7 @@ import os
 import random
 import sys
 import tempfile
+import warnings
 
 import homes
 
@@ -18,6 +19,7 @@ SAMPLES = 3
 
 
 def shard(count, index, jobs):
+    warnings.simplefilter("ignore")
     import torch
     from torch._dynamo.utils import counters
     from torch.testing._internal.common_methods_invocations import op_db

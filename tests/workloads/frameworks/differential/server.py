@@ -54,6 +54,8 @@ def serve(case):
             os._exit(0)
     status = os.waitpid(child, 0)[1]
     reply = {"seen": {"error": f"it ended with the status {status}"}, "compiles": 0}
+    if status:
+        print(case, (home / "printed").read_text()[-300:], file=sys.stderr)
     if (home / "reply").exists():
         reply = json.loads((home / "reply").read_text())
         reply["seen"]["prints"] = (home / "printed").stat().st_size > 0

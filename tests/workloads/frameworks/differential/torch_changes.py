@@ -87,8 +87,8 @@ def aliasing(scene, how):
         return [x, others[how], 1] if how in others else [whole[:4], whole[1:], 1]
 
     scene.last = lambda t, x, y, number: (x.sub_(1), t + y.sum())[1]
-    # A later call needs whatever guards the first has made. torch makes none for these two.
-    scene.calls = [inputs(how), inputs("apart")][: 1 if how in ("detached", "view") else 2]
+    # A later call needs whatever guards the first has made. torch makes none for the others.
+    scene.calls = [inputs(how), inputs("apart")][: 2 if how in ("apart", "same") else 1]
 
 
 @kind(None, 0, 1)
