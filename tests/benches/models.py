@@ -47,6 +47,9 @@ class Job:
             self.summaries[way] = counts = json.loads(summary.read_text())
             shown = ("hits", "misses", "bypass_reasons", "audits", "mismatches", "unjudged")
             print(self.name, way, f"{seconds:.1f} s", [counts[it] for it in shown], flush=True)
+            if counts["unjudged"]:
+                lines = Path(home["JITCACHE_LOG"]).read_text().splitlines()
+                print(*[it for it in lines if "unjudged" in it][:10], sep="\n")
             if counts["mismatches"] or counts["misses"] and way == "new home":
                 why = [self.bench.binaries / "jitcache", "why", "-n", "6"]
                 subprocess.run(why, env=home)

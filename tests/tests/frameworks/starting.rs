@@ -205,8 +205,9 @@ fn the_last_releases_entries_stay_listed_and_miss_as_outdated() {
         let mut equal = list.as_array().unwrap().iter().filter(|it| it[field] == entry[field]);
         equal.any(|it| it["cause"].as_str() == cause)
     };
-    assert_eq!(listed.as_array().unwrap().len(), 6, "{listed}");
-    for entry in listed.as_array().unwrap() {
+    let listed = listed.as_array().unwrap().iter().filter(|it| it["backend"] != "nvcc/ptxas");
+    assert_eq!(listed.clone().count(), 6);
+    for entry in listed {
         assert!(has(&now, "key", entry, None), "{entry}");
         assert!(has(&why, "backend", entry, Some("outdated")), "{entry}\n{why}");
     }

@@ -3,6 +3,7 @@
 import os
 import sys
 import types
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import counter
 import torch
 from torch._inductor import compile_fx
 
+# A compile warns of its own deprecated calls, and a hit does not.
+warnings.simplefilter("ignore", FutureWarning)
 counter.count_calls(compile_fx, "fx_codegen_and_compile", "graph")
 if "COUNTER_NO_HEADERS" in os.environ:
     torch._inductor.config.cpp_cache_precompile_headers = False
@@ -49,8 +52,11 @@ def operator() -> str:
 
 
 def guards() -> str:
-    """Slicing guards on whether the bound lies within the tensor, after the key was made."""
-    return compare(lambda x: x[:12] + 1, size=SIZE, dynamic=True)
+    """A diagonal guards on which side is the shorter, after the key was made."""
+    x = torch.linspace(0, 1, SIZE * 12).view(SIZE, 12).clone()
+    result = torch.compile(lambda x: x.diagonal() + 1, dynamic=True)(x)
+    torch.testing.assert_close(result, x.diagonal() + 1)
+    return str(result[-2:].tolist())
 
 
 def setting() -> str:

@@ -7,11 +7,11 @@ import re
 from .. import _key
 from .._library import Parts
 
-# On a GPU, timings choose between libraries and fusions, which brings these in or takes them out.
-_TUNED = {
-    *"fusion custom-call dot convolution parameter constant tuple get-tuple-element".split(),
-    *"bitcast copy reshape transpose broadcast convert slice pad concatenate reduce".split(),
-    *"add multiply maximum tanh async-start async-done call".split(),
+# On a GPU, timings choose between libraries and fusions. No such choice brings these in or takes
+# them out.
+_UNTUNED = {
+    *"sine cosine tan atan2 exponential log log-plus-one power sqrt rsqrt cbrt erf".split(),
+    *"floor ceil sign remainder sort scatter gather while conditional fft".split(),
 }
 
 
@@ -21,8 +21,10 @@ def stable(hlo: str, platform: str) -> Parts:
     code = "\n".join(it for it in lines if it.startswith((" ", "%", "ENTRY")))
     if platform == "cpu":
         return {"optimized HLO": _key.digest(header, _anonymous(code)).encode()}
-    operations = set(re.findall(r"[\])}] ([a-z][a-z0-9-]*)\((?:%|\))", code)) - _TUNED
-    return {"layouts and operations": " ".join([header, *sorted(operations)]).encode()}
+    operations = set(re.findall(r" ([a-z][a-z0-9-]*)\(", code)) & _UNTUNED
+    kept = ("entry_computation_layout=", "input_output_alias=")
+    interface = [it for it in re.split(r", (?=[a-z_]+=)", header) if it.startswith(kept)]
+    return {"layouts and operations": _key.digest(*interface, *sorted(operations)).encode()}
 
 
 def _anonymous(code: str) -> str:

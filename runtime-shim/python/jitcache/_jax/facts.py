@@ -131,6 +131,9 @@ def _check(call: Call, flags: list[str]) -> None:
     for name in (flag.partition("=")[0] for flag in flags):
         if "dump" in name:
             raise Bypass("side-effect", f"{name} is set")
+        # XLA can crash when it is asked to serialize what these make.
+        if "xla_cpu_experimental" in name:
+            raise Bypass("not-serializable", f"{name} is set")
     for name in filter(os.environ.get, ("TF_CPP_VMODULE", "TF_CPP_MAX_VLOG_LEVEL")):
         raise Bypass("side-effect", f"{name} is set")
 

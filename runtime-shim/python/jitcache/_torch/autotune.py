@@ -18,6 +18,8 @@ from .._patch import Call, Patcher, Scope
 
 BACKEND = "torch/autotune"
 
+_SOUND = b"among these candidates"
+
 # The call that has the candidates.
 _choosing: Scope[Call] = Scope()
 # The files that the program has loaded from cache artifacts.
@@ -25,7 +27,7 @@ _imported: set[str] = set()
 
 
 def hook(patcher: Patcher) -> None:
-    patcher.wrap("AutotuneCache.read_best", "self inductor_meta configs", _choose)
+    patcher.wrap("AutotuneCache.read_best", "self configs", _choose)
     patcher.wrap("AutotuneCache._read", "self", _read, may_have="")
     patcher.wrap("AutotuneCache.save", "self", _save)
     patcher.wrap("AutotuneCacheArtifact.populate_cache", "self", _import)
@@ -105,11 +107,11 @@ def _read(call: Call) -> Any:
 
 
 def _judged(call: Call, best: bytes) -> Entry:
-    """Timings differ from run to run, and any of this kernel's candidates is right."""
-    choose = import_module("torch._inductor.runtime.autotune_cache")._load_cached_autotuning
-    given = (call["self"].configs_hash, call["configs"], call["inductor_meta"])
-    is_candidate = choose(json.loads(best), *given) is not None
-    return Entry({"best": best}, {"choice": b"a candidate" if is_candidate else b"another"})
+    """Timings differ from run to run. Any choice that was made among these candidates is right."""
+    chosen, candidates = json.loads(best), call["configs"]
+    is_for_these = chosen.get("configs_hash") == call["self"].configs_hash
+    is_whole = any(chosen.keys() >= it.kwargs.keys() for it in candidates)
+    return Entry({"best": best}, {"choice": _SOUND if is_for_these and is_whole else b"another"})
 
 
 def _save(call: Call) -> Any:
@@ -131,7 +133,7 @@ def _save(call: Call) -> Any:
         found.store(
             lambda: Entry(
                 {"best": json.dumps(store.best).encode()},
-                {"choice": b"a candidate"},
+                {"choice": _SOUND},
                 seconds=store.best["time_taken_ms"] / 1000,
             )
         )

@@ -149,9 +149,10 @@ def _mentions(pattern: str, is_traced: bool) -> bool:
     word, search = re.findall(r"\w+", pattern.removesuffix(r"\b"))[-1], re.compile(pattern).search
     texts = (text for is_early, text in _sources() if is_traced or not is_early)
     # Comments and strings do not count.
-    matching = (ast.walk(ast.parse(text)) for text in texts if word in text and search(text))
-    names = (it for nodes in matching for it in nodes if getattr(it, "attr", None) == word)
-    return any(names)
+    trees = (ast.parse(text) for text in texts if word in text and search(text))
+    nodes = (it for tree in trees for it in ast.walk(tree))
+    named = (it for it in nodes if isinstance(it, ast.Subscript) or getattr(it, "attr", "") == word)
+    return any(search(ast.unparse(it)) for it in named)
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -37,7 +38,9 @@ def run(case, home):
     try:
         seen = programs.run(home=home, **case)
     except Exception as error:
-        seen = {"error": f"{type(error).__name__}: {str(error)[:160]}"}
+        # The salt is in the program's name.
+        message = re.sub(r"(program|kernel)_[\d_]*", "", str(error))
+        seen = {"error": f"{type(error).__name__}: {message[:160]}"}
     sys.stdout.flush()
     sys.stderr.flush()
     (home / "reply").write_text(json.dumps({"seen": seen, "compiles": kinds.compiles()}))
