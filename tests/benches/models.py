@@ -38,6 +38,9 @@ class Job:
             summary, flags = Path(home["HOME"], "summary"), ["--audit"] * (way == "audit")
             jitcache = [self.bench.binaries / "jitcache", "run", "--summary-file", summary]
             command = [*jitcache, *flags, "--", *command]
+            if flags:
+                home |= {"JITCACHE_LOG": "1", "LOG": str(summary.with_name("log"))}
+                command = ["sh", "-c", '"$@" 2>"$LOG"', "sh", *command]
         seconds, numbers = self.bench.run(command, home)
         self.times.setdefault(way, []).append(seconds)
         self.results.append(numbers)
@@ -48,7 +51,7 @@ class Job:
             shown = ("hits", "misses", "bypass_reasons", "audits", "mismatches", "unjudged")
             print(self.name, way, f"{seconds:.1f} s", [counts[it] for it in shown], flush=True)
             if counts["unjudged"]:
-                lines = Path(home["JITCACHE_LOG"]).read_text().splitlines()
+                lines = Path(home["LOG"]).read_text().splitlines()
                 print(*[it for it in lines if "unjudged" in it][:10], sep="\n")
             if counts["mismatches"] or counts["misses"] and way == "new home":
                 why = [self.bench.binaries / "jitcache", "why", "-n", "6"]
