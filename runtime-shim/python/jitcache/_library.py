@@ -174,7 +174,7 @@ def look_up(question: dict[str, Any]) -> Hit | Ticket:
 def enclosed_nvrtc(
     question: dict[str, Any], paths: list[str], compile: Callable[[bool], int]
 ) -> int:
-    """As `compile` in `shim/src/cuda/enclosed.rs`."""
+    """As `compile` in `shim/src/python/nvrtc.rs`."""
     given = _json(question), _json(list(map(os.fsencode, paths)))
     callback = ctypes.CFUNCTYPE(c_int, c_bool)(compile)
     return int(_interruptibly(lambda: _call().enclosed_nvrtc(*given, callback), bool))

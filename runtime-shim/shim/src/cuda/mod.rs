@@ -1,9 +1,8 @@
 //! CUDA's compilers: NVRTC, libNVVM, nvJitLink, the driver's linker and the driver's PTX JIT.
 
 pub mod driver;
-pub mod enclosed;
 pub mod nvjitlink;
 pub mod nvrtc;
 pub mod nvvm;
-mod settings;
+pub mod settings;
 mod targets;

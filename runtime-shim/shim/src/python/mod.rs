@@ -1,6 +1,7 @@
 //! What the Python package calls. It declares no function itself: it asks for this list.
 
 mod host;
+mod nvrtc;
 mod request;
 
 use std::{
@@ -12,12 +13,9 @@ use jitcache_flow::{Artifact, Reason, identity, process::OnceBox};
 use serde_json::json;
 
 use crate::{
-    cuda::enclosed,
     embedding::{self as c, jitcache_bytes, jitcache_hit, jitcache_ticket},
     guard::protect,
 };
-
-pub(crate) use self::request::Question;
 
 /// A type's name in `ctypes`.
 trait CType {
@@ -37,7 +35,7 @@ c_types! {
     "c_size_t": usize;
     "c_uint64": u64;
     "c_char_p": *const c_char;
-    "c_void_p": *const c_void, *const jitcache_hit, *const jitcache_ticket, enclosed::Compile;
+    "c_void_p": *const c_void, *const jitcache_hit, *const jitcache_ticket, nvrtc::Compile;
 }
 
 impl<T> CType for *mut T {
@@ -90,7 +88,7 @@ pub extern "C" fn jitcache_private_python() -> *const c_char {
             "ticket_bypass": c::jitcache_ticket_bypass(_, _, _);
             "ticket_fail": c::jitcache_ticket_fail(_);
             "ticket_free": c::jitcache_ticket_free(_);
-            "enclosed_nvrtc": enclosed::compile(_, _, _);
+            "enclosed_nvrtc": nvrtc::compile(_, _, _);
             "is_enabled": c::jitcache_is_enabled(_);
             "bypass": c::jitcache_bypass(_, _, _);
             "identify_file": c::jitcache_identify_file(_, _);

@@ -14,12 +14,12 @@ use jitcache_flow::{
     observe::is_observed,
 };
 
-use super::settings::starting;
+use super::request::Question;
 use crate::{
+    cuda::settings::starting,
     guard::protect,
     kit::{PerLibrary, path_of},
     preload::Library,
-    python::Question,
     rtc::folders::is_in_code,
 };
 
