@@ -22,7 +22,7 @@ const BACKENDS: [(&str, &[&str]); 13] = [
     ("opencl", &["build", "compile", "link"]),
     ("program-manager", &["opencl"]),
     ("torch", &["graph", "autograd", "autotune", "cpp", "probe"]),
-    ("triton", &["kernel", "launcher", "autotune"]),
+    ("triton", &["kernel", "launcher", "autotune", "version"]),
     ("warp", &["module"]),
 ];
 

@@ -14,10 +14,10 @@ import os
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from importlib import util
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from . import _key
 
@@ -113,11 +113,11 @@ def _held(piece: Any) -> Sequence[Any]:
         if piece.__closure__ or piece.__defaults__:
             return [*_cells(piece), *(piece.__defaults__ or ())]
         return ()
-    return _opener(kind)(piece)
+    return _opener(cast(Hashable, kind))(piece)
 
 
 @functools.lru_cache(maxsize=4096)
-def _opener(kind: type) -> Callable[[Any], Sequence[Any]]:
+def _opener(kind: Any) -> Callable[[Any], Sequence[Any]]:
     """Gives the code that an object of this kind holds."""
     if issubclass(kind, functools.partial):
         return lambda it: [it.func, *it.args, *it.keywords.values()]

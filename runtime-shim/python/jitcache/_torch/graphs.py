@@ -76,7 +76,7 @@ def hook_tracer(patcher: Patcher) -> None:
 
 def hook_traced_cache(patcher: Patcher) -> None:
     load = "try_load" if hasattr(patcher.module.AOTAutogradCache, "try_load") else "load"
-    patcher.wrap(f"AOTAutogradCache.{load}", "mod args aot_config", _load_traced)
+    patcher.wrap(f"AOTAutogradCache.{load}", "mod args aot_config local", _load_traced)
     patcher.wrap("AOTAutogradCache.save", "key entry", _save_traced)
     patcher.wrap("AOTAutogradCache._write_to_local_cache", "key content", _write, may_have="")
 
@@ -117,9 +117,15 @@ def _forget(theirs: str) -> None:
 
 
 def _load_traced(call: Call) -> Any:
-    if trace := _tracing.current:
-        trace.call = call
-    return call.proceed()
+    trace = _tracing.current
+    if trace is None:
+        return call.proceed()
+    trace.call = call
+    loaded = call.proceed()
+    if not trace.theirs and call["local"] and not _is_bundled():
+        why = "torch has no key for the trace, as for an autograd.Function"
+        bypassed(AUTOGRAD, Bypass("custom-code", why))
+    return loaded
 
 
 def _compile(call: Call) -> Any:

@@ -109,7 +109,9 @@ class _Values:
             None if constant is None else constant.tolist(),
         ]
         numbers = [None if it is None else self._number(it) for it in aliases]
-        return f"{self.tensor(value)} {self.of([numbers, flags, number])}"
+        # Aliases that are mutated are traced as views of one base.
+        whole = [value.untyped_storage().nbytes(), base]
+        return f"{self.tensor(value)} {self.of([numbers, flags, number, whole])}"
 
     def storage(self, tensor: Any) -> tuple[str, int] | None:
         is_dense = tensor.layout == _torch().strided and not tensor.is_nested

@@ -48,7 +48,7 @@ _TRACER = Survey(
 _PUBLIC = r"torch(\.(functional|nn\.functional|linalg|fft|special))?"
 _API = Survey(
     ORIGIN,
-    _PUBLIC,
+    rf"{_PUBLIC}|torch\._C\._(nn|linalg|fft|special)",
     pinned=_PUBLIC,
     harmless=r"torch\.(load|save|compile|seed|manual_seed"
     r"|Tensor\.__(repr|str|format|reduce_ex|deepcopy)__)",

@@ -53,6 +53,8 @@ class _Tuning:
         if target.backend not in kernel.TARGETS:
             raise Bypass("unknown-device", str(target.backend))
         folder.check_writable()
+        if facts.knobs().autotuning.print:
+            raise Bypass("side-effect", "triton.knobs.autotuning.print is set")
         gpu = driver.get_device_interface().get_device_name(driver.get_current_device())
         options = [f"key={self.call['tuning_key']}", f"key#{theirs[:32]}"]
         key = Key(
@@ -88,7 +90,7 @@ class _Tuning:
                 return put(data, *args, **kwargs)
 
             found.put = note
-            if miss.will_store and not is_remote:
+            if not (miss.may_use_own_folder or is_remote):
                 found.get_file = lambda _: None
             return found
 
