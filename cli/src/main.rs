@@ -10,7 +10,10 @@ mod output;
 mod personal;
 mod probe;
 mod process;
+mod progress;
 mod summary;
+mod timeline;
+mod trace;
 
 use std::process::ExitCode;
 

@@ -1,7 +1,8 @@
 //! What the builds of one run came to. Each process appends a line for each build to one file.
 
 use std::{
-    collections::BTreeMap,
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, HashSet},
     env,
     ffi::OsString,
     fmt,
@@ -12,18 +13,22 @@ use std::{
 use anyhow::Context;
 use jitcache_flow::{
     Reason,
-    events::{Audit, Event, Outcome},
+    events::{Audit, EVENTS, Event, Outcome},
 };
+use jitcache_proto::limits::clip;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::{
     folders,
     launch::{python, unreached::Watch},
-    output,
+    output, timeline,
 };
 
-const VARIABLE: &str = "JITCACHE_EVENTS";
+const LONGEST_WAITS: usize = 5;
+const WIDEST_LINE: usize = 200;
+/// A shorter wait is not worth a line.
+const NOTABLE_MICROS: u64 = 100_000;
 
 const NOTHING_SEEN: &str = "no build was seen. Usually the runtime's own cache answered first, the \
     code was compiled ahead of time, or the program ran without this environment, as in a container \
@@ -33,17 +38,20 @@ const NOTHING_SEEN: &str = "no build was seen. Usually the runtime's own cache a
 /// The file, removed when dropped.
 pub struct Events(NamedTempFile, Watch);
 
+pub fn temporary_file() -> anyhow::Result<NamedTempFile> {
+    let create = |folder| NamedTempFile::with_prefix_in("jitcache-events-", folder).ok();
+    let file = [env::temp_dir()].into_iter().chain(folders::temporary()).find_map(create);
+    file.context("there is no writable temporary folder: set TMPDIR to one")
+}
+
 impl Events {
     pub fn new() -> anyhow::Result<Self> {
-        let create = |folder| NamedTempFile::with_prefix_in("jitcache-events-", folder).ok();
-        let file = [env::temp_dir()].into_iter().chain(folders::temporary()).find_map(create);
-        let file = file.context("there is no writable temporary folder: set TMPDIR to one")?;
-        Ok(Self(file, Watch::start()))
+        Ok(Self(temporary_file()?, Watch::start()))
     }
 
     /// For `Command::envs`.
     pub fn variable(&self) -> [(&'static str, OsString); 1] {
-        [(VARIABLE, self.0.path().into())]
+        [(EVENTS, self.0.path().into())]
     }
 
     /// Of the builds so far.
@@ -52,7 +60,8 @@ impl Events {
         for line in self.lines()? {
             // A process can be killed in the middle of a line.
             if let Ok(event) = serde_json::from_slice(&line?) {
-                summary.add(event);
+                summary.add(&event);
+                summary.events.push(event);
             }
         }
         if let unreached @ 1.. = self.1.count() {
@@ -72,7 +81,7 @@ impl Events {
 impl Drop for Events {
     /// These builds also belong to any `jitcache run` around this one.
     fn drop(&mut self) {
-        if let Some(outer) = env::var_os(VARIABLE)
+        if let Some(outer) = env::var_os(EVENTS)
             && let Ok(mut outer) = File::options().append(true).open(outer)
         {
             for line in self.lines().into_iter().flatten().map_while(Result::ok) {
@@ -127,10 +136,13 @@ pub struct Summary {
     pub audits: u64,
     pub mismatches: u64,
     pub unjudged: u64,
+    pub events: Vec<Event>,
+    /// Why each key missed, as far as the daemon has said.
+    pub causes: HashMap<String, String>,
 }
 
 impl Summary {
-    fn add(&mut self, event: Event) {
+    fn add(&mut self, event: &Event) {
         let tally = &mut self.tally;
         match event.outcome {
             _ if event.audit == Some(Audit::Unjudged) => self.unjudged += 1,
@@ -150,7 +162,10 @@ impl Summary {
                 self.miss_bytes += event.bytes;
             }
             Outcome::Bypass => {
-                *tally.bypass_reasons.entry(event.reason.unwrap_or_default()).or_default() += 1
+                *tally
+                    .bypass_reasons
+                    .entry(event.reason.clone().unwrap_or_default())
+                    .or_default() += 1
             }
         }
         self.build_micros += event.build_micros;
@@ -160,8 +175,61 @@ impl Summary {
         self.tally.bypass_reasons.contains_key("silent-daemon")
     }
 
+    /// For people. It is empty for a plain hit.
+    pub fn why(&self, event: &Event) -> String {
+        let reason = event.reason.as_deref().unwrap_or_default();
+        match event.outcome {
+            Outcome::Bypass => format!("{reason}: {}", event.detail),
+            Outcome::Miss => self.causes.get(&event.key).map_or(reason, String::as_str).to_owned(),
+            Outcome::Hit if event.audit.is_some() => "audited".into(),
+            Outcome::Hit if event.waited => "another process was building it".into(),
+            Outcome::Hit if event.place.download_micros > 0 => "downloaded".into(),
+            Outcome::Hit => String::new(),
+        }
+    }
+
+    /// Each with its time. Of the processes that waited for one key, the one that built it is named.
+    fn longest_waits(&self) -> Vec<(u64, &Event)> {
+        let mut waits =
+            Vec::from_iter(timeline::own_times(&self.events).into_iter().zip(&self.events));
+        waits.sort_by_key(|(time, event)| (event.outcome == Outcome::Hit, Reverse(*time)));
+        let mut keys = HashSet::new();
+        waits.retain(|(time, event)| {
+            *time >= NOTABLE_MICROS && (event.key.is_empty() || keys.insert(&event.key))
+        });
+        waits.sort_by_key(|(time, _)| Reverse(*time));
+        waits.truncate(LONGEST_WAITS);
+        waits
+    }
+
+    /// The lines that follow the summary's own.
+    pub fn lines_of_waits(&self) -> Vec<String> {
+        let line = |(time, event): (u64, &Event)| {
+            let what = format!("{} {}", event.backend, event.place.name);
+            let (time, outcome) = (output::micros(time), event.outcome.name());
+            let line = format!("{time:>8}  {}: {outcome}, {}", what.trim_end(), self.why(event));
+            match clip(&line, WIDEST_LINE) {
+                start if start.len() < line.len() => format!("{start}…"),
+                whole => whole.trim_end_matches([',', ' ']).to_owned(),
+            }
+        };
+        self.longest_waits().into_iter().map(line).collect()
+    }
+
     pub fn json(&self) -> Value {
+        let wait = |(micros, event): (u64, &Event)| {
+            json!({
+                "micros": micros,
+                "backend": event.backend,
+                "name": event.place.name,
+                "outcome": event.outcome,
+                "why": self.why(event),
+            })
+        };
         self.tally.json(json!({
+            "waited_micros": timeline::waited(&self.events),
+            "saved_wall_micros": timeline::spared(&self.events),
+            "longest_waits": Vec::from_iter(self.longest_waits().into_iter().map(wait)),
             "build_micros": self.build_micros,
             "hit_bytes": self.hit_bytes,
             "miss_bytes": self.miss_bytes,
@@ -174,7 +242,7 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Tally { hits, misses, waits, bypass_reasons, saved_micros } = &self.tally;
+        let Tally { hits, misses, waits, bypass_reasons, .. } = &self.tally;
         write!(f, "{}, ", output::count(*hits, "hit", "hits"))?;
         write!(f, "{}, ", output::count(*misses, "miss", "misses"))?;
         write!(f, "{}, ", output::count(*waits, "wait", "waits"))?;
@@ -188,18 +256,10 @@ impl fmt::Display for Summary {
             write!(f, "{}, ", output::count(self.mismatches, "mismatch", "mismatches"))?;
             write!(f, "{} unjudged", self.unjudged)?;
         }
-        write!(
-            f,
-            "; loaded {}, saving {}",
-            output::size(self.hit_bytes),
-            output::micros(*saved_micros)
-        )?;
-        write!(
-            f,
-            "; built {} in {}",
-            output::size(self.miss_bytes),
-            output::micros(self.build_micros)
-        )?;
+        write!(f, "; waited {}", output::micros(timeline::waited(&self.events)))?;
+        write!(f, ", saving an estimated {}", output::micros(timeline::spared(&self.events)))?;
+        write!(f, "; loaded {}", output::size(self.hit_bytes))?;
+        write!(f, ", built {}", output::size(self.miss_bytes))?;
         if self.tally.hit_rate().is_none() && self.audits + self.unjudged == 0 {
             return write!(f, ". Note: {NOTHING_SEEN}");
         }

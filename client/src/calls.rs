@@ -23,6 +23,11 @@ pub struct Hit {
     pub build_time: Duration,
     /// Whether the request waited for another's build.
     pub waited: bool,
+    /// When the real build ended, in microseconds since 1970, or 0 if that is not known.
+    pub built_at_micros: u64,
+    pub timing: v1::Timing,
+    /// How long the daemon took to fetch it from a remote store.
+    pub download_time: Duration,
 }
 
 impl Hit {
@@ -33,6 +38,11 @@ impl Hit {
                 .map_err(|_| Error::Protocol("a bad digest"))?,
             build_time: Duration::from_micros(hit.build_micros),
             waited: hit.waited,
+            built_at_micros: hit.built_at_micros,
+            timing: hit
+                .timing
+                .unwrap_or(v1::Timing { span_micros: hit.build_micros, ahead_micros: 0 }),
+            download_time: Duration::from_micros(hit.download_micros),
         })
     }
 }
@@ -42,7 +52,7 @@ pub(crate) enum Answer {
     Candidates(v1::Candidates),
     /// The lease lasts while the stream is open.
     Lease(v1::Lease, Box<Streaming<GetResponse>>),
-    Miss,
+    Miss(v1::Miss),
 }
 
 pub(crate) fn get(connection: &mut Connection, request: GetRequest) -> Result<Answer, Error> {
@@ -53,7 +63,7 @@ pub(crate) fn get(connection: &mut Connection, request: GetRequest) -> Result<An
             match next(&mut stream).await? {
                 Reply::KeepAlive(_) => {}
                 Reply::Lease(lease) => return Ok(Answer::Lease(lease, Box::new(stream))),
-                Reply::Miss(_) => break Answer::Miss,
+                Reply::Miss(miss) => break Answer::Miss(miss),
                 Reply::Candidates(candidates) => break Answer::Candidates(candidates),
                 Reply::Hit(hit) => {
                     break Answer::Hit(receive(hit, socket.take_passed(), &mut stream).await?);

@@ -40,6 +40,8 @@ pub enum Reply {
     Lease(Lease),
     /// The caller builds, and nobody waits for it.
     Miss,
+    /// Somebody else is building it, and the request has `no_wait`.
+    Busy,
 }
 
 /// A client for use inside an application. Clones share their connections.
@@ -107,7 +109,8 @@ impl Client {
         let reply = match answer {
             Ok(Answer::Hit(hit)) => Reply::Hit(hit),
             Ok(Answer::Candidates(candidates)) => Reply::Candidates(candidates),
-            Ok(Answer::Miss) => Reply::Miss,
+            Ok(Answer::Miss(miss)) if miss.busy => Reply::Busy,
+            Ok(Answer::Miss(_)) => Reply::Miss,
             Ok(Answer::Lease(terms, stream)) => {
                 return Lease::hold(self.clone(), connection, terms, stream).map(Reply::Lease);
             }

@@ -12,7 +12,8 @@ for commit in 296cf4a 76ee7c9; do
     # With today's times, cargo takes nothing but the dependencies from the other release's build.
     git -C "$checkout" archive $commit | tar --extract --touch --directory "$released/source"
     "$released/source/deploy/setup.sh" build
-    (cd "$released/source" && cargo build --quiet --workspace --locked --target-dir ../../target)
+    (cd "$released/source" && cargo build --quiet --locked --target-dir ../../target \
+      --config 'profile.dev.package."*".opt-level=0')
     cp "$toolchain"/released/target/debug/{jitcache,jitcached,libjitcache.so} "$released/bin/"
     echo $commit >"$released/.pins"
   else

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
     process::{Command, ExitCode},
 };
@@ -11,13 +11,17 @@ use std::{
 use anyhow::Context;
 use clap::ValueHint;
 use jitcache_client::{Endpoint, Error, without_signals};
+use jitcache_flow::events::RUN;
 use jitcache_proto::limits::MAX_SILENCE;
+use serde_json::Value;
 
+use super::why;
 use crate::{
     daemon::{self, Found, Origin, Starter},
     launch::{self, Modes, warnings},
-    output, personal, process,
+    output, personal, process, progress,
     summary::{Events, Summary},
+    trace,
 };
 
 /// Programs that start their command on other nodes.
@@ -29,12 +33,15 @@ type Uploader = Box<dyn FnOnce() -> Option<Endpoint>>;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Afterwards, print this run's hits and misses on standard error
+    /// Afterwards, print this run's hits, misses and longest waits on standard error
     #[arg(long)]
     summary: bool,
     /// Afterwards, write this run's hits and misses to a file, as JSON
     #[arg(long, value_name = "FILE")]
     summary_file: Option<PathBuf>,
+    /// Afterwards, write a timeline of this run's builds to a file, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     #[command(flatten)]
     modes: Modes,
     /// The program and its arguments
@@ -46,32 +53,47 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     // Before the program, so that a mistyped path costs no run.
-    let summary_file = match args.summary_file.as_deref().map(create).transpose() {
-        Ok(file) => file,
-        Err(error) => {
-            output::warn(format_args!("{error:#}"));
-            return Ok(ExitCode::from(125));
-        }
-    };
+    let [summary_file, trace_file] =
+        match [&args.summary_file, &args.trace].map(|it| it.as_deref().map(create).transpose()) {
+            [Ok(summary), Ok(trace)] => [summary, trace],
+            [Err(error), _] | [_, Err(error)] => {
+                output::warn(format_args!("{error:#}"));
+                return Ok(ExitCode::from(125));
+            }
+        };
+    let is_reported = args.summary || summary_file.is_some() || trace_file.is_some();
     let uploader = prepare(&mut command, &args);
     // CuPy's cache has no switch that leaves its compiles as they are.
     let empty = args.modes.audit.then(tempfile::tempdir).and_then(Result::ok);
     command.envs(empty.iter().map(|folder| ("CUPY_CACHE_DIR", folder.path())));
-    if !args.summary && summary_file.is_none() && uploader.is_none() && !args.modes.audit {
+    if !is_reported && uploader.is_none() && !args.modes.audit {
         return Ok(not_started(&args, process::exec(command)));
     }
 
     let events =
         Events::new().inspect_err(|error| output::warn(format_args!("no summary: {error}"))).ok();
     command.envs(events.iter().flat_map(Events::variable));
-    let status = match process::supervise(command) {
+    let progress = (args.summary && io::stderr().is_terminal())
+        .then(progress::Line::start)
+        .and_then(Result::ok);
+    command.envs(progress.iter().flat_map(progress::Line::variable));
+    let (endpoint, run) = (given(&command, "JITCACHE_ENDPOINT"), given(&command, RUN));
+    let status = process::supervise(command);
+    progress.into_iter().for_each(progress::Line::clear);
+    let status = match status {
         Ok(status) => status,
         Err(error) => return Ok(not_started(&args, error)),
     };
-    let summary =
+    let mut summary =
         events.and_then(|events| events.summary().inspect_err(|error| output::warn(error)).ok());
-    if let Some(summary) = &summary {
-        report(summary, &args, summary_file);
+    if let Some(summary) = &mut summary {
+        if is_reported && summary.tally.misses > 0 && !summary.found_the_daemon_silent() {
+            summary.causes =
+                endpoint.and_then(|it| why::causes(&it.parse().ok()?).ok()).unwrap_or_default();
+        }
+        report(summary, &args, run);
+        write(summary_file, "summary", || summary.json());
+        write(trace_file, "trace", || trace::of(summary));
     }
     if let Some(endpoint) = uploader.and_then(|endpoint| endpoint())
         && !summary.as_ref().is_some_and(Summary::found_the_daemon_silent)
@@ -82,6 +104,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     drop(empty);
     Ok(process::imitate(status))
+}
+
+fn given(command: &Command, variable: &str) -> Option<String> {
+    Some(command.get_envs().find(|it| it.0 == variable)?.1?.to_str()?.to_owned())
 }
 
 fn create(path: &Path) -> anyhow::Result<File> {
@@ -117,6 +143,7 @@ fn prepare(command: &mut Command, args: &Args) -> Option<Uploader> {
     let variables = launch::environment_for(&args.modes, found.as_ref().unwrap_or(&usual));
     let variables = variables.map(|variables| _ = command.envs(variables));
     let found = variables.and(found).map_err(uncached).ok()?;
+    command.env(RUN, format!("{:08x}", fastrand::u32(..)));
     warnings::warn();
     if starting.is_none() {
         warnings::introduce_job(&found.endpoint);
@@ -148,17 +175,26 @@ fn not_started(args: &Args, error: io::Error) -> ExitCode {
     ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
 }
 
-fn report(summary: &Summary, args: &Args, file: Option<File>) {
+fn report(summary: &Summary, args: &Args, run: Option<String>) {
     if args.summary {
         output::warn(summary);
+        let waits = summary.lines_of_waits();
+        waits.iter().for_each(output::warn);
+        if let Some(run) = run.filter(|_| !waits.is_empty() && summary.tally.hit_rate() < Some(1.0))
+        {
+            output::warn(format_args!("`jitcache why --run {run}` explains every miss"));
+        }
     } else if summary.mismatches > 0 {
         let count = output::count(summary.mismatches, "entry differs", "entries differ");
         output::warn(format_args!("{count} from a real build; see `jitcache why`"));
     }
+}
+
+fn write(file: Option<File>, what: &str, json: impl FnOnce() -> Value) {
     if let Some(mut file) = file
-        && let Err(error) = file.write_all(format!("{:#}\n", summary.json()).as_bytes())
+        && let Err(error) = file.write_all(format!("{:#}\n", json()).as_bytes())
     {
-        output::warn(format_args!("cannot write the summary: {error}"));
+        output::warn(format_args!("cannot write the {what}: {error}"));
     }
 }
 

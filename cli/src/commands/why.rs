@@ -1,8 +1,12 @@
 //! `jitcache why`
 
-use std::process::ExitCode;
+use std::{cmp::Reverse, collections::HashMap, process::ExitCode};
 
-use jitcache_proto::v1::{ExplainRequest, Explanation};
+use jitcache_client::{Connection, Endpoint, Error};
+use jitcache_proto::{
+    limits::MAX_SILENCE,
+    v1::{ExplainRequest, Explanation},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -14,36 +18,73 @@ const USUAL_COUNT: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many to show; 0 for all that the daemon remembers [default: 20, and every mismatch]
+    /// How many of the latest to show; 0 for all that the daemon remembers [default: 20, and every mismatch]
     #[arg(short = 'n', long, value_name = "COUNT")]
     limit: Option<usize>,
     /// Show only the builds of programs whose name holds this text
     #[arg(long, value_name = "TEXT")]
     program: Option<String>,
+    /// Show only one `jitcache run`: the id in its summary, or `last` for the latest that missed
+    #[arg(long, value_name = "ID", num_args = 0..=1, default_missing_value = "last")]
+    run: Option<String>,
     #[command(flatten)]
     format: Format,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut daemon = daemon::connect()?;
-    let request = ExplainRequest { limit: 0 };
-    let mut found = daemon.call(daemon.admin().explain(request))?.into_inner().explanations;
+    let mut found = remembered(&mut daemon::connect()?)?;
     found.retain(|miss| args.program.as_ref().is_none_or(|text| miss.program.contains(text)));
-    match args.limit {
-        Some(0) => {}
-        Some(limit) => found.truncate(limit),
-        None => {
-            let older = found.split_off(found.len().min(USUAL_COUNT));
-            found.extend(older.into_iter().filter(|miss| miss.cause == "mismatch"));
-        }
+    if let Some(run) = args.run {
+        let last = found.iter().map(|miss| miss.run.clone()).find(|it| !it.is_empty());
+        let run = last.filter(|_| run == "last").unwrap_or(run);
+        found.retain(|miss| miss.run == run);
     }
-    args.format.print(&Vec::from_iter(found.iter().map(json)), |_| {
+    let is_shown = |at: usize, miss: &Explanation| match args.limit {
+        Some(limit) => limit == 0 || at < limit,
+        None => at < USUAL_COUNT || miss.cause == "mismatch",
+    };
+    let each = found.iter().enumerate().filter(|(at, miss)| is_shown(*at, miss));
+    args.format.print(&Vec::from_iter(each.map(|it| json(it.1))), |_| {
         if found.is_empty() {
             return output::line("The daemon remembers no such miss or bypass.");
         }
-        let heading = ["TIME", "PROGRAM", "BACKEND", "KEY", "CAUSE"].map(String::from);
-        output::table([heading].into_iter().chain(found.iter().map(row)))
+        let groups = grouped(&found).into_iter().enumerate();
+        let mut groups = Vec::from_iter(groups.filter(|it| is_shown(it.0, it.1[0])).map(|it| it.1));
+        groups.sort_by_key(|group| Reverse(time_lost(group)));
+        let heading = ["TIME", "PROGRAM", "BACKEND", "KEY", "BUILDS", "LOST", "CAUSE"];
+        output::table(
+            [heading.map(String::from)].into_iter().chain(groups.iter().map(|it| row(it))),
+        )
     })
+}
+
+/// Newest first.
+fn remembered(daemon: &mut Connection) -> Result<Vec<Explanation>, Error> {
+    let request = ExplainRequest { limit: 0 };
+    Ok(daemon.call(daemon.admin().explain(request))?.into_inner().explanations)
+}
+
+/// Of the latest miss of each key.
+pub fn causes(endpoint: &Endpoint) -> Result<HashMap<String, String>, Error> {
+    let found = remembered(&mut daemon::greet(endpoint, MAX_SILENCE)?.0)?;
+    Ok(found.iter().rev().map(|miss| (hex::encode(&miss.key), cause(miss))).collect())
+}
+
+/// Those with one program, backend and cause, in the order of their first. Each mismatch stands alone.
+fn grouped(found: &[Explanation]) -> Vec<Vec<&Explanation>> {
+    let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+    for miss in found {
+        let key = (miss.cause == "mismatch").then_some(&miss.key);
+        let at =
+            *places.entry((&miss.program, &miss.backend, cause(miss), key)).or_insert(groups.len());
+        groups.resize(groups.len().max(at + 1), Vec::new());
+        groups[at].push(miss);
+    }
+    groups
+}
+
+fn time_lost(group: &[&Explanation]) -> u64 {
+    group.iter().map(|miss| miss.micros).fold(0, u64::saturating_add)
 }
 
 fn json(miss: &Explanation) -> Value {
@@ -55,6 +96,9 @@ fn json(miss: &Explanation) -> Value {
         "cause": miss.cause,
         "field": miss.field,
         "detail": miss.detail,
+        "run": miss.run,
+        "name": miss.name,
+        "lost_micros": miss.micros,
     })
 }
 
@@ -71,8 +115,23 @@ pub fn cause(miss: &Explanation) -> String {
     cause
 }
 
-fn row(miss: &Explanation) -> [String; 5] {
+/// It has the time and the key of the latest.
+fn row(group: &[&Explanation]) -> [String; 7] {
+    let miss = group[0];
     let key =
         if miss.key.is_empty() { "-".into() } else { entries::short(&hex::encode(&miss.key)) };
-    [entries::time(miss.time), miss.program.clone(), miss.backend.clone(), key, cause(miss)]
+    let builds = match group.iter().all(|it| it.name == miss.name) {
+        true => format!("{} {}", group.len(), miss.name),
+        false => group.len().to_string(),
+    };
+    let lost = Some(time_lost(group)).filter(|it| *it > 0).map_or("-".into(), output::micros);
+    [
+        entries::time(miss.time),
+        miss.program.clone(),
+        miss.backend.clone(),
+        key,
+        builds,
+        lost,
+        cause(miss),
+    ]
 }

@@ -1,6 +1,6 @@
 //! The settings that work, but hardly as they were meant.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, env};
 
 use jitcache_client::Endpoint;
 use jitcache_drivers::compilers::commands::COMMANDS;
@@ -10,8 +10,10 @@ use jitcache_proto::{job::Job, limits::MAX_SILENCE};
 use crate::{daemon, output, personal};
 
 /// Each API that jitcache itself serves, with its steps. The commands are in their own table.
-const BACKENDS: [(&str, &[&str]); 13] = [
+const BACKENDS: [(&str, &[&str]); 17] = [
     ("cuda", &["load", "add", "link"]),
+    ("cute", &["module"]),
+    ("flashinfer", &["autotune"]),
     ("hiprtc", &["compile", "link"]),
     ("jax", &["executable"]),
     ("level-zero", &["build", "link"]),
@@ -21,8 +23,10 @@ const BACKENDS: [(&str, &[&str]); 13] = [
     ("nvvm", &["compile"]),
     ("opencl", &["build", "compile", "link"]),
     ("program-manager", &["opencl"]),
+    ("tilelang", &["kernel", "autotune"]),
     ("torch", &["graph", "autograd", "autotune", "cpp", "probe"]),
     ("triton", &["kernel", "launcher", "autotune", "version"]),
+    ("vllm", &["model", "inspection"]),
     ("warp", &["module"]),
 ];
 
@@ -33,7 +37,16 @@ pub fn of_variables() -> Vec<(String, String)> {
     let folder = folder.map(|warning| {
         (format!("JITCACHE_DIR: {warning}"), "move it, if it is not the one that you meant".into())
     });
-    skipped.iter().filter_map(|name| unknown_backend(name)).chain(folder).collect()
+    let jobs = env::var("JITCACHE_JOBS")
+        .ok()
+        .filter(|it| !it.is_empty() && it.trim().parse::<u32>().is_err());
+    let jobs = jobs.map(|jobs| {
+        (
+            format!("JITCACHE_JOBS is {jobs:?}, so nothing is compiled ahead"),
+            "write a whole number, or unset it".into(),
+        )
+    });
+    skipped.iter().filter_map(|name| unknown_backend(name)).chain(folder).chain(jobs).collect()
 }
 
 /// A runtime that embeds the cache chooses its own name, so an unknown one is no error.

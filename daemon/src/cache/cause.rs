@@ -25,6 +25,7 @@ pub enum Cause {
     Mismatch,
     Distrusted,
     Outdated,
+    Unverified,
 }
 
 impl Cause {
@@ -46,6 +47,7 @@ impl Cause {
             Self::Mismatch => "mismatch",
             Self::Distrusted => "distrusted",
             Self::Outdated => "outdated",
+            Self::Unverified => "unverified",
         }
     }
 

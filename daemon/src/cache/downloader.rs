@@ -130,7 +130,8 @@ impl Downloader {
         }
         let is_found = !matches!(found, Found::Nothing);
         if plan.looks {
-            self.remote.count_lookup(caller, start.elapsed(), is_found, obstacles.waited);
+            let has_met_a_lease = obstacles.waited || obstacles.busy;
+            self.remote.count_lookup(caller, start.elapsed(), is_found, has_met_a_lease);
         }
         if !is_found && obstacles.remote.as_ref().is_some_and(|miss| miss.is_refusal) {
             self.remote.count_refusal();
@@ -151,11 +152,14 @@ impl Downloader {
         while let Some(namespace) = target.take() {
             let may_wait = if query.rejected.is_some() { 1 } else { MAX_WAITS };
             let mut limit = self.max_lease.saturating_sub(start.elapsed());
-            if look.lock().await.waits >= may_wait {
+            if query.no_wait || look.lock().await.waits >= may_wait {
                 limit = Duration::ZERO;
             }
-            let turn =
-                self.remote.turn(&namespace, query.key, limit, || held.set_waiting(true)).await;
+            let on_wait = || {
+                held.set_waiting(true);
+                obstacles.busy = query.no_wait;
+            };
+            let turn = self.remote.turn(&namespace, query.key, limit, on_wait).await;
             held.set_waiting(false);
             match turn {
                 // The previous holder may have finished since the reading, so there is one more.
@@ -217,7 +221,10 @@ impl Downloader {
                 key: query.key,
                 variant: offered.entry.variant(),
             };
-            match self.download(caller, query, id.clone(), offered).await {
+            let start = Instant::now();
+            let downloaded = self.download(caller, query, id.clone(), offered).await;
+            obstacles.download_time += start.elapsed();
+            match downloaded {
                 Ok(()) => {
                     (look.waits, obstacles.remote) = (0, None);
                     return self.search.thorough(caller, query, obstacles).await;

@@ -87,6 +87,11 @@ pub(super) fn explain_miss(
                        from wrong ones";
         return Ok(Cause::Outdated.explanation("", why));
     }
+    if query.in_own_cache && relatives.is_empty() {
+        let why = "the library's own cache has it, as in a baked image, but jitcache did not see \
+                   what went into that";
+        return Ok(Cause::Unverified.explanation("", why));
+    }
     let mut explanation = against_nearest(&query.description, &relatives);
     if relatives.is_empty() && explain_damage(store).is_some() {
         explanation.detail += ", or its entry was lost when the index was damaged";

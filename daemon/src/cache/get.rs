@@ -1,6 +1,6 @@
 //! The lookup: a hit, candidates to check, a wait, a lease or a miss.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jitcache_proto::{
     PROBE_PROGRAM,
@@ -20,10 +20,20 @@ use super::{
 use crate::{namespace::Caller, remote::Waiter, store::Payload};
 
 pub enum Answer {
-    Hit { entry: Entry, payload: Payload, waited: bool },
-    Candidates { candidates: Vec<Candidate>, waited: bool },
+    Hit {
+        entry: Box<Entry>,
+        payload: Payload,
+        waited: bool,
+        download_time: Duration,
+    },
+    Candidates {
+        candidates: Vec<Candidate>,
+        waited: bool,
+    },
     Lease(Lease),
     Miss,
+    /// Somebody else is building it, and the request will not wait.
+    Busy,
 }
 
 impl Cache {
@@ -76,6 +86,7 @@ impl Cache {
                 && !(query.read_only || futile || self.store.fault().is_some())
             {
                 match self.leases.join((target, query.key), &caller.namespace) {
+                    Turn::Wait(_) if query.no_wait => return Ok(Answer::Busy),
                     Turn::Wait(mut wait) => {
                         last_wait = Some(wait.ending().await);
                         continue;
@@ -100,6 +111,9 @@ impl Cache {
             let waited = last_wait.is_some() || obstacles.waited;
             if let Some(answer) = self.deliver(caller, session, &query, found, &obstacles, waited) {
                 return Ok(answer);
+            }
+            if obstacles.busy {
+                return Ok(Answer::Busy);
             }
             lease.iter().for_each(|lease| lease.set_upload_mode(query.upload_mode(&obstacles)));
             self.count_miss(caller, query, obstacles).await?;
@@ -159,7 +173,8 @@ impl Cache {
                     entry.build_micros,
                     waited,
                 );
-                Some(Answer::Hit { entry: *entry, payload, waited })
+                let download_time = obstacles.download_time;
+                Some(Answer::Hit { entry, payload, waited, download_time })
             }
             Found::Candidates(candidates) => {
                 if waited {
@@ -183,6 +198,8 @@ impl Cache {
             let cause = explain_miss(&store, &caller, &query, &obstacles);
             let explanation = Explanation {
                 program: query.program.clone(),
+                run: query.run.clone(),
+                name: query.name.clone(),
                 backend: query.backend().into(),
                 key: query.key.0.to_bytes(),
                 ..cause.unwrap_or_else(|error| Cause::Damaged.explanation("", &error.to_string()))

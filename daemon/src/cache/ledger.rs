@@ -118,9 +118,17 @@ impl Ledger {
         add_bypasses(counters, &why.field, 1);
         if let Some(miss) = state.amend(namespace, key) {
             (miss.cause, miss.field, miss.detail) = (why.cause, why.field, why.detail);
+            miss.micros = why.micros;
             let (program, backend) = (miss.program.clone(), miss.backend.clone());
             let usage = state.usage.of(namespace, &program, &backend);
             (usage.misses, usage.bypasses) = (usage.misses - 1, usage.bypasses + 1);
+        }
+    }
+
+    /// Says how long the latest miss of `key` took to build.
+    pub fn time_miss(&self, namespace: &Namespace, key: Key, micros: u64) {
+        if let Some(miss) = lock(&self.0).amend(namespace, key) {
+            miss.micros = micros;
         }
     }
 

@@ -8,7 +8,7 @@ use jitcache_proto::{
     Digest, Hasher, Invalid, Key, PROBE_PROGRAM, Variant, field,
     limits::{MAX_LABEL, MAX_TEXT, clip},
     v1::{
-        Bypass, Entry, Explanation, Kind, Part, PutHeader, ReportAuditRequest,
+        Bypass, Entry, Explanation, Kind, Part, PutHeader, ReportAuditRequest, ReportBypassRequest,
         put_header::Audience, report_audit_request::Verdict,
     },
 };
@@ -47,6 +47,10 @@ impl Cache {
         let binary = entry.description.as_ref().filter(|_| entry.kind() == Kind::Binary);
         let subject = caller.target().zip(binary.map(|description| description.key()));
         let size = entry.size();
+        if let Some((_, key)) = subject.as_ref().filter(|_| last_used.is_none() && !header.extends)
+        {
+            self.ledger.time_miss(&caller.namespace, *key, entry.build_micros);
+        }
 
         let result = self.admit(caller, session, header, last_used, chunks).await;
         let (ending, cause) = match &result {
@@ -76,8 +80,8 @@ impl Cache {
         bypass.as_ref().map(Bypass::validate).transpose()?;
         let subject = self.leases.subject(lease, &caller.namespace).ok_or(Error::NoLease)?;
         // The waiters' own misses come after this one's record is complete.
-        if let Some(Bypass { reason, detail }) = bypass {
-            let why = Cause::Bypass.explanation(&reason, &detail);
+        if let Some(Bypass { reason, detail, micros }) = bypass {
+            let why = Explanation { micros, ..Cause::Bypass.explanation(&reason, &detail) };
             self.ledger.recount_as_bypass(&caller.namespace, subject.1, why);
         } else {
             let ghost =
@@ -88,18 +92,16 @@ impl Cache {
         Ok(())
     }
 
-    pub fn report_bypass(
-        &self,
-        caller: &Caller,
-        bypass: &Bypass,
-        backend: String,
-        program: String,
-    ) -> Result<()> {
+    pub fn report_bypass(&self, caller: &Caller, report: ReportBypassRequest) -> Result<()> {
+        let ReportBypassRequest { bypass, backend, program, run } = report;
+        let bypass = bypass.unwrap_or_default();
         bypass.validate()?;
         Invalid::unless_within("the backend's name", backend.len(), MAX_LABEL)?;
         Invalid::unless_within("the program's name", program.len(), MAX_LABEL)?;
+        Invalid::unless_within("the run's name", run.len(), MAX_LABEL)?;
         let cause = Cause::Bypass.explanation(&bypass.reason, &bypass.detail);
-        self.ledger.count_bypass(&caller.namespace, Explanation { backend, program, ..cause });
+        let why = Explanation { backend, program, run, micros: bypass.micros, ..cause };
+        self.ledger.count_bypass(&caller.namespace, why);
         Ok(())
     }
 

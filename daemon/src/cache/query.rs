@@ -1,6 +1,6 @@
 //! A lookup, and what it meets on its way.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jitcache_proto::{
     Digest, Invalid, Key, Variant, field,
@@ -26,7 +26,11 @@ pub struct Query {
     pub(super) reader: Namespace,
     pub(super) policy: Arc<Policy>,
     pub(super) program: String,
+    pub(super) run: String,
+    pub(super) name: String,
     pub(super) read_only: bool,
+    pub(super) no_wait: bool,
+    pub(super) in_own_cache: bool,
     /// For a rebuild, the store's clock when the request came.
     pub(super) newer_than: Option<u64>,
     pub(super) variant: Option<Variant>,
@@ -57,6 +61,9 @@ pub(super) struct Obstacles {
     pub downloaded: Vec<Entry>,
     /// Whether it waited for another node's build.
     pub waited: bool,
+    /// Whether it found such a build, and would not wait.
+    pub busy: bool,
+    pub download_time: Duration,
 }
 
 pub(super) enum Found {
@@ -121,6 +128,8 @@ impl Query {
         let mode = Mode::try_from(request.mode).map_err(|_| Error::Malformed("unknown mode"))?;
         let description = request.description.ok_or(Invalid::Missing("the description"))?;
         Invalid::unless_within("the program's name", request.program.len(), MAX_LABEL)?;
+        Invalid::unless_within("the run's name", request.run.len(), MAX_LABEL)?;
+        Invalid::unless_within("the build's name", request.name.len(), MAX_LABEL)?;
         if request.stale.len() > MAX_STALE {
             return Err(Error::Malformed("too many stale variants"));
         }
@@ -134,7 +143,11 @@ impl Query {
             reader: caller.namespace.clone(),
             policy,
             program: request.program,
+            run: request.run,
+            name: request.name,
             read_only: mode == Mode::ReadOnly,
+            no_wait: request.no_wait,
+            in_own_cache: request.in_own_cache,
             newer_than: (mode == Mode::Rebuild).then(clock),
             variant: optional(&request.variant).transpose()?.map(Variant),
             stale: stale.collect::<Result<_>>()?,

@@ -141,8 +141,8 @@ impl cache_server::Cache for Service {
         &self,
         request: Request<ReportBypassRequest>,
     ) -> Result<Response<ReportBypassResponse>, Status> {
-        let (peer, ReportBypassRequest { bypass, backend, program }) = Peer::of(request)?;
-        self.cache.report_bypass(&peer.caller, &bypass.unwrap_or_default(), backend, program)?;
+        let (peer, report) = Peer::of(request)?;
+        self.cache.report_bypass(&peer.caller, report)?;
         Ok(Response::new(ReportBypassResponse {}))
     }
 
@@ -163,10 +163,18 @@ fn get_reply(reply: Reply) -> GetResponse {
 fn first_reply(answer: Answer, peer: &Peer) -> (GetResponse, Option<Rest>) {
     let mut sequel = None;
     let reply = match answer {
-        Answer::Hit { entry, payload, waited } => {
+        Answer::Hit { entry, payload, waited, download_time } => {
             let size = entry.size();
-            let (parts, digest, build_micros) = (entry.parts, entry.digest, entry.build_micros);
-            let mut hit = Hit { parts, digest, build_micros, waited, ..Hit::default() };
+            let mut hit = Hit {
+                parts: entry.parts,
+                digest: entry.digest,
+                build_micros: entry.build_micros,
+                built_at_micros: entry.built_at_micros,
+                timing: entry.timing,
+                waited,
+                download_micros: download_time.as_micros() as u64,
+                ..Hit::default()
+            };
             match payload {
                 Payload::Inline(bytes) => hit.data = bytes,
                 Payload::File(file) => sequel = Some(Rest::Chunks(file, size)),
@@ -185,7 +193,8 @@ fn first_reply(answer: Answer, peer: &Peer) -> (GetResponse, Option<Rest>) {
             sequel = Some(Rest::Lease(lease));
             Reply::Lease(Lease { id, renew_millis })
         }
-        Answer::Miss => Reply::Miss(Miss {}),
+        Answer::Miss => Reply::Miss(Miss { busy: false }),
+        Answer::Busy => Reply::Miss(Miss { busy: true }),
     };
     (get_reply(reply), sequel)
 }

@@ -1,6 +1,6 @@
 //! Why a build is left uncached.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use jitcache_client::Error;
 use jitcache_proto::{
@@ -25,7 +25,7 @@ impl Bypass {
 
     /// Whether the daemon takes `text` as a reason.
     pub fn is_reason(text: &str) -> bool {
-        v1::Bypass { reason: text.to_owned(), detail: String::new() }.validate().is_ok()
+        v1::Bypass { reason: text.to_owned(), ..v1::Bypass::default() }.validate().is_ok()
     }
 
     pub fn reason(&self) -> &'static str {
@@ -44,8 +44,13 @@ impl Bypass {
         reason.because(error)
     }
 
-    pub(crate) fn to_message(&self) -> v1::Bypass {
-        v1::Bypass { reason: self.reason.to_owned(), detail: self.detail.clone() }
+    pub(crate) fn detail(&self) -> &str {
+        &self.detail
+    }
+
+    pub(crate) fn to_message(&self, build_time: Duration) -> v1::Bypass {
+        let micros = build_time.as_micros() as u64;
+        v1::Bypass { reason: self.reason.to_owned(), detail: self.detail.clone(), micros }
     }
 }
 
@@ -76,6 +81,7 @@ reasons! {
     AlwaysRebuilds "always-rebuilds",
     BadRequest "bad-request",
     BadSetting "bad-setting",
+    Contention "contention",
     CustomCode "custom-code",
     DaemonError "daemon-error",
     Disabled "disabled",

@@ -39,6 +39,8 @@ class Entry:
     holds_builds: bool = False
     # If it is not the time since the lookup.
     seconds: float | None = None
+    # How much longer it would have taken, had nothing been compiled ahead.
+    ahead_seconds: float = 0
 
 
 @dataclasses.dataclass
@@ -56,6 +58,8 @@ class Miss:
         self.backend, self.reason = backend, reason
         self._ticket, self._start = ticket, time.monotonic()
         self.will_store = ticket is not None and ticket.will_store()
+        # Under `no_wait`: somebody else is building it.
+        self.is_busy = ticket is not None and ticket.is_busy()
         # In an audit, the hit that the build is compared with.
         self.audited = ticket.parts() if ticket else {}
 
@@ -99,7 +103,7 @@ class Miss:
                     ticket.add(name, content, is_stable)
             for command in entry.commands:
                 ticket.saw_command(command)
-            ticket.store(self._seconds(entry, end))
+            ticket.store(self._seconds(entry, end), entry.ahead_seconds)
             _built.append((self._start, end))
             return self.will_store
         except Exception as error:
@@ -124,10 +128,14 @@ def _why(error: Exception) -> tuple[str, str]:
     return "python-error", f"{type(error).__name__}: {error}"
 
 
-def bypassed(backend: str, error: Exception) -> Miss:
+def begin_bypass(backend: str, error: Exception) -> Miss:
+    """It is counted, with its time, when the miss ends."""
     reason, detail = _why(error)
-    _library.bypass(backend, reason, detail)
-    return Miss(backend, reason=reason)
+    return Miss(backend, _library.begin_bypass(backend, reason, detail), reason)
+
+
+def bypassed(backend: str, error: Exception) -> None:
+    begin_bypass(backend, error).free()
 
 
 @contextlib.contextmanager
@@ -161,7 +169,7 @@ def find(
                 return found
         raise Bypass("too-many-variants", "none of the entries for this code fits")
     except Exception as error:
-        return bypassed(backend, error)
+        return begin_bypass(backend, error)
 
 
 def _take(
@@ -199,7 +207,11 @@ def cached(
 
     A hit that `load` fails on is removed. `build` may end the miss itself.
     """
-    found = find(backend, describe, load, **options)  # type: ignore[arg-type]
+    return finish(find(backend, describe, load, **options), build, capture)  # type: ignore[arg-type]
+
+
+def finish(found: Found[T] | Miss, build: Callable[[Miss], T], capture: Callable[[T], Entry]) -> T:
+    """The second step."""
     if isinstance(found, Found):
         found.hit.accept()
         return found.value

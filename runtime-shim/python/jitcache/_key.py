@@ -35,6 +35,8 @@ class Key:
     options: list[str]
     environment: list[str] = dataclasses.field(default_factory=list)
     is_for_this_cpu: bool = False
+    # No part of the key. It tells `why` that the library's own folder has a result.
+    in_own_cache: bool = dataclasses.field(default=False, repr=False, compare=False)
 
     def question(self) -> dict[str, Any]:
         fields = dict(vars(self))

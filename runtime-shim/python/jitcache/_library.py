@@ -142,7 +142,11 @@ class Ticket(_Handle):
     def saw_command(self, ran: dict[str, Any]) -> None:
         _check(_call().ticket_saw_command(self._address, _json(ran)), "the compiler's log")
 
-    def store(self, seconds: float) -> None:
+    def is_busy(self) -> bool:
+        return bool(_call().ticket_is_busy(self._address))
+
+    def store(self, seconds: float, ahead_seconds: float) -> None:
+        _call().ticket_set_ahead_micros(self._address, int(ahead_seconds * 1e6))
         _call().ticket_set_build_micros(self._address, int(seconds * 1e6))
         _call().ticket_store(self._take())
 
@@ -184,8 +188,13 @@ def is_enabled(backend: str) -> bool:
     return bool(_call().is_enabled(_text(backend)))
 
 
+def begin_bypass(backend: str, reason: str, detail: str) -> Ticket:
+    """It is counted, with its time, when the ticket ends."""
+    return Ticket(_call().begin_bypass(_text(backend), _reason(reason), _text(detail)))
+
+
 def bypass(backend: str, reason: str, detail: str) -> None:
-    _call().bypass(_text(backend), _reason(reason), _text(detail))
+    begin_bypass(backend, reason, detail).free()
 
 
 def identify_file(path: str) -> bytes:

@@ -28,7 +28,7 @@ _CACHED = type(functools.cache(id))
 class Origin:
     def __init__(self, packages: str) -> None:
         """The framework's package, and those that it is made of."""
-        self._packages = {*packages.split(), "jitcache", "pybind11_builtins"}
+        self._packages = {*packages.split(), "jitcache", "pybind11_builtins", "nanobind"}
         self.is_own_file = functools.cache(self._is_own_file)
         self.is_own_module = functools.cache(self._is_own_module)
 

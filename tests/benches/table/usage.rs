@@ -33,13 +33,13 @@ pub fn year(report: &mut Report) {
     command.arg("--shared").env("DAYS_AGO", sandbox.path("days"));
     let daemon = Daemon::start(command, sandbox.socket());
     let mut users = Vec::from_iter((0..USERS).map(|user| (user, connect(&daemon, 60_000 + user))));
-    let bypass = Some(Bypass { reason: "bench".into(), detail: String::new() });
+    let bypass = Some(Bypass { reason: "bench".into(), detail: String::new(), micros: 0 });
     for ago in (0..DAYS).rev() {
         sandbox.write("days", " ".repeat(ago));
         for (user, connection) in &mut users {
             for program in [format!("train-{user}.py"), "solver".into()] {
                 let (bypass, backend) = (bypass.clone(), "triton/kernel".into());
-                let request = ReportBypassRequest { bypass, backend, program };
+                let request = ReportBypassRequest { bypass, backend, program, run: String::new() };
                 connection.call(connection.cache().report_bypass(request)).unwrap();
             }
         }

@@ -125,8 +125,13 @@ fn hostile_text_stays_text() {
     let _daemon = sandbox.daemon();
     let hostile = "a\x1b]0;title\x07\r\u{9b}2J\u{202e}\x7f\nz";
     let key = put(&sandbox, entry(hostile), 10);
-    let bypass = Some(Bypass { reason: "test".into(), detail: hostile.into() });
-    let request = ReportBypassRequest { bypass, backend: hostile.into(), program: hostile.into() };
+    let bypass = Some(Bypass { reason: "test".into(), detail: hostile.into(), micros: 0 });
+    let request = ReportBypassRequest {
+        bypass,
+        backend: hostile.into(),
+        program: hostile.into(),
+        run: hostile.into(),
+    };
     client(&sandbox).report_bypass(request).unwrap();
     for command in [&["ls"][..], &["show", &key], &["why"]] {
         let text = sandbox.jitcache(command).succeed().stdout;

@@ -96,3 +96,45 @@ fn read_only_stores_nothing_and_rebuild_reuses_nothing() {
     assert_eq!((&*mistyped.stdout, mistyped.stderr.lines().count()), ("1\n", 1));
     assert!(mistyped.stderr.contains("write normal, read-only, rebuild or audit"), "{mistyped}");
 }
+
+#[test]
+fn ranks_that_share_a_build_count_its_time_once_and_a_trace_shows_each() {
+    let runtime = need!(Runtime::pocl());
+    let rig = runtime.rig();
+    let ranks = |flags: &[&str]| {
+        let mut command = rig.jitcache(&["run", "--summary-file", "summary"]);
+        let script = r#"for rank in 1 2 3; do "$0" "$1" & done; wait; "$0" "$2""#;
+        command.args(flags).args(["sh", "-c", script]).arg(runtime.program("compute"));
+        let printed = command.args([kernel("1"), kernel("__TIME__[0]")]).succeed().stderr;
+        (summary(&rig, "summary"), printed)
+    };
+    let micros = |report: &Value, name: &str| report[name].as_u64().unwrap();
+    let (cold, printed) = ranks(&["--summary", "--trace", "trace"]);
+    assert_eq!(micros(&cold, "saved_wall_micros"), 0, "{cold}");
+    assert!(micros(&cold, "waited_micros") >= micros(&cold, "build_micros"), "{cold}");
+    assert!(printed.contains("opencl/build: miss, new code"), "{printed}");
+
+    let trace = summary(&rig, "trace");
+    let builds = trace["traceEvents"].as_array().unwrap().iter().filter(|it| it["ph"] == "X");
+    let mut builds = Vec::from_iter(builds.map(|it| {
+        let (about, has_compiled) = (&it["args"], it["args"]["compile_micros"] != 0);
+        (about["outcome"].as_str().unwrap(), has_compiled)
+    }));
+    builds.sort_unstable();
+    assert_eq!(builds, [("bypass", true), ("hit", false), ("hit", false), ("miss", true)]);
+
+    let (warm, _) = ranks(&[]);
+    let spared = micros(&warm, "saved_wall_micros");
+    assert!(0 < spared && spared < micros(&warm, "saved_micros") / 2, "{warm}");
+
+    let run = printed.split("--run ").nth(1).unwrap().split('`').next().unwrap();
+    let why = |run| rig.jitcache(&["why", "--json", "--run", run]).succeed().json();
+    assert_eq!([run, "last"].map(|it| why(it).as_array().unwrap().len()), [2, 1]);
+    assert!(why(run).as_array().unwrap().iter().all(|it| micros(it, "lost_micros") > 0));
+    let text = rig.jitcache(&["why"]).succeed().stdout;
+    let bypasses = Vec::from_iter(text.lines().filter(|it| it.contains("time-macro")));
+    assert!(
+        matches!(bypasses[..], [line] if line.split_whitespace().nth(4) == Some("2")),
+        "{text}"
+    );
+}

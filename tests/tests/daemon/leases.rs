@@ -146,7 +146,7 @@ async fn a_build_without_a_result_releases_all_waiters_together() {
     let sandbox = Sandbox::new();
     let _daemon = sandbox.daemon_with(&["--max-size", "1MiB"]);
     let client = Client::new(&sandbox);
-    let bypass = Bypass { reason: "time-macro".into(), detail: "__TIME__".into() };
+    let bypass = Bypass { reason: "time-macro".into(), detail: "__TIME__".into(), micros: 0 };
     for ending in ["bypass", "build-failed", "too-large"] {
         let held = client.get("a").await.lease();
         let lease = held.id;

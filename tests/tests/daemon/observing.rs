@@ -59,7 +59,7 @@ async fn metrics_count_what_happened_and_feed_every_panel_of_the_dashboard() {
     client.read("a").await;
     let rejected = client.get("a").await.hit().0.digest;
     for reason in ["time-macro", "\"} 1\nforged"] {
-        let bypass = Some(Bypass { reason: reason.into(), detail: String::new() });
+        let bypass = Some(Bypass { reason: reason.into(), detail: String::new(), micros: 0 });
         let _ = client
             .cache()
             .report_bypass(ReportBypassRequest { bypass, ..Default::default() })

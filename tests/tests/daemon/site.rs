@@ -26,7 +26,7 @@ async fn usage_outlives_entries_and_restarts_and_shows_users_their_own() {
         }
     }
     let lease = alice.get("b").await.lease();
-    let bypass = Some(Bypass { reason: "time-macro".into(), detail: String::new() });
+    let bypass = Some(Bypass { reason: "time-macro".into(), detail: String::new(), micros: 0 });
     alice.cache().release(ReleaseRequest { lease: lease.id, bypass }).await.unwrap();
     let own = alice.admin().usage(UsageRequest::default()).await.unwrap().into_inner().rows;
     assert_eq!(Vec::from_iter(own.iter().map(|row| &row.name)), ["uid:60001"]);

@@ -8,4 +8,5 @@ mod jax;
 mod starting;
 mod torch;
 mod triton;
+mod tuning;
 mod warp;

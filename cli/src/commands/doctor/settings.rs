@@ -2,14 +2,14 @@
 
 use std::env;
 
-use jitcache_flow::{Mode, Settings};
+use jitcache_flow::{Mode, Settings, events};
 use jitcache_proto::job;
 
 use super::Checks;
 use crate::{daemon, launch, personal};
 
 /// What the shim and the client read.
-const VARIABLES: [&str; 14] = [
+const VARIABLES: [&str; 15] = [
     "JITCACHE_ENDPOINT",
     launch::python::LIBRARY,
     "JITCACHE_DISABLE",
@@ -17,6 +17,7 @@ const VARIABLES: [&str; 14] = [
     "JITCACHE_RECORD",
     "JITCACHE_BASEDIR",
     "JITCACHE_SKIP",
+    "JITCACHE_JOBS",
     "JITCACHE_LOG",
     "JITCACHE_EVENTS",
     "JITCACHE_TRUSTED_UID",
@@ -29,7 +30,13 @@ const VARIABLES: [&str; 14] = [
 pub fn check(checks: &mut Checks) {
     let mut set: Vec<_> =
         env::vars_os().map(|(name, value)| (name.display().to_string(), value)).collect();
-    let internal = [daemon::CHOSEN, launch::python::SET_PYOPENCL, launch::undo::RECORD];
+    let internal = [
+        daemon::CHOSEN,
+        launch::python::SET_PYOPENCL,
+        launch::undo::RECORD,
+        events::RUN,
+        events::PROGRESS,
+    ];
     set.retain(|(name, _)| name.starts_with("JITCACHE_") && !internal.contains(&name.as_str()));
     set.sort();
     if set.is_empty() {

@@ -3,17 +3,19 @@
 use std::path::Path;
 
 use jitcache_client::{Artifact, Client};
-use jitcache_proto::v1::{GetRequest, get_request};
+use jitcache_proto::{
+    limits::{MAX_LABEL, clip},
+    v1::{GetRequest, get_request},
+};
 
 use super::{
-    Build, Built, Lookup, Mode, Receipt, Request, Settings, Ticket,
-    daemon::{Daemon, announce_bypass},
-    program,
-    query::Query,
+    Build, Built, Lookup, Mode, Receipt, Request, Settings, Ticket, daemon::Daemon, events::RUN,
+    program, query::Query, wait::Wait,
 };
 use crate::{
     Bypass, Description, Reason,
     dependencies::{Checker, Root, Sources, folders::Folders},
+    environ::variable,
     observe,
     process::OnceBox,
     recipe::Recipe,
@@ -29,7 +31,9 @@ static GLOBAL: OnceBox<Cache> = OnceBox::new();
 impl Cache {
     pub fn new(settings: Settings) -> Self {
         let client = Client::new(settings.endpoint.clone());
-        Self { daemon: Ok(Daemon { client, settings, program: program::name() }) }
+        let run = clip(&variable(RUN).unwrap_or_default().to_string_lossy(), MAX_LABEL).to_owned();
+        let (program, job) = program::names();
+        Self { daemon: Ok(Daemon { client, settings, program, job, run }) }
     }
 
     /// The cache that the environment describes.
@@ -93,6 +97,7 @@ impl Cache {
         sources: Option<Sources<'_>>,
         describe: impl FnOnce() -> Result<Description, Bypass>,
     ) -> Lookup<'_> {
+        let wait = self.begin(&request);
         let prepare = || {
             let daemon = self.daemon.as_ref().map_err(Bypass::clone)?;
             if daemon.settings.skips(&request.backend) {
@@ -104,10 +109,7 @@ impl Cache {
         };
         let (daemon, mut description) = match prepare() {
             Ok(prepared) => prepared,
-            Err(bypass) => {
-                self.bypass(&request.backend, &bypass);
-                return Lookup::Ticket(Ticket::inert());
-            }
+            Err(bypass) => return Lookup::Ticket(self.bypassed(wait, bypass)),
         };
         let is_fresh = request.replace || daemon.settings.mode == Mode::Rebuild;
         let mode = match (request.lease && daemon.may_write(), is_fresh) {
@@ -130,10 +132,14 @@ impl Cache {
             description: Some(description),
             mode: mode.into(),
             former_inputs: former_inputs.unwrap_or_default(),
-            program: daemon.program.clone(),
+            program: daemon.job.clone(),
+            run: daemon.run.clone(),
+            name: wait.name().to_owned(),
+            no_wait: request.no_wait,
+            in_own_cache: request.in_own_cache,
             ..GetRequest::default()
         };
-        let query = Query { daemon, request, message, checker };
+        let query = Query { daemon, request, message, checker, wait };
         if is_fresh && mode == get_request::Mode::ReadOnly {
             return Lookup::Ticket(Ticket::new(query, None, None));
         }
@@ -164,11 +170,22 @@ impl Cache {
 
     /// Records that a build does not go through [`Self::get_or_build`].
     pub fn bypass(&self, backend: &str, bypass: &Bypass) {
-        if let Ok(daemon) = &self.daemon {
-            daemon.report(backend, bypass);
-        }
-        if self.is_enabled() {
-            announce_bypass(backend, bypass);
+        drop(self.begin_bypass(backend, bypass.clone()));
+    }
+
+    /// The same, with the time until the ticket ends as the build's.
+    pub fn begin_bypass(&self, backend: &str, bypass: Bypass) -> Ticket<'_> {
+        self.bypassed(self.begin(&Request::new(backend)), bypass)
+    }
+
+    fn begin(&self, request: &Request) -> Wait {
+        Wait::begin(request, self.daemon.as_ref().map_or("", |daemon| &daemon.program))
+    }
+
+    fn bypassed(&self, wait: Wait, bypass: Bypass) -> Ticket<'_> {
+        match self.is_enabled() {
+            true => Ticket::bypassed(self.daemon.as_ref().ok(), wait, bypass),
+            false => Ticket::inert(),
         }
     }
 

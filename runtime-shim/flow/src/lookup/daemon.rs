@@ -12,7 +12,7 @@ use jitcache_proto::{
 
 use super::{
     Mode, Settings,
-    events::{Event, Level, Outcome, log},
+    events::{Level, log},
 };
 use crate::{
     Bypass, Description,
@@ -23,6 +23,9 @@ pub(crate) struct Daemon {
     pub client: Client,
     pub settings: Settings,
     pub program: String,
+    /// The same, unless this process only compiles for another.
+    pub job: String,
+    pub run: String,
 }
 
 /// Names the entry that a build was served from, or belongs in.
@@ -31,6 +34,7 @@ pub struct Receipt {
     pub(crate) description: v1::Description,
     pub(crate) dependencies: Vec<v1::Dependency>,
     pub(crate) build_time: Duration,
+    pub(crate) timing: v1::Timing,
 }
 
 impl Receipt {
@@ -47,21 +51,17 @@ impl Receipt {
     }
 }
 
-pub(crate) fn announce_bypass(backend: &str, bypass: &Bypass) {
-    let reason = Some(bypass.reason().to_owned());
-    Event { reason, ..Event::new(Outcome::Bypass, backend) }.publish(bypass);
-}
-
 impl Daemon {
     pub fn may_write(&self) -> bool {
         self.settings.mode != Mode::ReadOnly
     }
 
-    pub fn report(&self, backend: &str, bypass: &Bypass) {
+    pub fn report(&self, backend: &str, bypass: &Bypass, build_time: Duration) {
         _ = self.client.report_bypass(ReportBypassRequest {
-            bypass: Some(bypass.to_message()),
+            bypass: Some(bypass.to_message(build_time)),
             backend: clip(backend, MAX_LABEL).to_owned(),
-            program: self.program.clone(),
+            program: self.job.clone(),
+            run: self.run.clone(),
         });
     }
 
@@ -71,6 +71,7 @@ impl Daemon {
             dependencies: receipt.dependencies.clone(),
             format: Format::identify(artifact.binary()).map_or("", Format::name).to_owned(),
             build_micros: receipt.build_time.as_micros() as u64,
+            timing: Some(receipt.timing),
             program: self.program.clone(),
             ..Entry::default()
         }

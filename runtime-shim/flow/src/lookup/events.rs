@@ -16,6 +16,12 @@ use crate::{
     observe::Outer,
 };
 
+/// The variables that name a file of [`Event`]s, and one of [`Progress`].
+pub const EVENTS: &str = "JITCACHE_EVENTS";
+pub const PROGRESS: &str = "JITCACHE_PROGRESS";
+/// Tells the builds of one `jitcache run` from the others.
+pub const RUN: &str = "JITCACHE_RUN";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
@@ -58,10 +64,78 @@ pub struct Event {
     /// Set for a hit that was built anyway.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audit: Option<Audit>,
+    /// What a bypass concerns.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+    /// In hexadecimal, if the build has one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub key: String,
+    /// For a hit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<Original>,
+    #[serde(flatten)]
+    pub place: Place,
+}
+
+/// Who waited for a build, and when. Times of day are since 1970.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    /// Of the kernel or the source, if the backend knows one.
+    pub name: String,
+    pub program: String,
+    pub process: u32,
+    pub thread: u32,
+    pub start_micros: u64,
+    pub end_micros: u64,
+    /// Until the daemon's answer, with any wait for another's build and any download.
+    pub lookup_micros: u64,
+    pub download_micros: u64,
+    /// Whether it was built beside others, before the program asked for it.
+    pub ahead: bool,
+}
+
+/// The real build of a hit, as `Timing` in entry.proto has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Original {
+    /// 0 if it is not known.
+    pub end_micros: u64,
+    pub span_micros: u64,
+    pub ahead_micros: u64,
+}
+
+/// A line for the start of each wait, and one for its end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub backend: String,
+    pub place: Place,
+    pub is_over: bool,
+}
+
+/// Adds a line to the file that the variable `name` names, if there is one.
+pub(crate) fn append<T: Serialize>(name: &str, line: impl FnOnce() -> T) {
+    if let Some(path) = variable(name)
+        && let Ok(line) = serde_json::to_string(&line())
+        && let Ok(mut file) =
+            OpenOptions::new().append(true).custom_flags(libc::O_NONBLOCK).open(path)
+    {
+        // One write, so that the lines of several processes do not mix.
+        _ = file.write_all((line + "\n").as_bytes());
+    }
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Miss => "miss",
+            Self::Bypass => "bypass",
+        }
+    }
 }
 
 impl Event {
-    pub(crate) fn new(outcome: Outcome, backend: &str) -> Self {
+    pub fn new(outcome: Outcome, backend: &str, place: Place) -> Self {
         Self {
             outcome,
             backend: backend.to_owned(),
@@ -71,26 +145,18 @@ impl Event {
             build_micros: 0,
             bytes: 0,
             audit: None,
+            detail: String::new(),
+            key: String::new(),
+            original: None,
+            place,
         }
     }
 
     /// Appends the event to the file, and logs it with `detail`.
     pub(crate) fn publish(&self, detail: impl fmt::Display) {
-        let outcome = match self.outcome {
-            Outcome::Hit => "hit",
-            Outcome::Miss => "miss",
-            Outcome::Bypass => "bypass",
-        };
         let level = if self.reason.is_some() { Level::Warning } else { Level::Info };
-        log(level, format_args!("{} {outcome} {detail}", self.backend));
-        if let Some(path) = variable("JITCACHE_EVENTS")
-            && let Ok(line) = serde_json::to_string(self)
-            && let Ok(mut file) =
-                OpenOptions::new().append(true).custom_flags(libc::O_NONBLOCK).open(path)
-        {
-            // One write, so that the lines of several processes do not mix.
-            _ = file.write_all((line + "\n").as_bytes());
-        }
+        log(level, format_args!("{} {} {detail}", self.backend, self.outcome.name()));
+        append(EVENTS, || self);
     }
 }
 

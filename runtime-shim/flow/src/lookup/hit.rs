@@ -1,11 +1,12 @@
 //! The first step: a hit, or a ticket to build.
 
+use std::time::Duration;
+
 use jitcache_client::Artifact;
 
 use super::{
     Mode, Receipt, Ticket,
-    daemon::announce_bypass,
-    events::{Event, Outcome, ShortKey},
+    events::{Event, Original, Outcome, ShortKey},
     query::{Entry, Found, Query},
 };
 use crate::Bypass;
@@ -28,16 +29,19 @@ pub struct Hit<'c> {
 
 impl<'c> Lookup<'c> {
     pub(super) fn ask(mut query: Query<'c>) -> Self {
-        Self::Ticket(match query.find() {
+        let found = query.find();
+        query.wait.answered(match &found {
+            Ok(Found::Entry(entry)) => entry.hit.download_time,
+            _ => Duration::ZERO,
+        });
+        Self::Ticket(match found {
             Ok(Found::Entry(entry)) if query.daemon.settings.mode == Mode::Audit => {
                 Ticket::new(query, None, Some(entry))
             }
             Ok(Found::Entry(entry)) => return Self::Hit(Hit { query, entry }),
             Ok(Found::Nothing(lease)) => Ticket::new(query, lease, None),
-            Err(error) => {
-                announce_bypass(&query.request.backend, &Bypass::daemon(error));
-                Ticket::inert()
-            }
+            Ok(Found::Busy) => Ticket::busy(),
+            Err(error) => Ticket::bypassed(None, query.wait, Bypass::daemon(error)),
         })
     }
 }
@@ -50,15 +54,21 @@ impl<'c> Hit<'c> {
     /// Says that the artifact was used, which counts the hit.
     pub fn accept(self) -> Receipt {
         let Self { query, entry: Entry { hit, dependencies } } = self;
-        let description = query.message.description.unwrap_or_default();
+        let original = Original {
+            end_micros: hit.built_at_micros,
+            span_micros: hit.timing.span_micros,
+            ahead_micros: hit.timing.ahead_micros,
+        };
         let event = Event {
             waited: hit.waited,
             saved_micros: hit.build_time.as_micros() as u64,
             bytes: hit.artifact.size(),
-            ..Event::new(Outcome::Hit, &query.request.backend)
+            original: Some(original),
+            ..query.event(Outcome::Hit)
         };
+        let description = query.message.description.unwrap_or_default();
         event.publish(ShortKey(&description));
-        Receipt { description, dependencies, build_time: hit.build_time }
+        Receipt { description, dependencies, build_time: hit.build_time, timing: hit.timing }
     }
 
     /// Says that the artifact cannot be loaded, and looks again. After a second refusal the caller

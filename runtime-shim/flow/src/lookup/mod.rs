@@ -11,6 +11,7 @@ mod query;
 mod settings;
 mod ticket;
 mod verdict;
+mod wait;
 
 pub use self::{
     build::{Build, Built},

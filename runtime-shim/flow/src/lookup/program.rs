@@ -2,16 +2,68 @@
 
 use std::{env, fs, os::unix::process::parent_id, path::Path};
 
+use jitcache_drivers::compilers::commands::Command;
 use jitcache_proto::limits::{MAX_LABEL, clip};
 
-pub fn name() -> String {
+/// What starts a compiler for a job, and is none itself.
+const GO_BETWEENS: [&str; 8] = ["ninja", "ccache", "hipcc", "icpx", "icx", "env", "gcc", "g++"];
+const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "fish", "tcsh"];
+
+/// This process's name, and that of the job for which it builds.
+pub fn names() -> (String, String) {
     let mut words = Vec::from_iter(env::args_os().map(|word| word.to_string_lossy().into_owned()));
-    if words.last().is_some_and(|word| word == "--multiprocessing-fork")
-        && let Ok(parents) = fs::read(format!("/proc/{}/cmdline", parent_id()))
-    {
-        words = String::from_utf8_lossy(&parents).split('\0').map(Into::into).collect();
+    if words.last().is_some_and(|word| word == "--multiprocessing-fork") {
+        words = ancestors().next().unwrap_or(words);
     }
-    clip(of(&words), MAX_LABEL).to_owned()
+    let label = |name: &str| clip(name, MAX_LABEL).to_owned();
+    (label(of(&words)), label(&job(words, ancestors())))
+}
+
+/// The command lines of this process's parent, and so on.
+fn ancestors() -> impl Iterator<Item = Vec<String>> {
+    let mut process = None;
+    std::iter::from_fn(move || {
+        let parent = process.map_or_else(|| Some(parent_id()), parent_of)?;
+        process = Some(parent);
+        let line = fs::read(format!("/proc/{parent}/cmdline")).ok()?;
+        Some(String::from_utf8_lossy(&line).split_terminator('\0').map(Into::into).collect())
+    })
+}
+
+fn parent_of(process: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{process}/stat")).ok()?;
+    String::from_utf8_lossy(&status).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+}
+
+/// The nearest process that is no compiler. What a person typed at a prompt is a job, whatever it is.
+fn job(own: Vec<String>, ancestors: impl Iterator<Item = Vec<String>>) -> String {
+    let mut name = of(&own).to_owned();
+    if !only_compiles(&own) {
+        return name;
+    }
+    for words in ancestors {
+        let program = of(&words).trim_start_matches('-');
+        let first = words.get(1).map(String::as_str);
+        match first {
+            _ if program == "jitcache" || program.is_empty() => break,
+            Some("-c") if SHELLS.contains(&program) => {}
+            Some(script) if SHELLS.contains(&program) && !script.starts_with('-') => {
+                return base_name(script).to_owned();
+            }
+            _ if SHELLS.contains(&program) => break,
+            _ if only_compiles(&words) => program.clone_into(&mut name),
+            _ => return program.to_owned(),
+        }
+    }
+    name
+}
+
+fn only_compiles(words: &[String]) -> bool {
+    let Some((program, arguments)) = words.split_first() else { return false };
+    let bytes = Vec::from_iter(arguments.iter().map(|it| it.as_bytes().to_vec()));
+    GO_BETWEENS.contains(&base_name(program))
+        || Command::of(program.as_ref(), &bytes).is_some()
+        || arguments.first().is_some_and(|it| it.ends_with("/_inductor/compile_worker/__main__.py"))
 }
 
 fn of(words: &[String]) -> &str {
@@ -54,6 +106,26 @@ fn base_name(path: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_compiler_builds_for_the_job_that_started_it() {
+        for (chain, expected) in [
+            ("solver < make", "solver"),
+            (
+                "/cuda/cicc a.ii < sh -c x < nvcc -c a.cu < /bin/sh -c y < ninja < python a.py",
+                "a.py",
+            ),
+            ("ptxas a.ptx < python /t/_inductor/compile_worker/__main__.py < python -m b", "b"),
+            ("nvcc -c a.cu < sh -c x < make -j < -bash", "make"),
+            ("nvcc -c a.cu < bash /secret/build.sh token", "build.sh"),
+            ("nvcc -c a.cu < sh -c x < ninja < -bash < sshd", "ninja"),
+            ("ptxas a.ptx < nvcc -c a.cu < jitcache run --summary < make", "nvcc"),
+        ] {
+            let mut lines =
+                chain.split(" < ").map(|it| Vec::from_iter(it.split(' ').map(String::from)));
+            assert_eq!(job(lines.next().unwrap(), lines), expected);
+        }
+    }
 
     #[test]
     fn python_is_named_by_its_script_or_module_and_never_by_arguments() {

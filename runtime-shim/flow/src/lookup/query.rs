@@ -13,6 +13,7 @@ use super::{
     Verdict,
     daemon::Daemon,
     events::{Audit, Event, Level, Outcome, ShortKey, log},
+    wait::Wait,
 };
 use crate::{
     dependencies::{Checker, folders::Folders},
@@ -31,13 +32,31 @@ pub struct Request {
     pub replace: bool,
     /// How long others wait for the ticket at most. The daemon has a limit too.
     pub deadline: Option<Duration>,
+    /// The kernel's or the source's, for reports.
+    pub name: String,
+    /// Whether to get a ticket that [`crate::Ticket::is_busy`], in place of a wait for another's build.
+    pub no_wait: bool,
+    /// Whether it is built beside others, before the program asks for it.
+    pub ahead: bool,
+    /// Whether the runtime's own cache has a result that is passed over. It explains a miss.
+    pub in_own_cache: bool,
     /// Set for a command.
     pub(crate) folders: Option<Folders>,
 }
 
 impl Request {
     pub fn new(backend: impl Into<String>) -> Self {
-        Self { backend: backend.into(), lease: true, replace: false, deadline: None, folders: None }
+        Self {
+            backend: backend.into(),
+            lease: true,
+            replace: false,
+            deadline: None,
+            name: String::new(),
+            no_wait: false,
+            ahead: false,
+            in_own_cache: false,
+            folders: None,
+        }
     }
 
     /// For a command whose files under `folders` may lie elsewhere for another caller.
@@ -52,6 +71,7 @@ pub(crate) struct Query<'c> {
     pub request: Request,
     pub message: GetRequest,
     pub checker: Checker,
+    pub wait: Wait,
 }
 
 pub(crate) struct Entry {
@@ -62,6 +82,7 @@ pub(crate) struct Entry {
 pub(crate) enum Found {
     Entry(Entry),
     Nothing(Option<Lease>),
+    Busy,
 }
 
 impl Query<'_> {
@@ -79,6 +100,7 @@ impl Query<'_> {
                 }
                 Reply::Lease(lease) => return Ok(Found::Nothing(Some(lease))),
                 Reply::Miss => break,
+                Reply::Busy => return Ok(Found::Busy),
                 Reply::Candidates(offer) => offer,
             };
             waited |= offer.waited;
@@ -116,6 +138,11 @@ impl Query<'_> {
         Ok(Found::Nothing(None))
     }
 
+    /// It ends now.
+    pub fn event(&self, outcome: Outcome) -> Event {
+        Event { key: self.checker.key.0.to_string(), ..self.wait.event(outcome) }
+    }
+
     pub fn report_audit(&self, hit: &Hit, verdict: &Verdict, build_time: Duration) {
         use report_audit_request::Verdict as Sent;
 
@@ -129,7 +156,7 @@ impl Query<'_> {
             audit: Some(audit),
             reason: (audit == Audit::Mismatch).then(|| "mismatch".to_owned()),
             build_micros: build_time.as_micros() as u64,
-            ..Event::new(Outcome::Hit, &self.request.backend)
+            ..self.event(Outcome::Hit)
         };
         event.publish(format_args!("{}: audited: {detail}", ShortKey(&description)));
         let reported = self.daemon.client.report_audit(ReportAuditRequest {
@@ -137,7 +164,7 @@ impl Query<'_> {
             digest: hit.digest.to_bytes(),
             verdict: sent.into(),
             detail: clip(detail, MAX_TEXT).to_owned(),
-            program: self.daemon.program.clone(),
+            program: self.daemon.job.clone(),
         });
         if let Err(error) = reported {
             log(Level::Warning, format_args!("the daemon did not record an audit: {error}"));

@@ -8,13 +8,14 @@ use std::{
 };
 
 use jitcache_client::{Artifact, Lease};
-use jitcache_proto::v1::Dependency;
+use jitcache_proto::v1::{Dependency, Timing};
 
 use super::{
     Build, Built, Receipt, Verdict,
-    daemon::announce_bypass,
+    daemon::Daemon,
     events::{Event, Outcome, ShortKey},
     query::{Entry, Query},
+    wait::Wait,
 };
 use crate::{
     Bypass, Observations, Reason,
@@ -26,9 +27,17 @@ use crate::{
 /// deadline. It may end on any thread, and is void in a forked child.
 #[must_use]
 pub struct Ticket<'c> {
-    /// `None` when the cache is not in use.
-    live: Option<Box<Live<'c>>>,
+    state: State<'c>,
     process: u32,
+}
+
+enum State<'c> {
+    /// The cache is not in use, or the ticket has ended.
+    Inert,
+    Busy,
+    /// It is reported at the ticket's end, with the build's time.
+    Bypassed(Option<&'c Daemon>, Box<Wait>, Bypass),
+    Live(Box<Live<'c>>),
 }
 
 struct Live<'c> {
@@ -36,38 +45,63 @@ struct Live<'c> {
     lease: Option<Lease>,
     /// The hit that this build is compared with.
     audited: Option<Entry>,
-    start: Instant,
     build_time: Option<Duration>,
+    ahead_time: Duration,
 }
 
 /// What a build left, and what it depends on. A process that stores nothing takes no artifact.
 type Captured = (Option<Artifact>, Vec<Dependency>);
 
 impl<'c> Ticket<'c> {
+    fn of(state: State<'c>) -> Self {
+        Self { state, process: process::id() }
+    }
+
     pub(crate) fn inert() -> Self {
-        Self { live: None, process: 0 }
+        Self::of(State::Inert)
+    }
+
+    pub(crate) fn busy() -> Self {
+        Self::of(State::Busy)
+    }
+
+    pub(crate) fn bypassed(daemon: Option<&'c Daemon>, wait: Wait, bypass: Bypass) -> Self {
+        Self::of(State::Bypassed(daemon, wait.into(), bypass))
     }
 
     pub(crate) fn new(query: Query<'c>, lease: Option<Lease>, audited: Option<Entry>) -> Self {
         if let Some((lease, deadline)) = lease.as_ref().zip(query.request.deadline) {
             lease.end_after(deadline);
         }
-        let live = Live { query, lease, audited, start: Instant::now(), build_time: None };
-        Self { live: Some(live.into()), process: process::id() }
+        let live = Live { query, lease, audited, build_time: None, ahead_time: Duration::ZERO };
+        Self::of(State::Live(live.into()))
     }
 
     fn live(&self) -> Option<&Live<'c>> {
-        self.live.as_deref().filter(|_| self.process == process::id())
+        match &self.state {
+            State::Live(live) if self.process == process::id() => Some(live),
+            _ => None,
+        }
     }
 
     fn take(&mut self) -> Option<Box<Live<'c>>> {
-        let live = self.live.take();
-        if self.process == process::id() {
-            return live;
+        match mem::replace(&mut self.state, State::Inert) {
+            // Its thread and its locks are the parent's.
+            state if self.process != process::id() => mem::forget(state),
+            State::Live(live) => return Some(live),
+            State::Bypassed(daemon, wait, bypass) => {
+                let time = wait.build_time();
+                wait.announce_bypass(&bypass, time);
+                daemon.inspect(|daemon| daemon.report(wait.backend(), &bypass, time));
+            }
+            State::Inert | State::Busy => {}
         }
-        // Its thread and its locks are the parent's.
-        mem::forget(live);
         None
+    }
+
+    /// Whether somebody else is building it, for a request with [`crate::Request::no_wait`].
+    pub fn is_busy(&self) -> bool {
+        matches!(self.state, State::Busy)
     }
 
     fn checker(&self) -> Option<&Checker> {
@@ -91,7 +125,16 @@ impl<'c> Ticket<'c> {
 
     /// How long the build took. Otherwise it is the time since the lookup.
     pub fn set_build_time(&mut self, time: Duration) {
-        self.live.iter_mut().for_each(|live| live.build_time = Some(time));
+        if let State::Live(live) = &mut self.state {
+            live.build_time = Some(time);
+        }
+    }
+
+    /// How much longer the build would have taken, had nothing within it been compiled ahead.
+    pub fn set_ahead_time(&mut self, time: Duration) {
+        if let State::Live(live) = &mut self.state {
+            live.ahead_time = time;
+        }
     }
 
     /// Stores the result of the build, which read what `observations` lists. An audit counts it as
@@ -216,12 +259,12 @@ impl<'c> Ticket<'c> {
             (Some(entry), captured) => Some(live.audit(entry, captured.ok(), judge)),
             (None, Ok(captured)) => Some(live.store(captured)),
             (None, Err(bypass)) => {
-                let Query { daemon, request, .. } = &live.query;
+                let (Query { daemon, wait, .. }, time) = (&live.query, live.build_time());
                 match live.lease {
-                    Some(lease) => _ = lease.release(Some(bypass.to_message())),
-                    None => daemon.report(&request.backend, &bypass),
+                    Some(lease) => _ = lease.release(Some(bypass.to_message(time))),
+                    None => daemon.report(wait.backend(), &bypass, time),
                 }
-                announce_bypass(&request.backend, &bypass);
+                wait.announce_bypass(&bypass, time);
                 None
             }
         }
@@ -236,17 +279,23 @@ impl Drop for Ticket<'_> {
 
 impl Live<'_> {
     fn build_time(&self) -> Duration {
-        self.build_time.unwrap_or_else(|| self.start.elapsed())
+        self.build_time.unwrap_or_else(|| self.query.wait.build_time())
     }
 
     fn miss(&self) -> Event {
         let build_micros = self.build_time().as_micros() as u64;
-        Event { build_micros, ..Event::new(Outcome::Miss, &self.query.request.backend) }
+        Event { build_micros, ..self.query.event(Outcome::Miss) }
     }
 
     fn receipt(&self, dependencies: Vec<Dependency>) -> Receipt {
         let description = self.query.message.description.clone().unwrap_or_default();
-        Receipt { description, dependencies, build_time: self.build_time() }
+        let (span, ahead) = match self.query.request.ahead {
+            true => (Duration::ZERO, self.build_time()),
+            false => (self.query.wait.build_time().max(self.build_time()), self.ahead_time),
+        };
+        let timing =
+            Timing { span_micros: span.as_micros() as u64, ahead_micros: ahead.as_micros() as u64 };
+        Receipt { description, dependencies, build_time: self.build_time(), timing }
     }
 
     fn store(self, (artifact, dependencies): Captured) -> Receipt {

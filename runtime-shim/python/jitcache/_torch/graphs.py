@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import os
 import pickle
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -106,6 +107,8 @@ def _trace(call: Call) -> Any:
         raise
     finally:
         trace.call, trace.compilers = None, []
+        if trace.miss and not trace.miss.will_store:
+            trace.miss.store(lambda: Entry({}, {}))
         for unused in trace.graphs.values():
             unused.hit.free()
 
@@ -206,7 +209,8 @@ def _find_compiled(call: Call, job: _Compile, outer: Call) -> Found[Any] | Miss:
         job.used |= operators.of_nodes(keys.nodes(graph))
         changes[0].check(job.used)
         job.guards, job.key = entries.Guards(inputs), key.with_options(changes[0].bindings)
-        return entries.variants(job.key)
+        is_baked = os.path.isdir(call["cls"]._get_tmp_dir_for_key(call["key"]))
+        return entries.variants(dataclasses.replace(job.key, in_own_cache=is_baked))
 
     def capture(saved: Any, content: bytes) -> Entry:
         # The passes have changed the graph in place.
@@ -239,6 +243,8 @@ def _find_traced(call: Call, trace: _Trace, outer: Call) -> Found[Any] | Miss:
         used.update(operators.of_nodes(keys.nodes(graph)))
         changes[0].check(used)
         trace.guards = entries.Guards(inputs)
+        is_baked = os.path.isdir(call["cls"]._get_tmp_dir_for_key(call["key"]))
+        key = dataclasses.replace(key, in_own_cache=is_baked)
         return entries.variants(key.with_options(changes[0].bindings))
 
     def load(parts: Parts) -> tuple[Any, bytes]:

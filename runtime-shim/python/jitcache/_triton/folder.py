@@ -18,7 +18,8 @@ VERSION = "triton/version"
 
 # Answers the next request for a manager, which is the one for a hooked call's own result.
 _next: Scope[Callable[[Call], Any]] = Scope()
-_version: list[str] = []
+# The hash of Triton itself, once it is known.
+version: list[str] = []
 
 
 def hook(patcher: Patcher) -> None:
@@ -34,7 +35,7 @@ def hook_version(patcher: Patcher) -> None:
 
 def _hash_installation(call: Call) -> str:
     """Triton hashes its library of 400 MB in every process. We know that by its build id."""
-    if not _version:
+    if not version:
         value = cached(
             VERSION,
             lambda: Key(VERSION, "triton_key", [], [facts.installation()], []),
@@ -42,8 +43,8 @@ def _hash_installation(call: Call) -> str:
             build=lambda _: str(call.proceed()),
             capture=lambda value: Entry({}, {"hash": value.encode()}),
         )
-        _version.append(value)
-    return _version[0]
+        version.append(value)
+    return version[0]
 
 
 def _manager(call: Call) -> Any:
@@ -87,6 +88,10 @@ def local(call: Call, key: str) -> Any:
     if is_remote():
         return _module().FileCacheManager(_module()._base32(key))
     return call.proceed(key=key)
+
+
+def has(key: str) -> bool:
+    return os.path.isdir(os.path.join(facts.knobs().cache.dir, _module()._base32(key)))
 
 
 def check_writable() -> None:

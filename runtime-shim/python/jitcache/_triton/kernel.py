@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -11,7 +12,7 @@ from .. import _elf, _key
 from .._cached import Entry, Miss, cached
 from .._key import Bypass, Key
 from .._library import Parts
-from .._patch import Call, Patcher
+from .._patch import Call, Patcher, Scope
 from . import facts, folder
 
 KERNEL = "triton/kernel"
@@ -21,6 +22,9 @@ TARGETS = {"cuda": "sm_{}", "hip": "{}"}
 
 _INSTRUCTIONS = "instructions"
 
+# Answers this thread's compiles in place of `served`.
+diversion: Scope[Callable[[Call], Any]] = Scope()
+
 
 def hook(patcher: Patcher) -> None:
     patcher.wrap("compile", "src target options", _compile, may_have="_env_vars")
@@ -28,19 +32,26 @@ def hook(patcher: Patcher) -> None:
 
 
 def _compile(call: Call) -> Any:
-    job = _Compile(call)
+    return (diversion.current or served)(call)
+
+
+def served(call: Call) -> Any:
+    job = Compile(call)
     return cached(KERNEL, job.describe, job.load, job.build, job.capture)
 
 
-class _Compile:
+class Compile:
     def __init__(self, call: Call) -> None:
         self.call, self.given, self.source = call, call["src"], call["src"]
+        self.key: Key | None = None
         self.digest = ""
         self.written: Parts = {}
         self.group: list[str] = []
 
     def describe(self) -> Key | None:
         """Runs the front end, since Triton's key misses what a kernel reads as `module.NAME`."""
+        if self.key:
+            return self.key
         triton, source = import_module("triton.compiler.compiler"), self.given
         target = self.call.get("target") or triton.driver.active.get_current_target()
         given = dict(self.call.get("options") or {})
@@ -69,9 +80,12 @@ class _Compile:
         code = f"{source.name}#{_key.digest(str(theirs), module.str_nodebug())}"
         device = TARGETS[target.backend].format(target.arch)
         words = [*_arguments(source, vars(options)), code]
-        key = Key(KERNEL, source.name, [device], compiler, words, environment)
-        self.digest = key.digest()
-        return key
+        is_baked = folder.has(str(theirs))
+        self.key = Key(
+            KERNEL, source.name, [device], compiler, words, environment, in_own_cache=is_baked
+        )
+        self.digest = self.key.digest()
+        return self.key
 
     def _proceed(self, manager: Any, has_our_key: bool) -> Any:
         """Triton loads a kernel from its folder, where no other may be put meanwhile."""

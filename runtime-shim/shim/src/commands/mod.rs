@@ -72,7 +72,9 @@ pub unsafe extern "C" fn start(
 fn serve(cache: &Cache, line: &Line, outer: Option<&Outer>) -> Option<PathBuf> {
     // Made first, so that a given file which changes from now on is noticed.
     let tree = Tree::new(line.command, &line.given, None).with_folders(&line.folders);
-    let request = Request::command(line.command.backend, line.folders.clone());
+    let mut request = Request::command(line.command.backend, line.folders.clone());
+    let source = line.sources.first().and_then(|it| it.file_name()).unwrap_or_default();
+    request.name = source.display().to_string();
     let mut lookup = cache.look_up(request, || key::describe(line));
     let ticket = loop {
         match lookup {

@@ -22,7 +22,7 @@ use crate::guard::protect;
 /// or _free ends it. One thread at a time may use it, and any may end it. It is void in a forked
 /// child.
 pub struct jitcache_ticket {
-    ticket: Option<Ticket<'static>>,
+    pub(crate) ticket: Option<Ticket<'static>>,
     artifact: Artifact,
     /// The parts that an audit compares.
     stable: Vec<String>,
@@ -34,15 +34,11 @@ pub struct jitcache_ticket {
 }
 
 impl jitcache_ticket {
-    pub(super) fn new(ticket: Option<Ticket<'static>>) -> *mut Self {
+    pub(crate) fn new(ticket: Option<Ticket<'static>>) -> *mut Self {
         // An entry needs a binary, and a caller's parts may all be empty.
         let (artifact, observations) = (Artifact::new("parts"), Observations::default());
         let (stable, folder, spoiled) = (vec![], None, None);
         Box::into_raw(Self { ticket, artifact, stable, observations, folder, spoiled }.into())
-    }
-
-    pub(crate) fn audited(&self) -> Option<&Artifact> {
-        self.ticket.as_ref()?.audited()
     }
 
     /// Lets `add` extend the observations of a command.
@@ -78,7 +74,7 @@ impl jitcache_ticket {
         };
         match spoiled {
             Some(bypass) => ticket.bypass(bypass),
-            None if artifact.parts().next().is_none() => {
+            None if ticket.wants_artifact() && artifact.parts().next().is_none() => {
                 ticket.bypass(Reason::NoBinary.because("the ticket was given no part"));
             }
             None => {
@@ -113,7 +109,7 @@ unsafe fn end(ticket: *mut jitcache_ticket, action: impl FnOnce(jitcache_ticket)
 }
 
 /// A caller's reason. There are few of them, and each is kept.
-pub(super) unsafe fn bypass(
+pub(crate) unsafe fn bypass(
     reason: *const c_char,
     detail: *const c_char,
 ) -> Result<Bypass, Failure> {

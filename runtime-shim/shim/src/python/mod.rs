@@ -5,11 +5,12 @@ mod nvrtc;
 mod request;
 
 use std::{
-    ffi::{CString, c_char, c_int, c_void},
+    ffi::{CStr, CString, c_char, c_int, c_void},
     path::Path,
+    time::Duration,
 };
 
-use jitcache_flow::{Artifact, Reason, identity, process::OnceBox};
+use jitcache_flow::{Artifact, Cache, Reason, Ticket, identity, process::OnceBox};
 use serde_json::json;
 
 use crate::{
@@ -84,13 +85,15 @@ pub extern "C" fn jitcache_private_python() -> *const c_char {
             "ticket_add_part": ticket_add_part(_, _, _, _, _);
             "ticket_saw_command": host::ticket_saw_command(_, _);
             "ticket_set_build_micros": c::jitcache_ticket_set_build_micros(_, _);
+            "ticket_set_ahead_micros": ticket_set_ahead_micros(_, _);
+            "ticket_is_busy": ticket_is_busy(_);
             "ticket_store": c::jitcache_ticket_store(_);
             "ticket_bypass": c::jitcache_ticket_bypass(_, _, _);
             "ticket_fail": c::jitcache_ticket_fail(_);
             "ticket_free": c::jitcache_ticket_free(_);
             "enclosed_nvrtc": nvrtc::compile(_, _, _);
             "is_enabled": c::jitcache_is_enabled(_);
-            "bypass": c::jitcache_bypass(_, _, _);
+            "begin_bypass": begin_bypass(_, _, _);
             "identify_file": c::jitcache_identify_file(_, _);
             "last_error": c::jitcache_last_error();
             "cpu": cpu();
@@ -133,7 +136,38 @@ unsafe extern "C" fn ticket_audited_part(
     content: *mut Span,
 ) -> bool {
     // SAFETY: the caller's ticket and places.
-    unsafe { part(ticket.as_ref().and_then(jitcache_ticket::audited), index, name, content) }
+    unsafe { part(inner(ticket).and_then(Ticket::audited), index, name, content) }
+}
+
+unsafe fn inner<'a>(ticket: *const jitcache_ticket) -> Option<&'a Ticket<'static>> {
+    // SAFETY: the caller's ticket.
+    unsafe { ticket.as_ref() }?.ticket.as_ref()
+}
+
+unsafe extern "C" fn ticket_is_busy(ticket: *const jitcache_ticket) -> bool {
+    // SAFETY: the caller's ticket.
+    unsafe { inner(ticket) }.is_some_and(Ticket::is_busy)
+}
+
+unsafe extern "C" fn ticket_set_ahead_micros(ticket: *mut jitcache_ticket, micros: u64) {
+    // SAFETY: the caller's ticket.
+    if let Some(ticket) = unsafe { ticket.as_mut() }.and_then(|it| it.ticket.as_mut()) {
+        ticket.set_ahead_time(Duration::from_micros(micros));
+    }
+}
+
+/// As `jitcache_bypass`, with the time until the ticket ends as the build's.
+unsafe extern "C" fn begin_bypass(
+    backend: *const c_char,
+    reason: *const c_char,
+    detail: *const c_char,
+) -> *mut jitcache_ticket {
+    let begin = || {
+        // SAFETY: the caller's strings.
+        let (backend, why) = unsafe { (CStr::from_ptr(backend), c::bypass(reason, detail)) };
+        Some(Cache::global().begin_bypass(backend.to_str().ok()?, why.ok()?))
+    };
+    jitcache_ticket::new(protect(begin, || None))
 }
 
 /// An address and a size.

@@ -23,6 +23,7 @@ pub(crate) struct Question {
     compiler: Vec<String>,
     options: Vec<String>,
     environment: Vec<String>,
+    in_own_cache: bool,
     /// For a command: its program, and the folder of its source, which other readers have elsewhere.
     #[serde(default)]
     command: Option<[PathBytes; 2]>,
@@ -30,6 +31,10 @@ pub(crate) struct Question {
     no_lease: bool,
     #[serde(default)]
     replace: bool,
+    #[serde(default)]
+    no_wait: bool,
+    #[serde(default)]
+    ahead: bool,
     #[serde(default)]
     deadline_millis: Option<u64>,
 }
@@ -81,6 +86,9 @@ pub(super) unsafe extern "C" fn look_up(
         }
         let mut request = Request::new(&question.backend);
         (request.lease, request.replace) = (!question.no_lease, question.replace);
+        let name = question.inputs.first().and_then(|it| it.split_once(' '));
+        (request.name, request.ahead) = (name.unwrap_or_default().1.into(), question.ahead);
+        (request.no_wait, request.in_own_cache) = (question.no_wait, question.in_own_cache);
         request.deadline = question.deadline_millis.map(Duration::from_millis);
         Ok(cache.look_up(request, describe))
     };
