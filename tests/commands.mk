@@ -2,4 +2,4 @@ TEST_PARTS += commands
 
 LONG_PARTS += commands
 commands.tests := binary(commands)
-commands.setup := hipcc frameworks kernel-libraries
+commands.setup := hipcc

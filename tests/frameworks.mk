@@ -1,12 +1,15 @@
-TEST_PARTS += frameworks
+TEST_PARTS += frameworks kernel-libraries
 
-LONG_PARTS += frameworks frameworks-differential frameworks-public
-frameworks.tests := binary(frameworks) & not test(/^differential::/)
+LONG_PARTS += frameworks frameworks-differential frameworks-public inference mishaps
+frameworks.tests := binary(frameworks) & not test(/^(differential|inference)::|mishaps/)
 frameworks.setup := frameworks-releases
 frameworks-differential.tests := binary(frameworks) & test(/^differential::/) & not test(public)
 frameworks-differential.setup := frameworks-releases
 frameworks-public.tests := binary(frameworks) & test(/^differential::public/)
 frameworks-public.setup := frameworks-releases
+inference.tests := binary(frameworks) & test(/^inference::/)
+inference.setup := inference
+mishaps.tests := binary(frameworks) & test(/mishaps/)
 
 .PHONY: lint-python bench-frameworks
 

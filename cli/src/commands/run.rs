@@ -1,6 +1,7 @@
 //! `jitcache run`
 
 use std::{
+    env,
     ffi::OsString,
     fs::File,
     io::{self, IsTerminal, Write},
@@ -77,7 +78,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .then(progress::Line::start)
         .and_then(Result::ok);
     command.envs(progress.iter().flat_map(progress::Line::variable));
-    let (endpoint, run) = (given(&command, "JITCACHE_ENDPOINT"), given(&command, RUN));
+    // A run within another is part of that.
+    let run = env::var(RUN).unwrap_or_else(|_| format!("{:08x}", fastrand::u32(..)));
+    let endpoint = given(command.env(RUN, &run), "JITCACHE_ENDPOINT");
     let status = process::supervise(command);
     progress.into_iter().for_each(progress::Line::clear);
     let status = match status {
@@ -91,7 +94,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             summary.causes =
                 endpoint.and_then(|it| why::causes(&it.parse().ok()?).ok()).unwrap_or_default();
         }
-        report(summary, &args, run);
+        report(summary, &args, &run);
         write(summary_file, "summary", || summary.json());
         write(trace_file, "trace", || trace::of(summary));
     }
@@ -143,7 +146,6 @@ fn prepare(command: &mut Command, args: &Args) -> Option<Uploader> {
     let variables = launch::environment_for(&args.modes, found.as_ref().unwrap_or(&usual));
     let variables = variables.map(|variables| _ = command.envs(variables));
     let found = variables.and(found).map_err(uncached).ok()?;
-    command.env(RUN, format!("{:08x}", fastrand::u32(..)));
     warnings::warn();
     if starting.is_none() {
         warnings::introduce_job(&found.endpoint);
@@ -175,13 +177,12 @@ fn not_started(args: &Args, error: io::Error) -> ExitCode {
     ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
 }
 
-fn report(summary: &Summary, args: &Args, run: Option<String>) {
+fn report(summary: &Summary, args: &Args, run: &str) {
     if args.summary {
         output::warn(summary);
         let waits = summary.lines_of_waits();
         waits.iter().for_each(output::warn);
-        if let Some(run) = run.filter(|_| !waits.is_empty() && summary.tally.hit_rate() < Some(1.0))
-        {
+        if !waits.is_empty() && summary.tally.hit_rate() < Some(1.0) {
             output::warn(format_args!("`jitcache why --run {run}` explains every miss"));
         }
     } else if summary.mismatches > 0 {

@@ -24,7 +24,7 @@ pub struct Args {
     /// Show only the builds of programs whose name holds this text
     #[arg(long, value_name = "TEXT")]
     program: Option<String>,
-    /// Show only one `jitcache run`: the id in its summary, or `last` for the latest that missed
+    /// Show only one run: the id in its summary, or `last` for the latest that missed
     #[arg(long, value_name = "ID", num_args = 0..=1, default_missing_value = "last")]
     run: Option<String>,
     #[command(flatten)]

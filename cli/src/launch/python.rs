@@ -32,7 +32,7 @@ pub const REMEDIES: [(&str, &str); 2] = [
     ),
     (
         "unsupported-release",
-        "a release of Triton, torch, JAX or Warp that jitcache does not know was left alone; \
+        "a release of a Python library that jitcache does not know was left alone; \
          `jitcache why` names it, and docs/python.md lists those that it knows",
     ),
 ];

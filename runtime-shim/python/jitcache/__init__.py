@@ -1,4 +1,4 @@
-"""Shares what Triton, torch.compile, JAX and Warp compile, between processes, containers and nodes.
+"""Shares what Python's GPU frameworks compile, between processes, containers and nodes.
 
 `jitcache run -- python train.py` needs nothing from here. In a notebook, call `enable()`.
 """

@@ -26,4 +26,4 @@ def check(framework: Framework) -> dict[str, str | None]:
 
 signal.alarm(LIMIT_SECONDS)
 _start()
-print("\n" + json.dumps([check(it) for it in FRAMEWORKS if util.find_spec(it.name)]))
+print("\n" + json.dumps([check(it) for it in FRAMEWORKS if util.find_spec(it.package)]))

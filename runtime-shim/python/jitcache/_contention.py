@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
+from ._key import Bypass
+
 _SHARE = 0.25
 _LEAST_SECONDS = 0.25
 
@@ -18,15 +20,12 @@ def _queued_seconds() -> float:
 
 
 class Contention:
-    """A launch that comes late is timed as a slow kernel."""
+    """Made as the timing starts. A launch that comes late is timed as a slow kernel."""
 
-    # For people. It is empty if there was none.
-    seen = ""
-
-    def __enter__(self) -> None:
+    def __init__(self) -> None:
         self._start, self._queued = time.monotonic(), _queued_seconds()
 
-    def __exit__(self, *_: object) -> None:
+    def check(self) -> None:
         seconds, queued = time.monotonic() - self._start, _queued_seconds() - self._queued
         if queued > max(_SHARE * seconds, _LEAST_SECONDS):
-            self.seen = "the timing had to wait for a core"
+            raise Bypass("contention", "the timing had to wait for a core")

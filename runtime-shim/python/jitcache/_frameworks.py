@@ -3,13 +3,14 @@
 
 class Framework:
     def __init__(
-        self, name: str, *, version_in: str, oldest: "tuple[int, int]", hooks: "dict[str, str]"
+        self, name: str, *, version_in: str, oldest: "tuple[int, ...]", hooks: "dict[str, str]"
     ) -> None:
         """`version_in` is a module and its attribute, which is set before any hook goes in.
 
         `hooks` has, for each of the framework's modules, our module and the function that hooks it.
         """
         self.name, self.version_in, self.oldest, self.hooks = name, version_in, oldest, hooks
+        self.package = version_in.partition(".")[0]
         # Why its hooks do nothing.
         self.left_alone = ""
 
@@ -55,6 +56,36 @@ FRAMEWORKS = (
         version_in="warp.config.version",
         oldest=(1, 20),
         hooks={"warp._src.build": "_warp.hook"},
+    ),
+    Framework(
+        "vllm",
+        version_in="vllm.version.__version__",
+        oldest=(0, 36),
+        hooks={
+            "vllm.compilation.decorators": "_vllm.model.hook",
+            "vllm.model_executor.models.registry": "_vllm.inspection.hook",
+        },
+    ),
+    Framework(
+        "cute",
+        version_in="cutlass.__version__",
+        oldest=(4, 8),
+        hooks={"cutlass.cute": "_cute.hook"},
+    ),
+    Framework(
+        "tilelang",
+        version_in="tilelang.__version__",
+        oldest=(0, 1, 12),
+        hooks={
+            "tilelang.cache.kernel_cache": "_tilelang.kernel.hook",
+            "tilelang.autotuner.tuner": "_tilelang.autotune.hook",
+        },
+    ),
+    Framework(
+        "flashinfer",
+        version_in="flashinfer.version.__version__",
+        oldest=(0, 7),
+        hooks={"flashinfer.autotuner.autotuner": "_flashinfer.hook"},
     ),
 )
 

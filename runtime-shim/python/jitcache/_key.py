@@ -11,6 +11,8 @@ import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Mapping
+from importlib import util
+from pathlib import Path
 from typing import Any
 
 from . import _library
@@ -101,6 +103,25 @@ def files(label: str, paths: Iterable[str]) -> str:
     if not identities:
         raise Bypass("unknown-compiler", f"{label} was not found")
     return f"{label} #{digest(*identities)}"
+
+
+@functools.cache
+def package(name: str) -> str:
+    """A line that identifies the Python sources of a package or a lone module, wherever it is."""
+    if name in sys.modules:
+        folders, file = (getattr(sys.modules[name], it, None) for it in ("__path__", "__file__"))
+    else:
+        spec = util.find_spec(name)
+        folders, file = (spec.submodule_search_locations, spec.origin) if spec else (None, None)
+    if not (folders or file):
+        raise Bypass("custom-code", f"{name} has no sources")
+    facts: list[str | bytes] = [] if folders else [Path(str(file)).read_bytes()]
+    for root in folders or ():
+        for folder, inner, names in os.walk(root, followlinks=True):
+            inner[:] = sorted(set(inner) - {"__pycache__", "include"})
+            for source in sorted(it for it in names if it.endswith(".py")):
+                facts += [source, Path(folder, source).read_bytes()]
+    return f"{name} #{digest(*facts)}"
 
 
 @functools.cache

@@ -59,7 +59,7 @@ class Origin:
             else:
                 is_own = self.is_own_file(code.co_filename)
             return None if is_own else f"{code.co_filename}:{code.co_firstlineno}"
-        if kind is types.BuiltinFunctionType or issubclass(kind, type):
+        if _is_compiled(kind) or issubclass(kind, type):
             module = piece.__module__ or "builtins"
             # A mock runs whatever it was given.
             is_mock = module == "unittest.mock" and hasattr(piece, "side_effect")
@@ -89,6 +89,12 @@ class Origin:
             is_wrapper = any(it is wrapped for it in function.__globals__.values())
             return is_wrapper and not self.foreign(wrapped)
         return module.startswith("namedtuple_") or self.is_own_module(module)
+
+
+def _is_compiled(kind: type) -> bool:
+    return (
+        issubclass(kind, types.BuiltinFunctionType) or kind.__name__ == "cython_function_or_method"
+    )
 
 
 def _is_standard(path: str) -> bool:
@@ -131,7 +137,7 @@ def _opener(kind: Any) -> Callable[[Any], Sequence[Any]]:
         return lambda it: [it.__wrapped__]
     if kind in (list, tuple):
         return list
-    if issubclass(kind, (type, types.BuiltinFunctionType)):
+    if _is_compiled(kind) or issubclass(kind, type):
         return lambda _: ()
     if dataclasses.is_dataclass(kind):
         return lambda it: [kind, *filter(callable, getattr(it, "__dict__", {}).values())]
@@ -160,6 +166,16 @@ def name(thing: object) -> str:
         elif issubclass(type(piece), (type, types.BuiltinFunctionType)):
             words.append(piece.__name__)
     return " ".join(words)
+
+
+def packages(thing: object, origin: Origin) -> Iterator[str]:
+    """Of the functions that `thing` holds, or that an object which it holds has for attributes."""
+    for piece in _pieces(thing):
+        for each in [piece, *getattr(piece, "__dict__", {}).values()]:
+            if type(each) is types.FunctionType and not origin.is_own_file(
+                each.__code__.co_filename
+            ):
+                yield str(each.__globals__["__name__"]).partition(".")[0]
 
 
 def is_imported(module: types.ModuleType, name: str) -> bool:

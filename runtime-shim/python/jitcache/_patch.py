@@ -58,12 +58,17 @@ class Patcher:
         self.framework, self.module, self.name = framework, module, module.__name__
 
     def wrap(
-        self, path: str, needs: str, hook: Callable[[Call], Any], may_have: str | None = None
+        self,
+        path: str,
+        needs: str,
+        hook: Callable[[Call], Any],
+        may_have: str | None = None,
+        only_if: Callable[[Any], bool] | None = None,
     ) -> None:
         """Sends the calls of a function or method to `hook`.
 
         It must have the parameters in `needs`. Where a further one might change the output,
-        `may_have` lists those that we know.
+        `may_have` lists those that we know. `only_if` is asked of a method's object, and is quick.
         """
         *classes, name = path.split(".")
         owner = functools.reduce(getattr, classes, self.module)
@@ -79,7 +84,7 @@ class Patcher:
         @functools.wraps(real)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             call = None
-            if not framework.left_alone:
+            if not framework.left_alone and (only_if is None or only_if(args[0])):
                 with contextlib.suppress(TypeError):
                     call = Call(real, signature.bind(*args, **kwargs))
             if call is not None:
@@ -115,7 +120,7 @@ class Patcher:
     def _rebind(self, name: str, real: object, wrapper: object) -> None:
         """Modules that were imported before the hook have their own names for the function."""
         for where, module in list(sys.modules.items()):
-            if where.partition(".")[0] == self.framework.name and type(module) is ModuleType:
+            if where.partition(".")[0] == self.framework.package and type(module) is ModuleType:
                 if vars(module).get(name) is real:
                     setattr(module, name, wrapper)
 
@@ -143,8 +148,8 @@ def install(framework: Framework, module: ModuleType) -> None:
 
 
 def check_version(framework: Framework, version: str) -> None:
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < framework.oldest:
-        raise ValueError("the oldest known release is {}.{}".format(*framework.oldest))
+    if tuple(map(int, re.findall(r"\d+", version))) < framework.oldest:
+        raise ValueError(f"the oldest known release is {'.'.join(map(str, framework.oldest))}")
 
 
 def version_of(framework: Framework) -> str:

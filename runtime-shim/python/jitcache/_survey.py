@@ -26,6 +26,7 @@ class Modification:
     key: Any
     # Where the code is.
     code: str
+    value: Any = None
 
     def __str__(self) -> str:
         place = f".{self.key}" if isinstance(self.key, str) else f"[{self.key}]"
@@ -131,7 +132,7 @@ class Survey:
                 code = self._foreign(f"{name}.{key}", value)
                 is_source = is_module and getattr(owner, "__file__", "").endswith(".py")
                 if code and not (is_source and _origin.is_imported(owner, key)):
-                    seen.modifications.append(Modification(name, key, code))
+                    seen.modifications.append(Modification(name, key, code, value))
             elif is_module and issubclass(kind, type):
                 if value.__module__ == name:
                     seen.inner.append((f"{name}.{key}", value))

@@ -4,6 +4,7 @@
 mod node;
 
 mod differential;
+mod inference;
 mod jax;
 mod starting;
 mod torch;

@@ -32,8 +32,7 @@ impl Release {
         let folders = fs::read_dir(self.0.join("lib")).unwrap().flatten();
         let mut paths =
             folders.map(|it| it.path().join("site-packages/triton/backends/nvidia/bin"));
-        let folder = paths.find(|path| path.is_dir()).expect("Triton");
-        folder.join("ptxas")
+        paths.find(|path| path.is_dir()).unwrap_or_default().join("ptxas")
     }
 }
 

@@ -120,7 +120,7 @@ fn timings_under_contention_stay_private(release: &Release) {
 
 #[test]
 #[ignore = "long suite"]
-fn five_hundred_rounds_of_kills_interrupts_forks_and_tight_memory() {
+fn five_hundred_mishaps_leave_no_hang_stray_or_changed_result() {
     let node = Node::new(&need!(Release::find("frameworks")));
     let report = node.drive("mishaps", &jitcache_tests::product::jitcache(), "500");
     assert_eq!(report["rounds"], 500);

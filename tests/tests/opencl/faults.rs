@@ -82,7 +82,7 @@ fn frozen_daemon() {
     assert_eq!(rig.miss(&mut compute(&runtime, &rig, &[])), "5");
 }
 
-/// A process bears one silence, whatever the number of its builds, so only the first is asked for.
+/// A process bears one silence, whatever the number of its builds, so it says hello once.
 /// Further connections only try whether the daemon is back.
 #[test]
 fn a_silent_daemon_is_tried_once() {
@@ -95,7 +95,8 @@ fn a_silent_daemon_is_tried_once() {
     let asks = |mut connection: &UnixStream| {
         let mut sent = Vec::new();
         connection.read_to_end(&mut sent).unwrap();
-        memchr::memmem::find_iter(&sent, "opencl/build").count()
+        // The protocol's number, and the start of the job's settings.
+        memchr::memmem::find_iter(&sent, &[0x08, jitcache_proto::PROTOCOL as u8, 0x12]).count()
     };
     assert_eq!(silent.incoming().map_while(Result::ok).map(|it| asks(&it)).sum::<usize>(), 1);
 }

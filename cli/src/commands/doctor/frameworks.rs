@@ -1,4 +1,4 @@
-//! Whether the Python on PATH has Triton, torch, JAX or Warp, in releases that can be cached.
+//! Whether the Python on PATH has frameworks or kernel libraries, in releases that can be cached.
 
 use std::{
     io::ErrorKind,
@@ -34,7 +34,7 @@ pub fn check(checks: &mut Checks, daemon: &Found) {
         checks.add(
             Status::Absent,
             "python",
-            "no python3 on PATH has Triton, torch, JAX or Warp",
+            "no python3 on PATH has a framework or a kernel library that is served",
             None,
         );
     }
@@ -42,7 +42,11 @@ pub fn check(checks: &mut Checks, daemon: &Found) {
         match problem {
             None => checks.ok(&name, format_args!("{} is hooked", version.unwrap_or_default())),
             Some(problem) => {
-                checks.warning(&name, problem, "install a release that docs/python.md lists");
+                checks.warning(
+                    &name,
+                    problem,
+                    "install a release that docs/python.md or docs/inference.md lists",
+                );
             }
         }
     }

@@ -1,6 +1,7 @@
 //! `jitcache doctor`
 
 mod backends;
+mod commands;
 mod frameworks;
 mod service;
 mod settings;
@@ -79,6 +80,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut probes = Checks::default();
         if shim.is_ok() {
             backends::check(&mut probes, &found.endpoint);
+            commands::check(&mut probes);
             frameworks::check(&mut probes, &found);
         }
         // After the probes, whose writes bring a full disk or a failing remote store to light.

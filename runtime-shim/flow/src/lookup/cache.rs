@@ -31,7 +31,10 @@ static GLOBAL: OnceBox<Cache> = OnceBox::new();
 impl Cache {
     pub fn new(settings: Settings) -> Self {
         let client = Client::new(settings.endpoint.clone());
-        let run = clip(&variable(RUN).unwrap_or_default().to_string_lossy(), MAX_LABEL).to_owned();
+        // A shell gives each command line a process group. One outside the container has the id 0.
+        // SAFETY: it only asks.
+        let run = variable(RUN).unwrap_or_else(|| unsafe { libc::getpgrp() }.to_string().into());
+        let run = clip(&run.to_string_lossy(), MAX_LABEL).to_owned();
         let (program, job) = program::names();
         Self { daemon: Ok(Daemon { client, settings, program, job, run }) }
     }

@@ -90,7 +90,7 @@ def _parts(saved: Any, content: bytes, used: set[str], changes: Changes, table: 
     return {"entry": content, "guards": guards.encode(), "operators": listed.encode()}
 
 
-def _bare(code: str) -> bytes:
+def bare(code: str) -> bytes:
     """Comments hold paths, and number the graphs in the order of this process."""
     return _key.digest(re.sub(r"(?m)^\s*((#\s|//).*)?\n", "", code)).encode()
 
@@ -103,10 +103,10 @@ def of_compiled(saved: Any, content: bytes, used: set[str], sizes: list[int]) ->
         raise Bypass("holds-a-path", f"the compiled graph loads files from {folder}")
     if re.search(r"cpp_pybinding|async_compile\.cpp|CppWrapperCodeCache", code):
         parts["vectors"] = cpp.instruction_set().encode()
-    stable = {"optimized graph": _bare(saved.inductor_post_grad_graph_str)}
+    stable = {"optimized graph": bare(saved.inductor_post_grad_graph_str)}
     if not any(settings.at(f"_inductor.config.{it}") for it in _BENCHMARKS):
         # The sizes that are seen first rightly change the code.
-        stable[f"code for the sizes {sizes}" if sizes else "code"] = _bare(code)
+        stable[f"code for the sizes {sizes}" if sizes else "code"] = bare(code)
     return Entry(parts, stable, holds_builds=True)
 
 
@@ -117,5 +117,5 @@ def of_traced(saved: Any, content: bytes, used: set[str], decompositions: dict[A
     graph = saved.aot_joint_graph_str or saved.aot_forward_graph_str or ""
     inputs = [(it.mutates_data, it.mutates_metadata) for it in saved.runtime_metadata.input_info]
     outputs = [(it.output_type.name, it.base_idx) for it in saved.runtime_metadata.output_info]
-    stable = {"traced graph": _bare(graph), "mutations and aliases": f"{inputs}{outputs}".encode()}
+    stable = {"traced graph": bare(graph), "mutations and aliases": f"{inputs}{outputs}".encode()}
     return Entry(parts, stable, holds_builds=True)

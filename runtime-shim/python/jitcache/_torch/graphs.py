@@ -19,7 +19,7 @@ from .._library import Parts
 from .._patch import Call, Patcher, Scope
 from . import cpp, entries, keys, operators, settings
 from .keys import AUTOGRAD, GRAPH
-from .modifications import Changes
+from .modifications import ACCOUNTED, Changes
 
 # A rank that benchmarks waits for its GPU, which may wait for the ranks that wait for its lease.
 # This ends that before NCCL's ten minutes are over.
@@ -133,6 +133,11 @@ def _load_traced(call: Call) -> Any:
 
 def _compile(call: Call) -> Any:
     job = _Compile(call)
+    if ACCOUNTED and settings.at("_functorch.config.bundled_autograd_cache"):
+        # vLLM bundles its graphs, and torch then skips their cache. It bundles a hit just as well.
+        job.stack.enter_context(
+            settings.at("_functorch.config.patch")(bundled_autograd_cache=False)
+        )
     with job.stack, _compiling.holding(job), operators.recording(job.used):
         compiled = call.proceed()
         if job.miss:
@@ -231,6 +236,9 @@ def _find_compiled(call: Call, job: _Compile, outer: Call) -> Found[Any] | Miss:
 
 
 def _find_traced(call: Call, trace: _Trace, outer: Call) -> Found[Any] | Miss:
+    if ACCOUNTED and _is_bundled():
+        # What torch's folder has must not get into the entry of vLLM's model.
+        return Miss(AUTOGRAD, reason="custom-code")
     graph, inputs = outer["mod"], list(outer["args"])
     changes: list[Changes] = []
     table, used = outer["aot_config"].decompositions or {}, trace.used

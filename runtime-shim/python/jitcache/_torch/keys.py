@@ -175,7 +175,7 @@ def _check_node(node: Any) -> None:
         raise Bypass("custom-code", "the graph calls a Triton kernel")
 
 
-def _modes() -> list[str]:
+def modes() -> list[str]:
     torch = _torch()
     modes = torch.overrides._get_current_function_mode_stack()
     modes += import_module("torch.utils._python_dispatch")._get_current_dispatch_mode_stack()
@@ -202,7 +202,7 @@ def traced(graph: Any, inputs: list[Any], compilers: list[Any], theirs: str) -> 
         # A tensor's shape follows from the inputs. A number may have been specialized.
         facts.append(_meta(node, values) + ("" if _tensors(value) else values.of(value)))
         facts += [values.mesh(it.device_mesh) for it in _tensors(value) if _is_dtensor(it)]
-    return _describe(AUTOGRAD, every, inputs, facts, options + _modes(), values)
+    return _describe(AUTOGRAD, every, inputs, facts, options + modes(), values)
 
 
 def compiled(graph: Any, inputs: list[Any], theirs: str) -> Key:
@@ -236,15 +236,15 @@ def _triton_kernel(index: int) -> list[Any]:
     return facts
 
 
-def _ranks() -> list[str]:
+def ranks() -> list[str]:
     """This rank, and its place in each group."""
-    ranks = _torch().distributed
-    if not (ranks.is_available() and ranks.is_initialized()):
+    job = _torch().distributed
+    if not (job.is_available() and job.is_initialized()):
         return []
-    world = ranks.distributed_c10d._world
+    world = job.distributed_c10d._world
     groups = [(name, list(world.pg_group_ranks[it])) for it, name in world.pg_names.items()]
-    facts = f"{sorted(groups)} {ranks.get_backend()} {_torch().cuda.device_count()}"
-    return [f"rank={ranks.get_rank()} of {ranks.get_world_size()}", f"groups#{_key.digest(facts)}"]
+    facts = f"{sorted(groups)} {job.get_backend()} {_torch().cuda.device_count()}"
+    return [f"rank={job.get_rank()} of {job.get_world_size()}", f"groups#{_key.digest(facts)}"]
 
 
 def _ranges(inputs: list[Any]) -> Iterator[str]:
@@ -254,26 +254,12 @@ def _ranges(inputs: list[Any]) -> Iterator[str]:
             yield f"{symbol} {size.shape_env.var_to_range.get(symbol)}"
 
 
-def _describe(
-    backend: str,
-    every: list[Any],
-    inputs: list[Any],
-    facts: list[str],
-    options: list[str],
-    values: _Values,
-) -> Key:
-    torch = _torch()
-    devices = {it.device for it in _tensors([inputs, list(map(_value, every))])}
-    kinds = {device.type for device in devices} - {"meta"}
+def platform(devices: set[Any]) -> tuple[list[str], list[str], list[str]]:
+    """A key's device, compiler and environment, for code that runs on these."""
+    torch, kinds = _torch(), {device.type for device in devices} - {"meta"}
     if kinds - {"cpu", "cuda"} or torch.version.hip:
         raise Bypass("unknown-device", "ROCm" if torch.version.hip else " ".join(sorted(kinds)))
-    calls = [node.target for node in every if node.op.startswith("call_")]
     compiler, environment = list(settings.installation()), settings.state()
-    places = (f"{operators.name(it)} {getattr(it, '__module__', '')}" for it in set(calls))
-    if values.is_distributed or any(
-        _DISTRIBUTED.match(it) or ".distributed" in it for it in places
-    ):
-        environment += _ranks()
     if "cpu" in kinds:
         # A kernel has a buffer per thread, and leaves their number open if it is the machine's.
         environment += [f"threads={torch.get_num_threads()}", f"cores={os.cpu_count()}"]
@@ -290,11 +276,31 @@ def _describe(
             getattr(tasks, "_set_triton_libdevice_path", lambda: None)()
             compiler += triton.compiler(gpus[0].major * 10 + gpus[0].minor)
             environment += triton.settings()
+    names = [f"{it.name}, {it.multi_processor_count} SMs" for it in gpus]
+    return names or ["CPU"], compiler, environment
+
+
+def _describe(
+    backend: str,
+    every: list[Any],
+    inputs: list[Any],
+    facts: list[str],
+    options: list[str],
+    values: _Values,
+) -> Key:
+    tensors = _tensors([inputs, list(map(_value, every))])
+    device, compiler, environment = platform({it.device for it in tensors})
+    calls = [node.target for node in every if node.op.startswith("call_")]
+    places = (f"{operators.name(it)} {getattr(it, '__module__', '')}" for it in set(calls))
+    if values.is_distributed or any(
+        _DISTRIBUTED.match(it) or ".distributed" in it for it in places
+    ):
+        environment += ranks()
     shapes = [f"input{at}={_shape(it)}" for at, it in enumerate(_tensors(inputs))]
     return Key(
         backend,
         name=_key.digest(*(str(getattr(it, "__name__", it)) for it in calls)),
-        device=[f"{it.name}, {it.multi_processor_count} SMs" for it in gpus] or ["CPU"],
+        device=device,
         compiler=compiler,
         options=[f"graph#{_key.digest(*facts, *_ranges(inputs))}", *options, *shapes],
         environment=environment,

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,15 @@ _BEFORE_INDUCTOR = re.compile(
 )
 
 
+# Libraries that change torch in every run, and count by their content. For the folder of each, what
+# gives the lines that identify it.
+ACCOUNTED: dict[str, Callable[[], list[str]]] = {}
+
+
+def _is_accounted(modification: Modification) -> bool:
+    return modification.code.startswith(tuple(ACCOUNTED))
+
+
 class Changes:
     """What the process has changed in torch, at one moment."""
 
@@ -72,7 +81,11 @@ class Changes:
         self.is_traced, self._surveys = is_traced, surveys or [it.findings() for it in every]
         self._public = self._surveys[0].modifications
         self._inner = [it for survey in self._surveys[1:] for it in survey.modifications]
-        self.bindings = f"bindings#{_key.digest(*(it.bindings for it in self._surveys))}"
+        facts = [it.bindings for it in self._surveys]
+        facts += [line for identify in ACCOUNTED.values() for line in identify()]
+        for change in filter(_is_accounted, self._public + self._inner):
+            facts.append(f"{change.owner} {change.key} {os.path.basename(change.code)}")
+        self.bindings = f"bindings#{_key.digest(*sorted(facts))}"
 
     def of_compiler(self) -> Changes:
         return Changes(False, self._surveys[:2])
@@ -80,7 +93,8 @@ class Changes:
     def check(self, used: set[str]) -> None:
         """Refuses a change that bears on a build which uses these operators and functions."""
         for modification in self._bearing_on(used):
-            raise modification.bypass()
+            if not _is_accounted(modification):
+                raise modification.bypass()
 
     def _bearing_on(self, used: set[str]) -> Iterator[Modification]:
         yield from (it for it in self._inner if self._is_reached(it, used))

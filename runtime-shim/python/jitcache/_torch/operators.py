@@ -22,7 +22,7 @@ from .._survey import Modification
 
 ORIGIN = Origin(
     "torch functorch torchgen triton sympy mpmath numpy networkx jinja2 typing_extensions"
-    " filelock optree opt_einsum"
+    " filelock optree opt_einsum z3"
 )
 
 OWN_NAMESPACES = {
@@ -119,7 +119,7 @@ def overrides(used: Iterable[str]) -> Iterator[Modification]:
     torch = sys.modules["torch"]
     fakes = torch._library.simple_registry.singleton._data
     for operator in sorted(it for it in used if "::" in it and not is_custom(it)):
-        for overload in _overloads(operator):
+        for overload in overloads(operator):
             for key, file in _kernels(overload.name()):
                 if not _is_own_kernel(operator, key, file):
                     yield Modification(str(overload), key, file)
@@ -135,7 +135,7 @@ def overrides(used: Iterable[str]) -> Iterator[Modification]:
 _foreign_rule = functools.lru_cache(maxsize=4096)(ORIGIN.foreign)
 
 
-def _overloads(operator: str) -> list[Any]:
+def overloads(operator: str) -> list[Any]:
     namespace, _, short = operator.partition("::")
     packet = getattr(getattr(sys.modules["torch"].ops, namespace), short, None)
     return [getattr(packet, it) for it in packet.overloads()] if packet else []

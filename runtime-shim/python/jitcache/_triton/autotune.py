@@ -93,7 +93,9 @@ class _Tuning:
         self.name = str(getattr(self.tuner.base_fn, "__name__", ""))
         self.candidates = launch.candidates if launch else None
         self.keeps_timings = not launch or launch.keeps_timings
-        self.digest, self.has_timed = "", False
+        self.digest = ""
+        # From the start of the timing on.
+        self.contention: Contention | None = None
 
     def find(self, **options: bool) -> Found[bool] | Miss:
         return find(
@@ -168,14 +170,12 @@ class _Tuning:
             self.candidates.compile_ahead(self.configs)
 
     def build(self, miss: Miss) -> bool:
-        contention = Contention()
-
         def benchmark() -> None:
             self.compile_ahead()
             compile = self.candidates.compile if self.candidates else None
-            with contention, kernel.diversion.holding(compile), folder.managed_by(None):
+            self.contention = Contention()
+            with kernel.diversion.holding(compile), folder.managed_by(None):
                 self.call["bench_fn"]()
-            self.has_timed = True
 
         def manager(call: Call) -> Any:
             is_remote = folder.is_remote()
@@ -190,14 +190,14 @@ class _Tuning:
         else:
             self.call.has_proceeded = True
             benchmark()
-        if miss.will_store and not self.has_timed:
+        if miss.will_store and not self.contention:
             miss.bypass("vendor-cache", "Triton's remote cache answered")
-        elif miss.will_store and contention.seen:
-            miss.bypass("contention", contention.seen)
-        return not self.has_timed
+        return not self.contention
 
     def capture(self, _: bool) -> Entry:
         """No two runs have the same timings. Any choice among the same candidates is right."""
+        assert self.contention
+        self.contention.check()
         timings = [self.tuner.configs_timings[config] for config in self.configs]
         parts = {"timings": json.dumps(timings, default=float).encode()}
         stable = {"candidates": _key.digest(*map(str, self.configs)).encode()}

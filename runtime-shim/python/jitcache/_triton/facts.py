@@ -10,7 +10,6 @@ import shutil
 import sys
 from collections.abc import Iterator
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from .. import _key
@@ -54,15 +53,9 @@ def knobs() -> Any:
 
 @functools.cache
 def installation() -> str:
-    facts: list[str | bytes] = []
-    root = os.path.dirname(str(sys.modules["triton"].__file__))
-    for folder, folders, names in os.walk(root, followlinks=True):
-        folders[:] = sorted(set(folders) - {"__pycache__", "include"})
-        for name in sorted(names):
-            if name.endswith(".py"):
-                facts += [name, Path(folder, name).read_bytes()]
     library = _key.files("", [str(import_module("triton._C.libtriton").__file__)])
-    return f"triton {sys.modules['triton'].__version__} #{_key.digest(*facts, library)}"
+    content = _key.digest(_key.package("triton"), library)
+    return f"triton {sys.modules['triton'].__version__} #{content}"
 
 
 def compiler(architecture: int | str) -> list[str]:

@@ -1,0 +1,1 @@
+"""TileLang: kernels and autotuning results."""
