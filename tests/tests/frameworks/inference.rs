@@ -135,7 +135,8 @@ fn flashinfer_tunes_once_for_a_gpu_and_its_ranks_agree() {
     let (mut node, work) = (need!(node(VLLM)), "flashinfer_tuning");
     let cold = in_a_new_home(&mut node, work, &[]);
     assert_eq!((result(&cold.stdout), cold.count("timing")), ("(2, 'halves')", 4));
-    assert_eq!(in_a_new_home(&mut node, work, &[]).compiled_nothing(), cold.stdout);
+    let warm = in_a_new_home(&mut node, work, &[]);
+    assert_eq!((warm.count("timing"), warm.stdout), (0, cold.stdout));
     let other = in_a_new_home(&mut node, work, &[("GPU", "two"), ("BEST", "1")]);
     assert_eq!(result(&other.stdout), "(1, 'whole')");
 
@@ -151,7 +152,7 @@ fn flashinfer_tunes_once_for_a_gpu_and_its_ranks_agree() {
         ranks
             .into_iter()
             .for_each(|mut it| assert_eq!(result(&it.wait().success().stdout), "(2, 'halves')"));
-        assert_eq!(node.compiles().len(), timings, "round {round}");
+        assert_eq!(node.compiles().iter().filter(|it| *it == "timing").count(), timings, "round {round}");
     }
 }
 

@@ -29,17 +29,23 @@ if "MEETING" in os.environ:
         "gloo", f"file://{os.environ['MEETING']}", None, 2, rank
     )
     autotuner.set_autotune_process_group(torch.distributed.group.WORLD)
-autotuner.AutoTuner._profile_single_kernel = profile
-torch.cuda.get_device_name = lambda _: os.environ.get("GPU", "one")
-torch.cuda.current_device = lambda: 0
-torch.cuda.is_current_stream_capturing = lambda: False
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+if DEVICE == "cuda":
+    counter.count_calls(autotuner.AutoTuner, "_profile_single_kernel", "timing")
+    # Its kernel for that would have to be compiled.
+    autotuner.AutoTuner.get().stream_delay_micro_secs = 0
+else:
+    autotuner.AutoTuner._profile_single_kernel = profile
+    torch.cuda.get_device_name = lambda _: os.environ.get("GPU", "one")
+    torch.cuda.current_device = lambda: 0
+    torch.cuda.is_current_stream_capturing = lambda: False
 
 rows = autotuner.DynamicTensorSpec(
     (0,), (0,), (8, 16), lambda count: 8 if count <= 8 else 16
 )
 config, inputs = (
     autotuner.TuningConfig(dynamic_tensor_specs=(rows,)),
-    [torch.ones(16, 4)],
+    [torch.ones(16, 4, device=DEVICE)],
 )
 tuner, runners = autotuner.AutoTuner.get(), [Product()]
 with autotuner.autotune():

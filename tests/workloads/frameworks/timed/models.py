@@ -104,6 +104,7 @@ def flax():
 
 
 def linear_attention():
+    import steps
     import torch
     from fla.ops.gla import chunk_gla
 
@@ -112,9 +113,35 @@ def linear_attention():
     inputs = [normalize(torch.randn(shape), dim=-1).bfloat16() for _ in "qkv"]
     inputs.append(-torch.rand(shape) / 16)
     inputs = [it.to(DEVICE).requires_grad_() for it in inputs]
-    result, _ = chunk_gla(*inputs)
-    result.float().square().sum().backward()
-    print(*(it.float().norm().item() for it in (result, *(it.grad for it in inputs))))
+    results = []
+
+    def step():
+        result, _ = chunk_gla(*inputs)
+        results[:] = result, *torch.autograd.grad(result.float().square().sum(), inputs)
+
+    steps.measure(step)
+    print(*(it.float().norm().item() for it in results))
+
+
+def autotuned_product():
+    """A plain `@triton.autotune`, whose timings Triton does not keep."""
+    import steps
+    import torch
+    import triton
+    from triton_product import CONFIGS, product
+
+    torch.manual_seed(0)
+    tuned = triton.autotune(CONFIGS, key=["size"])(product)
+    pairs = [torch.randint(-4, 5, (2, it, it), device=DEVICE).half() for it in (1024, 2048)]
+    results = [torch.empty_like(it[0], dtype=torch.float32) for it in pairs]
+
+    def step():
+        for (a, b), c in zip(pairs, results, strict=True):
+            size = len(c)
+            tuned[lambda it, n=size: (n // it["ROWS"], n // it["COLUMNS"])](a, b, c, size)
+
+    steps.measure(step)
+    print(*(it.double().abs().sum().item() for it in results))
 
 
 globals()[sys.argv[1].replace("-", "_")]()

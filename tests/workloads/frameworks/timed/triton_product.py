@@ -37,7 +37,7 @@ if sys.argv[1] == "gpu":
         tuned[lambda it, size=size: (size // it["ROWS"], size // it["COLUMNS"])](a, b, c, size)
         assert torch.equal(c.double(), a.double() @ b.double())
         print(c.double().sum().item())
-else:
+elif sys.argv[1] == "cpu":
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
