@@ -1,4 +1,4 @@
-# An image with jitcache in /opt/jitcache, for the manifests in kubernetes/ and for COPY --from.
+# An image with jitcache in /opt/jitcache, for Kubernetes and for COPY --from.
 #
 #   make package
 #   docker build --file deploy/Dockerfile --tag jitcache:0.1.0 target/dist

@@ -38,8 +38,8 @@ copy 755 bin "$binaries/jitcache" "$binaries/jitcached"
 copy 644 lib "$binaries/libjitcache.so"
 "$binaries/jitcache" write-stub "$folder/lib"
 python=$checkout/runtime-shim/python
-for package in . jitcache jitcache/_{jax,torch,triton}; do
-  copy 644 "lib/jitcache-python/$package" "$python/$package"/*.py
+for package in "$python/" "$python/jitcache/" "$python"/jitcache/_[a-z]*/; do
+  copy 644 "lib/jitcache-python/${package#"$python/"}" "$package"*.py
 done
 copy 644 lib/jitcache-python/jitcache "$python/jitcache/py.typed"
 copy 644 include "$shim"/include/*

@@ -7,6 +7,7 @@ mod lifecycle;
 mod logging;
 mod metrics;
 mod namespace;
+mod registry;
 mod remote;
 mod resource_limits;
 mod rpc;
@@ -14,6 +15,7 @@ mod settings;
 mod store;
 mod sync;
 mod systemd;
+mod tls;
 
 use std::{io::Write, process, sync::Arc};
 
@@ -62,6 +64,9 @@ fn main() {
 async fn run(passed: ListenFd) -> anyhow::Result<()> {
     if std::env::args_os().nth(1).is_some_and(|word| word == "prune") {
         return Ok(prune::run(prune::Args::parse_from(std::env::args_os().skip(1))).await?);
+    }
+    if std::env::args_os().nth(1).is_some_and(|word| word == "registry") {
+        return registry::run(registry::Args::parse_from(std::env::args_os().skip(1))).await;
     }
     let settings = Settings::load()?;
     let dir = settings.dir.as_ref().context("there is no folder for the store; give --dir DIR")?;
@@ -124,7 +129,7 @@ fn connections_per_user(settings: &Settings) -> usize {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::warn!(%error, "the limit on descriptors stays as it was");
     }
-    let several = settings.shared || !settings.credentials.is_empty();
+    let several = settings.shared || settings.has_network_clients();
     let all = getrlimit(Resource::Nofile).current.filter(|_| several);
     settings.connections_per_user().min(all.map_or(usize::MAX, |all| all as usize / 4))
 }

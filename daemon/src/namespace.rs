@@ -21,8 +21,17 @@ impl Namespace {
 
     /// The namespace that network credentials call `name`. It is never a local user's.
     pub fn network(name: &str) -> Option<Self> {
+        Self::plain("net", name)
+    }
+
+    /// That of all the pods in the Kubernetes namespace `name`.
+    pub fn kubernetes(name: &str) -> Option<Self> {
+        Self::plain("k8s", name)
+    }
+
+    fn plain(kind: &str, name: &str) -> Option<Self> {
         let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        (plain && (1..=64).contains(&name.len())).then(|| Self(format!("net:{name}").into()))
+        (plain && (1..=64).contains(&name.len())).then(|| Self(format!("{kind}:{name}").into()))
     }
 
     /// A namespace that a client names. It can become part of an object's name.
@@ -30,6 +39,7 @@ impl Namespace {
         match name.split_once(':') {
             Some(("uid", number)) => number.parse().ok().map(Self::user),
             Some(("net", name)) => Self::network(name),
+            Some(("k8s", name)) => Self::kubernetes(name),
             _ => (name == Self::PUBLISHED).then(Self::published),
         }
     }

@@ -129,7 +129,7 @@ def main() -> None:
     parser.add_argument(
         "--together",
         action="store_true",
-        help="warm runs side by side too: quick, and noisy",
+        help="all runs side by side: quick, and noisy",
     )
     given = parser.parse_intermixed_args()
     with (
@@ -162,6 +162,12 @@ def main() -> None:
             for job in tuning:
                 job.run("audit")
 
+        def warm(group: list[Job]) -> None:
+            for turn in range(given.rounds):
+                for job in group:
+                    for way in ("own cache", "new home")[:: -1 if turn % 2 else 1]:
+                        job.run(way)
+
         def measure(group: list[Job]) -> None:
             # The longest job goes on beside the others.
             if group[0].name != "linear-attention":
@@ -170,11 +176,10 @@ def main() -> None:
             cold += [(job, "jitcache, cold") for job in group if job not in tuning]
             side_by_side(lambda it: it[0].run(it[1]), cold)
             have_tuned.wait()
-            for turn in range(given.rounds):
-                for job in group:
-                    for way in ("own cache", "new home")[:: -1 if turn % 2 else 1]:
-                        job.run(way)
-            side_by_side(lambda job: job in tuning or job.run("audit"), group)
+            audits = [partial(job.run, "audit") for job in group if job not in tuning]
+            steps = [[partial(warm, group)], audits]
+            for each in [steps[0] + steps[1]] if given.together else filter(None, steps):
+                side_by_side(lambda run: run(), each)
 
         slowest = [it for it in jobs if it.name == "linear-attention"]
         groups = [

@@ -1,6 +1,7 @@
 //! `jitcache export`
 
 pub(super) mod bundle;
+pub(super) mod registry;
 pub(super) mod scope;
 pub(super) mod selection;
 
@@ -22,7 +23,7 @@ use jitcache_proto::{
 use rustix::fs::getxattr;
 use serde::Serialize;
 
-use self::{bundle::Writer, scope::Scope};
+use self::{bundle::Writer, registry::Registry, scope::Scope};
 use crate::{
     daemon, entries,
     output::{self, Format},
@@ -30,7 +31,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The bundle to write, or - for standard output
+    /// The bundle to write, oci://HOST/REPOSITORY:TAG, or - for standard output
     file: PathBuf,
     /// Sign with this Ed25519 private key [default: $JITCACHE_SIGNING_KEY_FILE]
     #[arg(long, value_name = "FILE")]
@@ -58,8 +59,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ensure!(!io::stdout().is_terminal(), "a bundle is not text: redirect it, or name a file");
         return { export }(&mut io::stdout().lock()).map(|_| ExitCode::SUCCESS);
     }
-    let exported = replace(&args.file, export)
-        .with_context(|| format!("cannot export to {}", args.file.display()))?;
+    let exported = match Registry::of(&args.file) {
+        Some(registry) => registry.upload(export),
+        None => replace(&args.file, export),
+    };
+    let exported = exported.with_context(|| format!("cannot export to {}", args.file.display()))?;
     args.format.print(&exported, |Exported { entries, bytes, signed }| {
         let entries = output::count(*entries, "entry", "entries");
         let signed = if *signed { ", signed" } else { "" };

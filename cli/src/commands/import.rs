@@ -22,6 +22,7 @@ use serde::Serialize;
 
 use super::export::{
     bundle::{self, Reader},
+    registry::Registry,
     selection::Selection,
 };
 use crate::{
@@ -31,7 +32,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The bundle to read, or - for standard input
+    /// The bundle to read, oci://HOST/REPOSITORY:TAG, or - for standard input
     file: PathBuf,
     /// Serve the entries to every user of the daemon. For publishers
     #[arg(long)]
@@ -69,14 +70,27 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let trusted = args.trusted_keys_file.clone().or_else(seal::trusted_keys_file);
     let trusted = trusted.as_deref().map(TrustedKeys::read).transpose()?.unwrap_or_default();
     let name = args.file.display();
-    let source = open(&args.file, trusted).with_context(|| format!("cannot import {name}"))?;
-    let mut daemon = daemon::connect_and_warn()?;
-    let mut imported = Imported::default();
-    import(&mut daemon, Arc::new(Mutex::new(source)), &args, &mut imported).with_context(|| {
-        let entries = output::count(imported.entries, "sound entry", "sound entries");
-        format!("the import of {name} stopped after {entries}")
-    })?;
-    daemon::await_uploads(&mut daemon)?;
+    let failed = || format!("cannot import {name}");
+    let read = |file| {
+        let source = open(file, trusted).with_context(failed)?;
+        let mut daemon = daemon::connect_and_warn()?;
+        let mut imported = Imported::default();
+        import(&mut daemon, Arc::new(Mutex::new(source)), &args, &mut imported).with_context(
+            || {
+                let entries = output::count(imported.entries, "sound entry", "sound entries");
+                format!("the import of {name} stopped after {entries}")
+            },
+        )?;
+        daemon::await_uploads(&mut daemon)?;
+        Ok(imported)
+    };
+    let imported = match Registry::of(&args.file) {
+        Some(registry) => registry.download(read),
+        None if args.file == Path::new("-") => {
+            read(io::stdin().as_fd().try_clone_to_owned()?.into())
+        }
+        None => read(File::open(&args.file).with_context(failed)?),
+    }?;
     args.format.print(&imported, |Imported { entries, bytes, .. }| {
         let entries = output::count(*entries, "entry", "entries");
         output::line(format_args!("Imported {entries}, {}.", output::size(*bytes)))
@@ -84,9 +98,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if imported.refused == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn open(path: &Path, trusted: TrustedKeys) -> anyhow::Result<Source> {
-    let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
-    let file = if path == Path::new("-") { stdin() } else { File::open(path) }?;
+fn open(file: File, trusted: TrustedKeys) -> anyhow::Result<Source> {
     let bar = output::bytes_bar("importing", file.metadata()?.len());
     let reader: Box<dyn BufRead + Send> = Box::new(BufReader::new(bar.wrap_read(file)));
     Ok(Source { bundle: Reader::new(reader, trusted)?, failure: None })

@@ -129,9 +129,13 @@ impl Cache {
         query: &Arc<Query>,
         obstacles: &mut Obstacles,
     ) -> Result<Found> {
+        let Some(Cluster { revoker, .. }) = session.cluster.as_deref() else {
+            return self.search.thorough(caller, query, obstacles).await;
+        };
+        // Asked first, since the search knows nothing of a listing that ends meanwhile.
+        let is_settled = revoker.is_settled(caller, query.policy.refresh);
         let found = self.search.thorough(caller, query, obstacles).await?;
-        let Some(Cluster { revoker, .. }) = session.cluster.as_deref() else { return Ok(found) };
-        if matches!(found, Found::Hit(..)) && !revoker.is_settled(caller, query.policy.refresh) {
+        if matches!(found, Found::Hit(..)) && !is_settled {
             revoker.settle(caller, query.policy.refresh).await;
         } else if !obstacles.revoked {
             return Ok(found);

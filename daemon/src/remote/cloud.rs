@@ -21,8 +21,7 @@ const NEVER_PROXIED: &str = "169.254.0.0/16,metadata.google.internal";
 
 /// It reads files, and makes no request.
 pub fn open(url: &Url, variables: &Variables, retry: &RetryConfig) -> Result<Arc<dyn ObjectStore>> {
-    #[allow(deprecated, reason = "the one provider that is linked")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::tls::install_provider();
     for (name, value) in variables {
         check(name, value).map_err(|cause| Error::Setting(format!("{name} {cause}")))?;
     }

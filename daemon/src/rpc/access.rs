@@ -10,6 +10,7 @@ use std::{
 
 use http::{HeaderMap, header::AUTHORIZATION};
 use jitcache_proto::Digest;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustls::{
     RootCertStore, ServerConfig,
     client::verify_server_name,
@@ -20,6 +21,7 @@ use tokio::net::UnixStream;
 use tokio_rustls::TlsAcceptor;
 use tonic::Status;
 
+use super::kubernetes::Reviewer;
 use crate::{
     namespace::{Caller, Namespace, Rights},
     settings::{Credential, Proof, Settings, Tls},
@@ -34,6 +36,8 @@ pub enum Error {
     File { what: &'static str, path: PathBuf, cause: String },
     #[error("a credential has a certificate-name, so [tls] needs a client-ca-file")]
     NoAuthority,
+    #[error("[kubernetes] works only in a pod with a service account: {0:#}")]
+    NoPod(anyhow::Error),
 }
 
 fn blame<E: ToString>(what: &'static str, path: &Path) -> impl Fn(E) -> Error {
@@ -46,6 +50,7 @@ pub struct Access {
     /// By hash, so that the time of a lookup tells nothing about a token.
     tokens: HashMap<Digest, Caller>,
     certificates: Vec<(ServerName<'static>, Caller)>,
+    kubernetes: Option<Arc<Reviewer>>,
     pub tls: Option<TlsAcceptor>,
 }
 
@@ -72,6 +77,12 @@ impl Access {
             publishers: settings.publishers.map(|group| group.0),
             tokens,
             certificates,
+            kubernetes: settings
+                .kubernetes
+                .as_ref()
+                .map(Reviewer::new)
+                .transpose()
+                .map_err(Error::NoPod)?,
             tls: settings.tls.as_ref().map(acceptor).transpose()?,
         })
     }
@@ -87,7 +98,9 @@ impl Access {
             Some(group) => peer.gid() == group || supplementary_groups(stream)?.contains(&group),
             None => false,
         };
-        let administer = owner || peer.uid() == 0;
+        // Root in a container can take any user id.
+        let administer =
+            (owner || peer.uid() == 0) && !(self.shared && is_in_another_container(peer.pid()));
         let rights = Rights { read: true, write: true, publish, administer };
         Ok(Caller { namespace: Namespace::user(peer.uid()), rights })
     }
@@ -100,22 +113,52 @@ impl Access {
         found.map(|(_, caller)| caller.clone())
     }
 
-    /// The caller of one request over TCP. A token wins over the connection's certificate.
+    /// The pod that a request comes from.
+    pub async fn pod(&self, headers: &HeaderMap) -> Option<Caller> {
+        let token =
+            bearer(headers).filter(|it| !self.tokens.contains_key(&Digest::of(it.as_bytes())));
+        self.kubernetes.as_ref()?.caller(token?).await
+    }
+
+    /// The caller of one request over TCP. A token of the settings' wins over the connection's
+    /// certificate or pod.
     pub fn remote(
         &self,
         headers: &HeaderMap,
         certified: Option<&Caller>,
+        pod: Option<&Caller>,
     ) -> Result<Caller, Status> {
         let caller = match headers.get(AUTHORIZATION) {
             None => certified,
-            Some(header) => (header.to_str().ok().and_then(|text| text.split_once(' ')))
-                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-                .and_then(|(_, token)| self.tokens.get(&Digest::of(token.trim().as_bytes()))),
+            Some(_) => {
+                bearer(headers).and_then(|it| self.tokens.get(&Digest::of(it.as_bytes())).or(pod))
+            }
         };
         caller.cloned().ok_or_else(|| {
             Status::unauthenticated("the token or client certificate is missing or unknown")
         })
     }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// Whether its process ids are not ours. The service's unit hides other users' processes in /proc.
+fn is_in_another_container(process: Option<i32>) -> bool {
+    let Some(process) = process.and_then(Pid::from_raw) else { return true };
+    let ids = |path: String| {
+        let text = fs::read_to_string(path).ok()?;
+        Some(text.lines().find_map(|it| it.strip_prefix("NSpid:"))?.split_whitespace().count())
+    };
+    let handle = pidfd_open(process, PidfdFlags::empty());
+    let theirs = match &handle {
+        Ok(handle) => ids(format!("/proc/self/fdinfo/{}", handle.as_raw_fd())),
+        Err(_) => None,
+    };
+    // Linux before 5.5 tells only this way.
+    theirs.or_else(|| ids(format!("/proc/{process}/status"))) != ids("/proc/self/status".into())
 }
 
 fn read_token(path: &Path) -> Result<Digest, Error> {
@@ -138,8 +181,7 @@ fn read_certificates(
 }
 
 fn acceptor(tls: &Tls) -> Result<TlsAcceptor, Error> {
-    #[allow(deprecated, reason = "the client's provider, which lacks post-quantum key exchange")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(crate::tls::provider());
     let verifier = match &tls.client_ca_file {
         None => WebPkiClientVerifier::no_client_auth(),
         Some(path) => {

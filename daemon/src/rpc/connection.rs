@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     pin::pin,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex, OnceLock, Weak},
     time::Duration,
 };
 
@@ -53,6 +53,8 @@ struct State {
 pub struct Connection {
     server: Arc<Server>,
     identity: Identity,
+    /// A connection outlives the token that it began with.
+    pod: OnceLock<Caller>,
     state: Mutex<State>,
 }
 
@@ -74,7 +76,7 @@ impl Connection {
     pub fn new(server: Arc<Server>, identity: Identity, permit: Permit) -> Arc<Self> {
         let introduced = matches!(identity, Identity::Local(Ok(_)));
         let state = State { permit, introduced, requests: 0, last_used: Instant::now() };
-        Arc::new(Self { server, identity, state: state.into() })
+        Arc::new(Self { server, identity, pod: OnceLock::new(), state: state.into() })
     }
 
     pub async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) {
@@ -136,6 +138,12 @@ impl Connection {
         self: Arc<Self>,
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Infallible> {
+        if matches!(self.identity, Identity::Remote(..))
+            && self.pod.get().is_none()
+            && let Some(pod) = self.server.access.pod(request.headers()).await
+        {
+            _ = self.pod.set(pod);
+        }
         let (in_flight, request) = match self.admit(request) {
             Ok(admitted) => admitted,
             Err(refusal) => return Ok(refusal.into_http()),
@@ -156,7 +164,11 @@ impl Connection {
         let (peer, quota) = match &self.identity {
             Identity::Local(peer) => (Some(peer.clone()?), lock(&self.state).permit.quota.clone()),
             Identity::Remote(certified, session) => {
-                match self.server.access.remote(request.headers(), certified.as_ref()) {
+                match self.server.access.remote(
+                    request.headers(),
+                    certified.as_ref(),
+                    self.pod.get(),
+                ) {
                     Ok(caller) => {
                         let quota = self.introduce(&caller)?;
                         (

@@ -66,7 +66,7 @@ impl Plan {
             } else if settings.tls.is_none() {
                 return Err(Error::NoTls(address));
             }
-            if settings.credentials.is_empty() {
+            if !settings.has_network_clients() {
                 return Err(Error::NoCredential(address));
             }
         }

@@ -6,6 +6,7 @@ mod authority;
 mod cache;
 mod connection;
 mod intake;
+mod kubernetes;
 pub mod listeners;
 mod passing;
 mod peer;

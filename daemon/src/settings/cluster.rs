@@ -27,7 +27,7 @@ impl Settings {
         let trust = Trust::new(
             signing.as_deref().map(SigningKey::read).transpose()?,
             trusted.as_deref().map(TrustedKeys::read).transpose()?.unwrap_or_default(),
-            self.trust_remote_writers || (!self.shared && self.credentials.is_empty()),
+            self.trust_remote_writers || !(self.shared || self.has_network_clients()),
         );
         Ok(Some(Configured {
             settings: RemoteSettings::new(url, job::environment()),

@@ -13,7 +13,7 @@ use std::{
 
 use clap::Parser;
 use jitcache_proto::{seal::KeyError, v1::Problem, written::Place};
-pub use network::{Credential, Proof, Tls};
+pub use network::{Credential, Kubernetes, Proof, Tls};
 use serde::Deserialize;
 pub use values::Endpoint;
 use values::{Address, Group, Period, Size};
@@ -118,6 +118,8 @@ pub struct Settings {
     #[arg(skip)]
     pub tls: Option<Tls>,
     #[arg(skip)]
+    pub kubernetes: Option<Kubernetes>,
+    #[arg(skip)]
     #[serde(rename = "credential")]
     pub credentials: Vec<Credential>,
     #[arg(skip)]
@@ -161,6 +163,10 @@ impl Settings {
             renewal: self.lease_renewal.map_or(Duration::from_secs(1), |time| time.0),
             leases_per_user: self.leases_per_user.map_or(1024, NonZeroU16::get).into(),
         }
+    }
+
+    pub fn has_network_clients(&self) -> bool {
+        !self.credentials.is_empty() || self.kubernetes.is_some()
     }
 
     pub fn connections_per_user(&self) -> usize {

@@ -16,6 +16,15 @@ pub struct Tls {
     pub client_ca_file: Option<PathBuf>,
 }
 
+/// Pods are known by their service accounts' tokens, and each Kubernetes namespace is a tenant.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Kubernetes {
+    /// The namespaces whose builds are served to all.
+    #[serde(default)]
+    pub publishers: Vec<String>,
+}
+
 /// How a client shows that it holds a credential.
 #[derive(Debug)]
 pub enum Proof {

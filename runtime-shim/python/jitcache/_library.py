@@ -172,7 +172,9 @@ def _answer(function: Any, argument: object, may_wait: bool = True) -> Hit | Tic
 
 
 def look_up(question: dict[str, Any]) -> Hit | Ticket:
-    return _answer(_call().look_up, _json(question), may_wait=not question.get("no_lease"))
+    asked = _json({**question, "thread": _thread.get_native_id()})
+    may_wait = not (question.get("no_lease") or question.get("no_wait"))
+    return _answer(_call().look_up, asked, may_wait)
 
 
 def enclosed_nvrtc(

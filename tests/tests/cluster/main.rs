@@ -33,6 +33,7 @@ mod load;
 mod machine;
 mod node;
 mod prune;
+mod registry;
 mod revocations;
 mod schedules;
 mod sharing;

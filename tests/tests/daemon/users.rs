@@ -247,3 +247,15 @@ fn real_programs_of_different_users_share_only_what_is_published() {
     assert_eq!(rig.miss(&mut run(PRIMARY, "2")), "2");
     assert_eq!(rig.hit(&mut run(BOB, "2")), "2");
 }
+
+#[test]
+fn root_in_a_container_is_no_administrator() {
+    need!(as_root());
+    let sandbox = Sandbox::new();
+    let daemon = sandbox.daemon_with(&["--shared"]);
+    let mut inside = sandbox.command("unshare");
+    let refused = inside.args(["--pid", "--fork"]).arg(product::jitcache()).arg("stop").finish();
+    assert!(!refused.status.success(), "{refused}");
+    assert_eq!(daemon.stats().pid, daemon.pid());
+    sandbox.jitcache(&["stop"]).succeed();
+}

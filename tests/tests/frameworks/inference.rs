@@ -89,7 +89,7 @@ fn tilelang(part: &str, changes: &[Change]) {
 
     let header = node.path("header.h").display().to_string();
     for function in ["sinf", "cosf"] {
-        node.write("header.h", format!("#include <cmath>\n#define expf {function}\n"));
+        node.write("header.h", format!("#define chosen {function}\n"));
         each_is_built_once(&mut node, work, "lowering", &[&[("HEADER", &header)]]);
     }
     let edited = [("POSTPROCESS", "1")];
@@ -152,7 +152,11 @@ fn flashinfer_tunes_once_for_a_gpu_and_its_ranks_agree() {
         ranks
             .into_iter()
             .for_each(|mut it| assert_eq!(result(&it.wait().success().stdout), "(2, 'halves')"));
-        assert_eq!(node.compiles().iter().filter(|it| *it == "timing").count(), timings, "round {round}");
+        assert_eq!(
+            node.compiles().iter().filter(|it| *it == "timing").count(),
+            timings,
+            "round {round}"
+        );
     }
 }
 

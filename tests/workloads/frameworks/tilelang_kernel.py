@@ -47,11 +47,13 @@ def product(block: int = 64):
 
 
 def scaling(block: int = 64):
+    function = "chosen" if "HEADER" in os.environ else "expf"
+
     @T.prim_func
     def scale(a: T.Tensor((1024,), "float32")):
         with T.Kernel(1024 // block, threads=block) as at:
             for index in T.Parallel(block):
-                a[at * block + index] = T.exp(a[at * block + index]) * SCALE
+                a[at * block + index] = T.call_extern("float32", function, a[at * block + index]) * SCALE
 
     return scale
 

@@ -36,6 +36,8 @@ pub fn check(checks: &mut Checks) {
         launch::undo::RECORD,
         events::RUN,
         events::PROGRESS,
+        "JITCACHE_JOIN",
+        "JITCACHE_COMPILER_PRELOAD",
     ];
     set.retain(|(name, _)| name.starts_with("JITCACHE_") && !internal.contains(&name.as_str()));
     set.sort();

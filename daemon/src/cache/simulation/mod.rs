@@ -7,6 +7,7 @@ mod model;
 mod store;
 
 use std::{
+    fmt,
     ops::Range,
     sync::{
         Arc, Mutex,
@@ -129,6 +130,9 @@ impl World {
     async fn act(&self, cache: &Cache, job: Job, action: Action, key: usize) {
         let session = &self.hello(cache, job).await;
         let mut taken_back = lock(&self.model).stored(key);
+        self.note(format_args!(
+            "{action:?} of key {key} by {job:?}, after the builds {taken_back:?}"
+        ));
         match action {
             Action::Run => {
                 self.run(cache, session, job, key, Mode::Normal).await;
@@ -211,6 +215,7 @@ impl World {
             return Some((number, true));
         }
         let Answer::Lease(lease) = answer else { return None };
+        self.note(format_args!("{job:?} builds key {key}"));
         sleep(Duration::from_millis(fastrand::u64(..500))).await;
         let (number, payload) = {
             let builds = &mut lock(&self.model).builds;
@@ -279,6 +284,10 @@ impl World {
             && record.is_some_and(|it| it.inline == payload && it.origin.store.is_empty())
     }
 
+    fn note(&self, step: fmt::Arguments<'_>) {
+        lock(&self.model).steps.push(format!("{:?}: {step}", Instant::now()));
+    }
+
     fn set_failing(&self, is_failing: bool) {
         self.servers.iter().for_each(|server| server.is_failing.store(is_failing, Relaxed));
         let calm = &mut lock(&self.model).calm;
@@ -321,7 +330,9 @@ async fn schedule(seed: u64, stores: &[Arc<Store>], tally: Tally) -> Tally {
         nodes.push(world.start(store).await);
     }
     for _ in 0..STEPS {
-        world.set_failing(random.u8(..6) == 0);
+        let is_failing = random.u8(..6) == 0;
+        world.set_failing(is_failing);
+        world.note(format_args!("the stores {}", if is_failing { "fail" } else { "work" }));
         let tasks = Vec::from_iter((0..random.u8(1..=3)).map(|_| {
             let action = random
                 .choice([Run, Run, Run, Run, Run, Run, Rebuild, Audit, Revoke, Import])
@@ -333,6 +344,7 @@ async fn schedule(seed: u64, stores: &[Arc<Store>], tally: Tally) -> Tally {
         if random.u8(..6) == 0 {
             sleep(Duration::from_millis(random.u64(..800))).await;
             let victim = tasks[0].0;
+            world.note(format_args!("node {victim} is killed"));
             nodes[victim].is_killed.store(true, Relaxed);
             nodes[victim].cache.sessions.clusters.all().iter().for_each(|it| it.remote.stop());
             tasks.iter().filter(|it| it.0 == victim).for_each(|it| it.1.abort());
@@ -342,7 +354,8 @@ async fn schedule(seed: u64, stores: &[Arc<Store>], tally: Tally) -> Tally {
             lock(&world.model).tally.kills += 1;
         }
         for (_, task) in tasks {
-            assert!(!task.await.is_err_and(|error| error.is_panic()), "in schedule {seed}");
+            let has_failed = task.await.is_err_and(|error| error.is_panic());
+            assert!(!has_failed, "in schedule {seed}:\n{}", lock(&world.model).steps.join("\n"));
         }
         for node in &nodes {
             node.cache.sessions.clusters.keep_up().await;
@@ -393,7 +406,6 @@ fn simulate(seeds: Range<u64>) {
             .each_ref()
             .map(|it| Arc::new(Store::open(it.path(), LIMITS.max_bytes, "", true).unwrap()));
         for seed in seeds {
-            println!("schedule {seed}");
             tally = schedule(*seed, &stores, tally);
         }
     }

@@ -72,6 +72,8 @@ pub struct Model {
     /// Since when no store fails, if none does.
     pub calm: Option<Instant>,
     pub tally: Tally,
+    /// For the message of a failure, which a seed does not always repeat.
+    pub steps: Vec<String>,
 }
 
 /// How often each check had something to decide.
@@ -129,6 +131,7 @@ impl Model {
             build.revoked
         );
         build.users.push(job);
+        self.steps.push(format!("{job:?} hits build {number}"));
         self.tally.hits_from_other_nodes += u64::from(!is_local);
         Some(number)
     }

@@ -85,12 +85,12 @@ impl Cache {
     /// ticket ends with [`Ticket::store_command`].
     pub fn look_up_command(
         &self,
-        backend: &str,
-        base: Option<&Path>,
+        mut request: Request,
+        base: &Path,
         describe: impl FnOnce() -> Result<Description, Bypass>,
     ) -> Lookup<'_> {
-        let roots = Vec::from_iter(base.map(|base| Root::base(base, &|_, _| true)));
-        let request = Request::command(backend, Folders::default());
+        let roots = vec![Root::base(base, &|_, _| true)];
+        request.folders = Some(Folders::default());
         self.look_up_with(request, Some(Sources { roots, ..Sources::default() }), describe)
     }
 

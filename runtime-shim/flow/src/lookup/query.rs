@@ -40,6 +40,8 @@ pub struct Request {
     pub ahead: bool,
     /// Whether the runtime's own cache has a result that is passed over. It explains a miss.
     pub in_own_cache: bool,
+    /// The id of the thread that waits, if it is not the one that asks.
+    pub thread: Option<u32>,
     /// Set for a command.
     pub(crate) folders: Option<Folders>,
 }
@@ -54,6 +56,7 @@ impl Request {
             name: String::new(),
             no_wait: false,
             ahead: false,
+            thread: None,
             in_own_cache: false,
             folders: None,
         }

@@ -29,7 +29,9 @@ impl Wait {
             name: clip(&request.name, MAX_LABEL).to_owned(),
             program: program.to_owned(),
             process: process::id(),
-            thread: rustix::thread::gettid().as_raw_pid().cast_unsigned(),
+            thread: request
+                .thread
+                .unwrap_or_else(|| rustix::thread::gettid().as_raw_pid().cast_unsigned()),
             start_micros: since_1970.as_micros() as u64,
             ahead: request.ahead,
             ..Place::default()

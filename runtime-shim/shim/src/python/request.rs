@@ -36,6 +36,8 @@ pub(crate) struct Question {
     #[serde(default)]
     ahead: bool,
     #[serde(default)]
+    thread: Option<u32>,
+    #[serde(default)]
     deadline_millis: Option<u64>,
 }
 
@@ -80,17 +82,18 @@ pub(super) unsafe extern "C" fn look_up(
         // SAFETY: the caller's string.
         let question: Question = unsafe { parse(json) }?;
         let (cache, describe) = (Cache::global(), || Ok(question.describe()));
-        if let Some([program, folder]) = &question.command {
-            let describe = || tree::check_program(program.path()).and_then(|()| describe());
-            return Ok(cache.look_up_command(&question.backend, Some(folder.path()), describe));
-        }
         let mut request = Request::new(&question.backend);
         (request.lease, request.replace) = (!question.no_lease, question.replace);
         let name = question.inputs.first().and_then(|it| it.split_once(' '));
         (request.name, request.ahead) = (name.unwrap_or_default().1.into(), question.ahead);
         (request.no_wait, request.in_own_cache) = (question.no_wait, question.in_own_cache);
         request.deadline = question.deadline_millis.map(Duration::from_millis);
-        Ok(cache.look_up(request, describe))
+        request.thread = question.thread;
+        let Some([program, folder]) = &question.command else {
+            return Ok(cache.look_up(request, describe));
+        };
+        let describe = || tree::check_program(program.path()).and_then(|()| describe());
+        Ok(cache.look_up_command(request, folder.path(), describe))
     };
     // SAFETY: the caller's places.
     unsafe { answer(hit, ticket, look) }

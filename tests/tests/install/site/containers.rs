@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use jitcache_tests::{Run, Sandbox, files_under, manual, need, product, toolchain};
+use jitcache_tests::{
+    DEADLINE, Run, Sandbox, files_under, manual, need, product, source, toolchain,
+};
 
 use super::Machine;
 
@@ -28,6 +30,18 @@ fn a_build_in_apptainer_is_cached_by_the_hosts_daemon() {
     let recipe = manual::blocks("install.md")["containers-1"].replace("\ndocker ", "\n: ");
     let script = format!("set -e; PATH=$PATH:{}\n{recipe}", apptainer.display());
     assert_eq!([(); 2].map(|()| machine.run("sh", &script)), [1, 0].map(|n| ("42\n".into(), n)));
+}
+
+#[test]
+#[ignore = "long suite"]
+fn pods_that_a_real_api_server_admits_share_builds_within_their_namespace() {
+    let tools = need!(toolchain::part("kubernetes-server")).join("bin");
+    let python = need!(toolchain::part("frameworks")).join("bin/python3");
+    let mut sandbox = Sandbox::new();
+    sandbox.unset("JITCACHE_ENDPOINT").set("PATH", format!("{}:/usr/bin:/bin", tools.display()));
+    let mut command = sandbox.command(python);
+    command.arg(source("kubernetes/tenants.py")).arg(product::jitcache().parent().unwrap());
+    println!("{}", command.start().wait_within(10 * DEADLINE).success().stdout);
 }
 
 #[test]
