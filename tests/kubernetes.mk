@@ -1,7 +1,7 @@
 LONG_PARTS += kubernetes nfs
 
 kubernetes.tests := test(/^registry::|^site::containers::pods/)
-kubernetes.setup := kubernetes
+kubernetes.setup := kubernetes guest
 
-nfs.tests := test(/^site::nfs::/)
-nfs.setup := nfs
+nfs.tests := test(/^nfs::/)
+nfs.setup := guest

@@ -8,7 +8,7 @@ packages.tests := test(/^packages::/)
 packages.setup := package site
 test-long-packages: package
 
-site.tests := binary(install) & test(/^site::/) - test(/::pods|::nfs::/)
+site.tests := binary(install) & test(/^site::/) - test(/::pods/)
 site.setup := site
 
 opencl.tests := binary(opencl) & not test(/^applications::/) | test(/^preload::/)

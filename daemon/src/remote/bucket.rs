@@ -1,6 +1,7 @@
 //! The object store, as a few operations on named objects.
 
 use std::{
+    fs::File,
     io,
     path::PathBuf,
     sync::{
@@ -142,6 +143,7 @@ impl Bucket {
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Download>> {
+        self.revalidate(name).await?;
         let found = self.unless_absent(self.store.get(&self.path(name))).await?;
         Ok(found.map(|found| Download {
             size: found.meta.size,
@@ -169,6 +171,7 @@ impl Bucket {
     }
 
     pub async fn exists(&self, name: &str) -> Result<bool> {
+        self.revalidate(name).await?;
         Ok(self.unless_absent(self.store.head(&self.path(name))).await?.is_some())
     }
 
@@ -274,6 +277,16 @@ impl Bucket {
             Err(object_store::Error::AlreadyExists { .. }) if new => Ok(None),
             Err(error) => Err(self.failure(&error)),
         }
+    }
+
+    /// An NFS client remembers for up to a minute which names a folder has, unless that is opened.
+    async fn revalidate(&self, name: &str) -> Result<()> {
+        let Some((_, file)) = self.file(name)? else { return Ok(()) };
+        self.on_files(move || {
+            drop(file.ancestors().skip(1).find_map(|folder| File::open(folder).ok()));
+            Ok(())
+        })
+        .await
     }
 
     fn path(&self, name: &str) -> Path {

@@ -31,6 +31,7 @@ mod leases;
 mod limits;
 mod load;
 mod machine;
+mod nfs;
 mod node;
 mod prune;
 mod registry;

@@ -143,7 +143,7 @@ fn flashinfer_tunes_once_for_a_gpu_and_its_ranks_agree() {
     for (round, (skipped, timings)) in [("", 8), ("", 0), ("flashinfer", 8)].into_iter().enumerate()
     {
         node.write("calls", "");
-        let meeting = node.path(&format!("meeting{round}"));
+        let meeting = node.path(format!("meeting{round}"));
         let ranks = [("0", ""), ("1", skipped)].map(|(rank, skipped)| {
             let mut command = node.cached(&node.python);
             command.args(arguments(work)).env("MEETING", &meeting);

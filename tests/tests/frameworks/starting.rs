@@ -37,6 +37,22 @@ fn every_python_starts_silently_and_runs_the_users_sitecustomize() {
 }
 
 #[test]
+fn a_python_that_has_only_the_variables_of_a_pod_is_reached() {
+    let mut node = Node::new(&need!(pinned()));
+    let (binaries, prefix) = (product::jitcache().with_file_name(""), node.path("opt"));
+    let mut install = node.command(product::checkout().join("deploy/install.sh"));
+    install.args([&binaries, &prefix, &prefix]).succeed();
+    node.set("LD_PRELOAD", prefix.join("lib/jitcache-preload/libjitcache-preload.so"));
+    node.set("JITCACHE_LIBRARY", prefix.join("lib/libjitcache.so"));
+    node.set("JITCACHE_JOIN", prefix.join("lib"));
+    for _ in ["cold", "warm"] {
+        node.move_home();
+        node.command(&node.python).args(arguments("cubins kernel")).succeed();
+        assert_eq!(node.compiles(), ["ptxas"]);
+    }
+}
+
+#[test]
 fn the_summary_names_a_python_that_was_not_reached() {
     let node = Node::new(&need!(pinned()));
     let python = node.python.to_str().unwrap();

@@ -1,22 +1,24 @@
-"""A real API server on this machine's loopback, and a stand-in for a node.
+"""A Kubernetes cluster: the control plane on this machine's loopback, and a node in a virtual machine.
 
-The node has no kubelet. It runs a pod's containers under bubblewrap, with the commands, variables
-and volumes that the API server has for them. Every image is this machine's /usr.
+The node reaches nothing but the ports that it is given.
 """
 
-import base64
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
+import images
+
 CHECKOUT = Path(__file__).resolve().parents[3]
+GUEST = CHECKOUT / "tests/workloads/guest"
 WORK = Path.cwd()
+# This machine, as the node sees it.
+HOST = "10.0.2.100"
 
 
 def run(*command, given: str | None = None) -> str:
@@ -26,10 +28,10 @@ def run(*command, given: str | None = None) -> str:
 
 
 def wait_until(what: str, condition) -> None:
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 600
     while not condition():
         assert time.monotonic() < deadline, f"it never came true that {what}"
-        time.sleep(0.2)
+        time.sleep(2)
 
 
 def free_port() -> int:
@@ -42,11 +44,11 @@ def get(kind: str, name: str, namespace: str) -> dict:
 
 
 def serve(at_end: contextlib.ExitStack, *command) -> None:
-    log = at_end.enter_context(open(WORK / f"{command[0]}.log", "w"))
-    at_end.callback(subprocess.Popen(command, stdout=log, stderr=log).kill)
+    log = at_end.enter_context(open(WORK / f"{Path(command[0]).name}.log", "w"))
+    at_end.callback(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log).kill)
 
 
-def start_api_server(at_end: contextlib.ExitStack) -> int:
+def start_control_plane(at_end: contextlib.ExitStack) -> int:
     port, clients, peers = free_port(), *(f"http://127.0.0.1:{free_port()}" for _ in "cp")
     urls = [f"--listen-client-urls={clients}", f"--advertise-client-urls={clients}"]
     serve(at_end, "etcd", "--unsafe-no-fsync", f"--listen-peer-urls={peers}", *urls)
@@ -57,7 +59,8 @@ def start_api_server(at_end: contextlib.ExitStack) -> int:
         "kube-apiserver",
         f"--etcd-servers={clients}",
         *f"--secure-port={port} --bind-address=127.0.0.1 --cert-dir=certificates".split(),
-        *"--advertise-address=192.0.2.1 --endpoint-reconciler-type=none".split(),
+        *f"--advertise-address={HOST} --service-cluster-ip-range=10.96.0.0/16".split(),
+        *"--allow-privileged --kubelet-preferred-address-types=Hostname".split(),
         *"--token-auth-file=users.csv --authorization-mode=RBAC".split(),
         "--service-account-issuer=https://kubernetes.default.svc",
         *(f"--service-account-{it}-file=accounts.key" for it in ("key", "signing-key")),
@@ -74,69 +77,45 @@ def start_api_server(at_end: contextlib.ExitStack) -> int:
     run("kubectl", "config", "use-context", "tests")
     ready = ["kubectl", "get", "--raw", "/readyz"]
     wait_until("it is ready", lambda: subprocess.run(ready, capture_output=True).returncode == 0)
+    own = [f"--kubeconfig={WORK}/kubeconfig", "--secure-port=0", "--leader-elect=false"]
+    serve(at_end, "kube-scheduler", *own)
+    serve(at_end, "kube-controller-manager", *own, f"--root-ca-file={authority}", "--node-monitor-grace-period=10m")
     return port
 
 
-class Pod:
-    def __init__(self, spec: dict, namespace: str, api_port: int) -> None:
-        self.spec, self.namespace, self.api_port = spec, namespace, api_port
-        self.volumes = {it["name"]: self._volume(it) for it in spec.get("volumes", ())}
-
-    def _volume(self, volume: dict) -> Path:
-        if place := volume.get("hostPath", {}).get("path") or volume.get("persistentVolumeClaim", {}).get("claimName"):
-            (folder := WORK / "node" / place.lstrip("/")).mkdir(parents=True, exist_ok=True)
-            return folder
-        folder, files = Path(tempfile.mkdtemp(dir=WORK)), {}
-        folder.chmod(0o777)
-        if "configMap" in volume:
-            files = get("configmap", volume["configMap"]["name"], self.namespace)["data"]
-        elif "secret" in volume:
-            found = get("secret", volume["secret"]["secretName"], self.namespace)["data"]
-            files = {name: base64.b64decode(it).decode() for name, it in found.items()}
-        for source in volume.get("projected", {}).get("sources", ()):
-            if token := source.get("serviceAccountToken"):
-                audience = ["--audience", token["audience"]] if "audience" in token else []
-                account = self.spec["serviceAccountName"], "-n", self.namespace
-                files[token["path"]] = run("kubectl", "create", "token", *account, *audience)
-            elif "configMap" in source:
-                files["ca.crt"] = (WORK / "certificates/apiserver.crt").read_text()
-        for name, text in files.items():
-            (folder / name).write_text(text)
-            (folder / name).chmod(volume.get("secret", {}).get("defaultMode", 0o644))
-        return folder
-
-    def start(self, container: dict, image_variables: dict, command=None) -> subprocess.Popen:
-        """As root, in namespaces of its own but for the network."""
-        arguments = "--die-with-parent --unshare-pid --proc /proc --dev /dev --tmpfs /tmp".split()
-        for path in "/usr", "/etc/alternatives", "/etc/ld.so.cache", sys.prefix, CHECKOUT / "tests":
-            arguments += ["--ro-bind", path, path]
-        for name in "bin", "lib", "lib64":
-            arguments += ["--symlink", f"usr/{name}", f"/{name}"]
-        arguments += ["--bind", WORK / "shared", "/shared", "--ro-bind", WORK / "hosts", "/etc/hosts"]
-        if container["image"].startswith("jitcache:"):
-            arguments += ["--ro-bind", WORK / "image", "/opt/jitcache"]
-        for mount in container.get("volumeMounts", ()):
-            source = self.volumes[mount["name"]] / mount.get("subPath", "")
-            arguments += ["--ro-bind" if mount.get("readOnly") else "--bind", source, mount["mountPath"]]
-        variables = {
-            "PATH": "/opt/jitcache/bin:/usr/bin",
-            "HOME": "/tmp",
-            "KUBERNETES_SERVICE_HOST": "127.0.0.1",
-            "KUBERNETES_SERVICE_PORT": str(self.api_port),
-            **image_variables,
-            **{it["name"]: it["value"] for it in container.get("env", ())},
-        }
-        arguments.append("--clearenv")
-        arguments += [word for pair in variables.items() for word in ("--setenv", *pair)]
-        command = ["bwrap", *arguments, "--chdir", "/", *(command or container["command"])]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-    def initialize(self) -> None:
-        for container in self.spec.get("initContainers", ()):
-            assert finish(self.start(container, {})) == ""
-
-
-def finish(process: subprocess.Popen, status: int = 0) -> str:
-    printed = process.communicate(timeout=120)[0]
-    assert process.returncode == status, f"{process.returncode}: {printed}"
-    return printed
+def start_node(at_end: contextlib.ExitStack, guest: Path, api_port: int, other_port: int) -> None:
+    """With the images that are in `root/node`."""
+    node, port = WORK / "root/node", free_port()
+    own = "containerd containerd-shim-runc-v2 ctr runc nft bridge host-local loopback".split()
+    tools = map(shutil.which, "kubelet kube-proxy coredns mount umount kmod".split())
+    run(GUEST / "copy.sh", "root", *tools, *(guest / "bin" / it for it in own))
+    run(GUEST / "copy.sh", "pause")
+    images.save(node / "pause.tar", "pause:1", WORK / "pause", ["/bin/sleep", "inf"], {})
+    (node / "kubeconfig").write_text(run("kubectl", "config", "view", "--flatten").replace("127.0.0.1", HOST))
+    (node / "Corefile").write_text(".:53 {\n kubernetes cluster.local {\n kubeconfig kubeconfig tests\n }\n}\n")
+    (node / "containerd.toml").write_text(
+        'version = 2\n[plugins."io.containerd.grpc.v1.cri"]\nsandbox_image = "pause:1"\n'
+        'cni = {bin_dir = "/bin", conf_dir = "/node/cni"}\n'
+    )
+    addresses = {"type": "host-local", "subnet": "10.88.0.0/16"}
+    network = {"cniVersion": "0.4.0", "name": "pods", "type": "bridge", "isDefaultGateway": True, "ipam": addresses}
+    (node / "cni").mkdir()
+    (node / "cni/pods.conf").write_text(json.dumps(network))
+    kubelet = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "port": port,
+        "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+        "authorization": {"mode": "AlwaysAllow"},
+        "clusterDNS": ["10.0.2.15"],
+        "clusterDomain": "cluster.local",
+        "resolvConf": "",
+        "makeIPTablesUtilChains": False,
+        "localStorageCapacityIsolation": False,
+        "runtimeRequestTimeout": "10m",
+    }
+    (node / "kubelet.json").write_text(json.dumps(kubelet))
+    forwards = [f"guestfwd=tcp:{HOST}:{it}-cmd:busybox nc 127.0.0.1 {it}" for it in (api_port, other_port)]
+    link = ",".join(["user,restrict=on,model=virtio", f"hostfwd=tcp:127.0.0.1:{port}-:{port}", *forwards])
+    serve(at_end, GUEST / "boot.sh", guest, "root", GUEST / "node.sh", "-m", "6G", "-nic", link)
+    wait_until("the node is ready", lambda: " Ready " in run("kubectl", "get", "nodes"))

@@ -1,147 +1,191 @@
-"""tenants.py BINARIES: installs the chart as the manual says, and runs the pods of two tenants."""
+"""tenants.py BINARIES GUEST PROGRAM COUNTER NVRTC: installs the chart as the manual says, and runs the
+pods of two tenants. PROGRAM is `cuda/nvrtc.c`."""
 
 import contextlib
 import itertools
 import json
 import re
 import shutil
-import socket
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
-from cluster import CHECKOUT, WORK, Pod, finish, get, run, start_api_server, wait_until
+import images
+from cluster import CHECKOUT, GUEST, HOST, WORK, free_port, get, run, serve, start_control_plane, start_node, wait_until
 
-KERNEL = [sys.executable, str(CHECKOUT / "tests/workloads/frameworks/cubins.py"), "kernel"]
-# What a team's image sets. The compiler counts its runs.
-IMAGE = {
-    "PYTHONPATH": "/shared/python",
-    "LD_PRELOAD": "libm.so.6",
-    "TRITON_PTXAS_PATH": str(CHECKOUT / "tests/workloads/frameworks/ptxas.sh"),
-    "COUNTER_PTXAS": f"{sysconfig.get_path('purelib')}/triton/backends/nvidia/bin/ptxas",
-    "COUNTER_LOG": "/shared/calls",
-}
-CALLS, numbers = WORK / "shared/calls", itertools.count()
+binaries, guest, program, counter, nvrtc = map(Path, sys.argv[1:])
+CHART = CHECKOUT / "deploy/helm/jitcache"
+COMMAND = "/jitcache/bin/jitcache"
+numbers = itertools.count()
 
 
-def admit(spec: dict, namespace: str, labels: dict | None = None) -> Pod:
-    pod = {"apiVersion": "v1", "kind": "Pod", "spec": spec}
-    pod["metadata"] = {"name": f"pod-{next(numbers)}", "labels": labels or {}}
-    made = run("kubectl", "create", "-n", namespace, "-o", "json", "-f", "-", given=json.dumps(pod))
-    return Pod(json.loads(made)["spec"], namespace, api_port)
+def build(value: int) -> list[str]:
+    """It prints a hash of the code, and a line `compile` if the compiler ran."""
+    script = f"nvrtc -L /bin/{nvrtc.name} '__device__ int value = {value};' >/tmp/code && md5sum </tmp/code"
+    return ["sh", "-ec", f": >/tmp/calls; {script}; cat /tmp/calls"]
 
 
-def job(namespace: str, labels: dict | None = None) -> Pod:
-    pod = admit({"containers": [{"name": "job", "image": "team", "command": KERNEL}]}, namespace, labels)
-    pod.initialize()
-    return pod
+def make_images() -> None:
+    node = WORK / "root/node"
+    node.mkdir(parents=True)
+    run(GUEST / "copy.sh", "team", shutil.copy(program, "nvrtc"), counter, nvrtc, *nvrtc.parent.glob("*builtins.so*"))
+    run(GUEST / "copy.sh", "ours", *(binaries / it for it in ("jitcache", "jitcached", "libjitcache.so")))
+    run(CHECKOUT / "deploy/install.sh", "ours/bin", "/opt/jitcache", "ours/opt/jitcache")
+    run("sh", "-c", "rm ours/bin/*jitcache*; cp -rn ours/lib team")
+    for root in "team", "ours":
+        Path(root, "etc/ssl/certs").mkdir(parents=True)
+        shutil.copy("registry.crt", f"{root}/etc/ssl/certs/ca-certificates.crt")
+    tag = "jitcache:" + re.search(r'appVersion: "?([\d.]+)', (CHART / "Chart.yaml").read_text())[1]
+    images.save(node / "ours.tar", tag, WORK / "ours", [], {"PATH": "/opt/jitcache/bin:/bin"})
+    own = {"LD_PRELOAD": f"/bin/{counter.name}", "PYTHONPATH": "/own", "LD_LIBRARY_PATH": "/bin"}
+    own |= {"COUNTER_LOG": "/tmp/calls", "JITCACHE_LOG": "1"}
+    images.save(node / "team.tar", "team:1", WORK / "team", [], own | {"PATH": "/bin"})
 
 
-def start(pod: Pod, *command: str, **variables: str) -> subprocess.Popen:
-    return pod.start(pod.spec["containers"][0], IMAGE | variables, command)
+def start_registry() -> int:
+    port = free_port()
+    names = ["-addext", f"subjectAltName=IP:{HOST}", "-addext", "basicConstraints=CA:FALSE"]
+    run("openssl", *"req -x509 -newkey rsa -nodes -subj /CN=tests -keyout registry.key -out registry.crt".split(), *names)
+    http = {"addr": f"127.0.0.1:{port}", "tls": {"certificate": "registry.crt", "key": "registry.key"}}
+    settings = {"version": "0.1", "http": http, "storage": {"filesystem": {"rootdirectory": "blobs"}}}
+    Path("registry.json").write_text(json.dumps(settings))
+    serve(at_end, "docker-registry", "serve", "registry.json")
+    return port
 
 
-def compiles(*pods: Pod, **variables: str) -> int:
-    CALLS.write_text("")
-    results = {finish(it) for it in [start(pod, **variables) for pod in pods]}
-    assert results == {expected} or variables, results
-    return len(CALLS.read_text().split())
+def create(kind: str, namespace: str, spec: dict, name: str = "", labels: dict | None = None) -> str:
+    name = name or f"{kind.lower()}-{next(numbers)}"
+    thing = {"apiVersion": "batch/v1" if kind == "Job" else "v1", "kind": kind, "spec": spec}
+    thing["metadata"] = {"name": name, "labels": labels or {}}
+    run("kubectl", "create", "-n", namespace, "-f", "-", given=json.dumps(thing))
+    return name
 
 
-def is_listening() -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", 7450)) == 0
+def running(command: list[str], **more) -> dict:
+    container = {"name": "job", "image": "team:1", "command": command, **more}
+    return {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1, "containers": [container]}
 
 
-def start_daemon() -> subprocess.Popen:
-    """The DaemonSet's pod, which here listens on loopback alone."""
-    template = get("daemonset", "jitcache", "jitcache")["spec"]["template"]
-    pod = admit(template["spec"], "jitcache", template["metadata"]["labels"])
-    settings = pod.volumes["settings"] / "jitcached.toml"
-    settings.write_text(settings.read_text().replace("0.0.0.0", "127.0.0.1"))
-    assert not is_listening()
-    daemon = pod.start(pod.spec["containers"][0], {})
-    at_end.callback(daemon.kill)
-    wait_until("the daemon listens", lambda: is_listening() or daemon.poll() is not None and finish(daemon))
-    return daemon
+def compiles(printed: str, value: int) -> int:
+    assert set(re.findall(r"^\w{32}", printed, re.M)) == {expected[value]}, printed
+    print(*re.findall(r"^jitcache.*", printed, re.M), sep="\n", flush=True)
+    return len(re.findall(r"^compile", printed, re.M))
 
 
-def kill(daemon: subprocess.Popen) -> None:
-    daemon.kill()
-    wait_until("the daemon has gone", lambda: not is_listening())
+def job(namespace: str, value: int, replicas: int = 1) -> int:
+    spec = {"parallelism": replicas, "completions": replicas, "backoffLimit": 0}
+    name = create("Job", namespace, {**spec, "template": {"spec": running(build(value))}})
+    wait_until("the job has ended", lambda: get("job", name, namespace)["status"].get("conditions"))
+    printed = run("kubectl", "logs", "-n", namespace, "-l", f"job-name={name}", "-c", "job", "--tail=-1")
+    assert get("job", name, namespace)["status"].get("succeeded") == replicas, printed
+    run("kubectl", "delete", "job", name, "-n", namespace)
+    return compiles(printed, value)
 
 
-def has_joined(pod: Pod) -> bool:
-    return "initContainers" in pod.spec
+class Pod:
+    def __init__(self, namespace: str, spec: dict | None = None, labels: dict | None = None) -> None:
+        self.namespace = namespace
+        self.name = create("Pod", namespace, spec or running(["sleep", "inf"]), labels=labels)
+        wait_until("the pod runs", lambda: self.state()["status"]["phase"] == "Running")
+
+    def state(self) -> dict:
+        return get("pod", self.name, self.namespace)
+
+    def run(self, *command: str, status: int = 0) -> str:
+        words = ["kubectl", "exec", "-n", self.namespace, self.name, "-c", "job", "--", *command]
+        ran = subprocess.run(words, capture_output=True, text=True)
+        assert ran.returncode == status, f"{command}: {ran.stdout}{ran.stderr}"
+        return ran.stdout + ran.stderr
+
+    def compiles(self, value: int, *variables: str) -> int:
+        return compiles(self.run("env", *variables, *build(value)), value)
 
 
-def helm(*arguments: str) -> None:
-    run("helm", "upgrade", "jitcache", CHECKOUT / "deploy/helm/jitcache", "-n", "jitcache", *arguments)
+def joins(namespace: str) -> bool:
+    return "initContainers" in run("kubectl", "run", "-n", namespace, "x", "--image=x", "--dry-run=server", "-o=json")
+
+
+def await_daemon(pod: Pod) -> None:
+    run("kubectl", "rollout", "status", "daemonset/jitcache", "-n", "jitcache", "--timeout=10m")
+    wait_until("it answers", lambda: "up" in pod.run("sh", "-c", f"! {COMMAND} stats >/dev/null 2>&1 || echo up"))
+
+
+def upgrade(*values: str) -> None:
+    run("helm", "upgrade", "jitcache", CHART, "-n", "jitcache", "--set", ",".join(values))
 
 
 with contextlib.ExitStack() as at_end:
-    run(CHECKOUT / "deploy/install.sh", sys.argv[1], "/opt/jitcache", "image")
-    (WORK / "shared/python").mkdir(parents=True)
-    (WORK / "shared/python/own.py").write_text("")
-    Path("hosts").write_text("127.0.0.1 jitcache.jitcache.svc\n")
-    api_port = start_api_server(at_end)
+    for mistake in "store.maxSize=much", "remote.bucket=x", "bundle.url=file":
+        assert subprocess.run(["helm", "template", CHART, "--set", mistake], capture_output=True).returncode == 1
+    registry = start_registry()
+    make_images()
+    start_node(at_end, guest, start_control_plane(at_end), registry)
     for namespace in "my-team", "other":
         run("kubectl", "create", "namespace", namespace)
-        run("kubectl", "create", "serviceaccount", "default", "-n", namespace)
-    expected = finish(start(job("my-team")))
 
     manual = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/kubernetes.md").read_text(), re.S)[0]
     run("sh", "-ec", f"cd {CHECKOUT}\n{manual}".replace("REGISTRY/", ""))
-    wait_until("pods join", lambda: has_joined(job("my-team")))
-    assert not has_joined(job("other")) and not has_joined(job("my-team", {"jitcache": "disabled"}))
+    wait_until("pods join", lambda: joins("my-team"))
+    assert not joins("other")
     run("kubectl", "label", "namespace", "other", "jitcache=enabled")
-    daemon = start_daemon()
+    spec = running(["sleep", "inf"], volumeMounts=[{"name": "node", "mountPath": "/node"}])
+    spec |= {"hostPID": True, "volumes": [{"name": "node", "hostPath": {"path": "/var"}}]}
+    operator = Pod("my-team", spec, {"jitcache": "disabled"})
+    assert "initContainers" not in operator.state()["spec"]
+    expected = {value: operator.run(*build(value))[:32] for value in (1, 2)}
+    assert expected[1] != expected[2]
+    ours = Pod("my-team")
+    await_daemon(ours)
 
-    replicas = [job("my-team") for _ in range(8)]
-    assert compiles(*replicas) == 1
-    ours = replicas[0]
-    assert compiles(job("my-team")) == 0
-    script = "import os, own; print(os.environ['LD_PRELOAD'], os.environ['PYTHONPATH'])"
-    lists = "libm.so.6 /jitcache/lib/jitcache-python:/shared/python\n"
-    assert finish(start(ours, sys.executable, "-c", script)) == lists
-    print("eight replicas compile once")
+    assert job("my-team", 1, replicas=8) == 1
+    assert job("my-team", 1) == 0
+    lists = ours.run("sh", "-c", "echo $LD_PRELOAD $PYTHONPATH")
+    assert lists == f"/bin/{counter.name} /jitcache/lib/jitcache-python:/own\n", lists
+    print("eight replicas compile once, and a later pod hits", flush=True)
 
-    def command(pod: Pod, *arguments: str, status: int = 0) -> str:
-        return finish(start(pod, "/jitcache/bin/jitcache", *arguments), status)
-
-    theirs, key = job("other"), json.loads(command(ours, "ls", "--json"))[0]["key"]
-    assert json.loads(command(theirs, "ls", "--json")) == []
+    theirs, key = Pod("other"), json.loads(ours.run(COMMAND, "ls", "--json"))[0]["key"]
+    assert theirs.run("id", "-u") == "0\n" and json.loads(theirs.run(COMMAND, "ls", "--json")) == []
     for refused in ("show", key), ("rm", key), ("stop",):
-        command(theirs, *refused, status=1)
-    assert "0 entries" in command(theirs, "export", "--owner", "k8s:my-team", "/tmp/stolen")
-    finish(start(theirs, "sh", "-c", "/jitcache/bin/jitcache clear --all; true"))
-    assert compiles(theirs, JITCACHE_MODE="rebuild") == 1
+        theirs.run(COMMAND, *refused, status=1)
+    assert "0 entries" in theirs.run(COMMAND, "export", "--owner", "k8s:my-team", "/tmp/stolen")
+    assert theirs.compiles(1, "JITCACHE_MODE=rebuild") == 1
+    theirs.run("sh", "-c", f"{COMMAND} clear --all; true")
     # Kubernetes' usual token is for another audience.
     usual = "JITCACHE_TOKEN_FILE=/var/run/secrets/kubernetes.io/serviceaccount/token"
-    assert "token" in finish(start(ours, "env", usual, "/jitcache/bin/jitcache", "ls"), 1)
-    assert compiles(ours) == 0
-    print("a second tenant's root reaches nothing of the first's")
+    assert "token" in ours.run("env", usual, COMMAND, "ls", status=1)
+    assert ours.compiles(1) == 0
+    print("a second tenant's root reaches nothing of the first's", flush=True)
 
-    kill(daemon)
-    assert compiles(ours) == 1
-    helm("--set", "remote.claim=remote", "--set", "publishers={my-team}")
-    daemon = start_daemon()
-    assert compiles(ours, SCALE="3") == 1
-    wait_until("it is uploaded", lambda: json.loads(command(ours, "stats", "--json"))["remote"]["uploads"] >= 2)
-    assert compiles(theirs) == 0
-    kill(daemon)
-    shutil.rmtree(WORK / "node/var/cache/jitcache")
-    daemon = start_daemon()
-    assert compiles(job("other"), SCALE="3") == 0
-    print("entries outlive a killed daemon, an upgrade and a wiped node, and are published")
+    operator.run("killall", "-STOP", "jitcached")
+    assert ours.compiles(1) == 1
+    operator.run("killall", "-KILL", "jitcached")
+    await_daemon(ours)
+    assert ours.compiles(1) == 0
+    volume = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    create("PersistentVolume", "jitcache", {**volume, "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/var/shared"}})
+    create("PersistentVolumeClaim", "jitcache", {**volume, "resources": {"requests": {"storage": "1Gi"}}}, "shared")
+    upgrade("remote.claim=shared")
+    ours.compiles(1)
+    await_daemon(ours)
+    assert [ours.compiles(1), ours.compiles(2)] == [0, 1]
+    wait_until("both are uploaded", lambda: json.loads(ours.run(COMMAND, "stats", "--json"))["remote"]["uploads"] >= 2)
+    operator.run("sh", "-ec", "killall -STOP jitcached; rm -r /node/cache/jitcache/*; killall -KILL jitcached")
+    await_daemon(ours)
+    assert json.loads(ours.run(COMMAND, "ls", "--json")) == []
+    assert [job("my-team", 2), ours.compiles(1)] == [0, 0]
+    print("entries outlive a killed daemon, an upgrade and a wiped node", flush=True)
 
-    for mistake in "store.maxSize=much", "remote.bucket=x", "bundle.url=file":
-        chart = ["helm", "template", CHECKOUT / "deploy/helm/jitcache", "--set", mistake]
-        assert subprocess.run(chart, capture_output=True).returncode == 1, mistake
-    helm("--set", "bundle.url=oci://registry.example/a:1", "--set", "bundle.pullSecret=a")
-    run("helm", "uninstall", "jitcache", "-n", "jitcache")
-    kill(daemon)
-    assert compiles(ours) == 1
-    wait_until("pods no longer join", lambda: not has_joined(job("my-team")))
-    print("pods go on after an uninstall")
+    bundle = f"oci://{HOST}:{registry}/kernels:1"
+    ours.run(COMMAND, "export", bundle)
+    assert json.loads(theirs.run(COMMAND, "ls", "--json")) == []
+    upgrade(f"bundle.url={bundle}")
+    await_daemon(ours)
+    wait_until("the bundle is loaded", lambda: len(json.loads(theirs.run(COMMAND, "ls", "--json"))) == 2)
+    assert theirs.compiles(2) == 0
+    print("a bundle is served to all", flush=True)
+
+    run("helm", "uninstall", "jitcache", "-n", "jitcache", "--wait")
+    wait_until("the daemon has gone", lambda: not run("kubectl", "get", "pods", "-n", "jitcache", "-o", "name"))
+    assert ours.compiles(1) == 1
+    wait_until("pods no longer join", lambda: not joins("my-team"))
+    print("pods go on after an uninstall", flush=True)

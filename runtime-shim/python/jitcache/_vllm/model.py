@@ -68,7 +68,10 @@ def _describe(model: Any, path: Path) -> Key:
     devices = {it.device for it in model.parameters()}
     device, compiler, environment = keys.platform(devices)
     described = config.model_config.hf_config.to_dict() if config.model_config else {}
-    passes = config.compilation_config.inductor_compile_config
+    passes = _key.text(
+        config.compilation_config.inductor_compile_config,
+        lambda it: settings.identity(it, "a pass of vLLM"),
+    )
     options = [
         f"vLLM's own key#{path.parent.parent.name[:32]}",
         path.parent.name,
@@ -77,9 +80,7 @@ def _describe(model: Any, path: Path) -> Key:
             _key.setting(f"config.{name}", _key.text(it, str))
             for name, it in sorted(described.items())
         ),
-        f"passes#{_key.digest(_key.text(passes, lambda it: settings.identity(
-                    it, 'a pass of vLLM'
-                )))}",
+        f"passes#{_key.digest(passes)}",
         f"grad={torch.is_grad_enabled()}",
         *keys.modes(),
         *settings.configuration(is_traced=True),

@@ -3,7 +3,7 @@
 use std::fs;
 
 use jitcache_tests::{
-    DEADLINE, Run, Sandbox, files_under, manual, need, product, source, toolchain,
+    DEADLINE, Run, Sandbox, cuda, files_under, manual, need, product, source, toolchain,
 };
 
 use super::Machine;
@@ -34,13 +34,15 @@ fn a_build_in_apptainer_is_cached_by_the_hosts_daemon() {
 
 #[test]
 #[ignore = "long suite"]
-fn pods_that_a_real_api_server_admits_share_builds_within_their_namespace() {
+fn pods_share_builds_within_their_namespace() {
     let tools = need!(toolchain::part("kubernetes-server")).join("bin");
-    let python = need!(toolchain::part("frameworks")).join("bin/python3");
+    let (guest, toolkit) = (need!(toolchain::part("guest")), need!(cuda::Toolkit::new(13)));
     let mut sandbox = Sandbox::new();
-    sandbox.unset("JITCACHE_ENDPOINT").set("PATH", format!("{}:/usr/bin:/bin", tools.display()));
-    let mut command = sandbox.command(python);
-    command.arg(source("kubernetes/tenants.py")).arg(product::jitcache().parent().unwrap());
+    sandbox.set("PATH", format!("{}:/usr/bin:/bin", tools.display()));
+    let mut command = sandbox.command("python3");
+    command.arg("-B").arg(source("kubernetes/tenants.py"));
+    command.args([product::jitcache().with_file_name(""), guest, toolkit.unlinked("nvrtc")]);
+    command.arg(cuda::counter()).arg(toolkit.library("nvrtc"));
     println!("{}", command.start().wait_within(10 * DEADLINE).success().stdout);
 }
 
