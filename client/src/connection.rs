@@ -32,6 +32,8 @@ use crate::{
 
 /// How soon a waiting thread learns that another has given up on the daemon.
 const WAIT_STEP: Duration = Duration::from_millis(50);
+/// A daemon that has just finished a TLS handshake lives, but may have to ask Kubernetes who we are.
+const GREETING: Duration = Duration::from_secs(3);
 
 /// One connection to a daemon.
 ///
@@ -50,6 +52,7 @@ pub struct Connection {
     process: u32,
     /// Whether the daemon runs as this user, and so may be told secrets.
     is_own: bool,
+    is_tls: bool,
 }
 
 impl Connection {
@@ -85,7 +88,8 @@ impl Connection {
         let stream = Stream(Arc::clone(&driver.socket));
         let channel = driver.run(Channel::over(stream, endpoint, spawner))??;
         let is_own = user == Some(rustix::process::geteuid().as_raw());
-        Ok(Self { channel, driver, process: std::process::id(), is_own })
+        let is_tls = matches!(endpoint, Endpoint::Tcp { tls: true, .. });
+        Ok(Self { channel, driver, process: std::process::id(), is_own, is_tls })
     }
 
     /// Checks that the daemon speaks our protocol, and makes `job`'s settings hold for the later
@@ -105,7 +109,10 @@ impl Connection {
     }
 
     fn greet(&mut self, request: HelloRequest) -> Result<Welcome, Error> {
-        let mut cache = self.cache();
+        let (mut cache, patience) = (self.cache(), self.driver.patience);
+        if self.is_tls {
+            self.driver.patience = patience.max(GREETING);
+        }
         let welcome = self.call(async move {
             let (mut stream, mut welcome) = (cache.hello(request).await?.into_inner(), None);
             while let Some(message) = stream.message().await? {
@@ -115,6 +122,7 @@ impl Connection {
             }
             welcome.ok_or(Error::Protocol("the stream ended early"))
         });
+        self.driver.patience = patience;
         welcome.map_err(|error| match &error {
             Error::Status(status)
                 if matches!(status.code(), Code::Unimplemented | Code::FailedPrecondition) =>

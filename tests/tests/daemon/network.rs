@@ -1,10 +1,14 @@
 //! TCP listeners: TLS, tokens, client certificates, rights and namespaces.
 
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
+use std::{thread, time::Duration};
 
 use jitcache_proto::v1::*;
+use jitcache_tests::minio::job;
 use jitcache_tests::opencl::{Runtime, kernel};
-use jitcache_tests::{Daemon, Run, Sandbox, need, toolchain};
+use jitcache_tests::{Daemon, Run, Sandbox, need, product, toolchain};
 use tonic::Code;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
@@ -213,4 +217,35 @@ fn an_unsafe_or_useless_listener_is_refused_before_anything_is_made() {
         assert!(code == 1 && message.contains(cause), "{flags:?}: {message}");
     }
     assert!(!sandbox.store().exists());
+}
+
+#[test]
+fn a_program_waits_for_a_daemon_that_is_slow_to_learn_who_it_is() {
+    let sandbox = Sandbox::new();
+    need!(make_certificates(&sandbox));
+    let (_daemon, url) = listen(&sandbox, "https", TLS);
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let slow = format!("https://{}", relay.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut client in relay.incoming().flatten() {
+            let mut daemon = TcpStream::connect(url.trim_start_matches("https://")).unwrap();
+            let (mut from, mut to) = (daemon.try_clone().unwrap(), client.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut from, &mut to));
+            // The daemon answers the client's first message at once, and its second late.
+            let mut first = [0; 16384];
+            let size = client.read(&mut first).unwrap();
+            daemon.write_all(&first[..size]).unwrap();
+            thread::spawn(move || {
+                client.peek(&mut first)?;
+                thread::sleep(Duration::from_millis(1300));
+                io::copy(&mut client, &mut daemon)
+            });
+        }
+    });
+    let builds = [(); 2].map(|()| {
+        let mut command = sandbox.command(job::program());
+        command.arg(product::shim()).arg("a:0:1:1");
+        showing(command, &slow, "ca", "pull.token").succeed().stdout.lines().count()
+    });
+    assert_eq!(builds, [1, 0]);
 }

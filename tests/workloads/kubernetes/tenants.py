@@ -16,6 +16,8 @@ from cluster import CHECKOUT, GUEST, HOST, WORK, free_port, get, run, serve, sta
 binaries, guest, program, counter, nvrtc = map(Path, sys.argv[1:])
 CHART = CHECKOUT / "deploy/helm/jitcache"
 COMMAND = "/jitcache/bin/jitcache"
+# Or the pods leave an emulated daemon too little time to answer.
+EMULATED = "resources.requests.cpu=1"
 numbers = itertools.count()
 
 
@@ -101,6 +103,10 @@ class Pod:
         return compiles(self.run("env", *variables, *build(value)), value)
 
 
+def entries(pod: Pod) -> list[dict]:
+    return json.loads(pod.run(COMMAND, "ls", "--json"))
+
+
 def joins(namespace: str) -> bool:
     return "initContainers" in run("kubectl", "run", "-n", namespace, "x", "--image=x", "--dry-run=server", "-o=json")
 
@@ -111,7 +117,7 @@ def await_daemon(pod: Pod) -> None:
 
 
 def upgrade(*values: str) -> None:
-    run("helm", "upgrade", "jitcache", CHART, "-n", "jitcache", "--set", ",".join(values))
+    run("helm", "upgrade", "jitcache", CHART, "-n", "jitcache", "--set", ",".join([*values, EMULATED]))
 
 
 with contextlib.ExitStack() as at_end:
@@ -123,8 +129,9 @@ with contextlib.ExitStack() as at_end:
     for namespace in "my-team", "other":
         run("kubectl", "create", "namespace", namespace)
 
-    manual = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/kubernetes.md").read_text(), re.S)[0]
-    run("sh", "-ec", f"cd {CHECKOUT}\n{manual}".replace("REGISTRY/", ""))
+    manual = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/kubernetes.md").read_text(), re.S)
+    install = manual[0].replace("REGISTRY/jitcache", f"jitcache,{EMULATED}")
+    run("sh", "-ec", f"cd {CHECKOUT}\n{install}")
     wait_until("pods join", lambda: joins("my-team"))
     assert not joins("other")
     run("kubectl", "label", "namespace", "other", "jitcache=enabled")
@@ -143,8 +150,8 @@ with contextlib.ExitStack() as at_end:
     assert lists == f"/bin/{counter.name} /jitcache/lib/jitcache-python:/own\n", lists
     print("eight replicas compile once, and a later pod hits", flush=True)
 
-    theirs, key = Pod("other"), json.loads(ours.run(COMMAND, "ls", "--json"))[0]["key"]
-    assert theirs.run("id", "-u") == "0\n" and json.loads(theirs.run(COMMAND, "ls", "--json")) == []
+    theirs, key = Pod("other"), entries(ours)[0]["key"]
+    assert theirs.run("id", "-u") == "0\n" and entries(theirs) == []
     for refused in ("show", key), ("rm", key), ("stop",):
         theirs.run(COMMAND, *refused, status=1)
     assert "0 entries" in theirs.run(COMMAND, "export", "--owner", "k8s:my-team", "/tmp/stolen")
@@ -164,23 +171,27 @@ with contextlib.ExitStack() as at_end:
     volume = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
     create("PersistentVolume", "jitcache", {**volume, "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/var/shared"}})
     create("PersistentVolumeClaim", "jitcache", {**volume, "resources": {"requests": {"storage": "1Gi"}}}, "shared")
-    upgrade("remote.claim=shared")
+    upgrade("remote.claim=shared", "store.maxSize=2MiB")
     ours.compiles(1)
     await_daemon(ours)
     assert [ours.compiles(1), ours.compiles(2)] == [0, 1]
-    wait_until("both are uploaded", lambda: json.loads(ours.run(COMMAND, "stats", "--json"))["remote"]["uploads"] >= 2)
+    for letter in "abcde":
+        large = f'#define X(a) a a a a a a a a a a\n__device__ char text[] = X(X(X(X(X("{letter * 2}")))));'
+        theirs.run("sh", "-c", f'nvrtc -L /bin/{nvrtc.name} "$0" >/dev/null', large)
+    assert 0 < len(entries(theirs)) < 5 and len(entries(ours)) == 2
+    wait_until("all are uploaded", lambda: json.loads(ours.run(COMMAND, "stats", "--json"))["remote"]["pending_uploads"] == 0)
     operator.run("sh", "-ec", "killall -STOP jitcached; rm -r /node/cache/jitcache/*; killall -KILL jitcached")
     await_daemon(ours)
-    assert json.loads(ours.run(COMMAND, "ls", "--json")) == []
+    assert entries(ours) == []
     assert [job("my-team", 2), ours.compiles(1)] == [0, 0]
     print("entries outlive a killed daemon, an upgrade and a wiped node", flush=True)
 
     bundle = f"oci://{HOST}:{registry}/kernels:1"
-    ours.run(COMMAND, "export", bundle)
-    assert json.loads(theirs.run(COMMAND, "ls", "--json")) == []
+    run("sh", "-ec", manual[1].replace("REGISTRY", f"{HOST}:{registry}"))
+    assert entries(theirs) == []
     upgrade(f"bundle.url={bundle}")
     await_daemon(ours)
-    wait_until("the bundle is loaded", lambda: len(json.loads(theirs.run(COMMAND, "ls", "--json"))) == 2)
+    wait_until("the bundle is loaded", lambda: len(entries(theirs)) == 2)
     assert theirs.compiles(2) == 0
     print("a bundle is served to all", flush=True)
 

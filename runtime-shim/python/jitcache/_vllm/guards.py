@@ -39,6 +39,9 @@ def _question(guard: Any) -> str | None:
     given = getattr(guard.create_fn, "keywords", {})
     if not source:
         return None
+    # A compile leaves marks on how torch keeps a setting. Only its value counts.
+    if setting := re.match(r"(.*\.config)\._config\['(\w+)'\]", source):
+        return ".".join(setting.groups())
     if kind == "HASATTR":
         return f"hasattr({source}, {given['attr']!r})"
     if kind == "NOT_PRESENT_IN_GENERIC_DICT":
