@@ -31,6 +31,8 @@ _TYPE_ONLY = {"TYPE_MATCH", "FAKE_SCRIPT_TYPE_MATCH"}
 _LENGTH_ONLY = {"SEQUENCE_LENGTH", "BUILTIN_LENGTH"}
 # Dynamo does not guard these, though it traces what they hold.
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+# A compile leaves marks on how torch keeps a setting, so only its value counts.
+_SETTING = re.compile(r"(?:type\()?(G\['\w+'\][\w.]*\.config)\._config\['(\w+)'\][\w.()]*")
 
 
 def _question(guard: Any) -> str | None:
@@ -39,8 +41,7 @@ def _question(guard: Any) -> str | None:
     given = getattr(guard.create_fn, "keywords", {})
     if not source:
         return None
-    # A compile leaves marks on how torch keeps a setting. Only its value counts.
-    if setting := re.match(r"(.*\.config)\._config\['(\w+)'\]", source):
+    if setting := _SETTING.fullmatch(source):
         return ".".join(setting.groups())
     if kind == "HASATTR":
         return f"hasattr({source}, {given['attr']!r})"
