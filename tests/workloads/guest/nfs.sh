@@ -34,7 +34,7 @@ on() {
   HOME=/tmp/home$1 XDG_RUNTIME_DIR=/tmp/home$1 JITCACHE_REMOTE=file:///client$1/store
   export HOME XDG_RUNTIME_DIR JITCACHE_REMOTE
   shift
-  install -d -o user -m 700 "$HOME"
+  mkdir -p "$HOME" && chmod 700 "$HOME" && chown user "$HOME"
   /bin/setpriv --reuid 1000 --regid 1000 --clear-groups /bin/jitcache "$@"
 }
 
