@@ -82,9 +82,10 @@ renew 1
 renew 2
 echo "result emptied $(together long:0:3:3000 | wc -l)"
 
+alone=$(milliseconds on 1 run -- env -u JITCACHE_REMOTE /bin/job /bin/libjitcache.so alone:0:20:200)
 healthy=$(milliseconds job 1 healthy:0:20:200)
 /bin/ip link set to1 down
 frozen=$(milliseconds job 1 frozen:0:20:200)
 echo "result frozen $(wc -l </tmp/builds)"
 echo "result frozen-again $(job 1 frozen:0:20:200 | wc -l)"
-echo "a frozen server cost $((frozen - healthy)) ms of $frozen"
+echo "ms with no store: $alone, with a healthy one: $healthy, with a frozen one: $frozen"
