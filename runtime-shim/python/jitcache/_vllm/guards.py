@@ -32,7 +32,10 @@ _LENGTH_ONLY = {"SEQUENCE_LENGTH", "BUILTIN_LENGTH"}
 # Dynamo does not guard these, though it traces what they hold.
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 # A compile leaves marks on how torch keeps a setting, so only its value counts.
-_SETTING = re.compile(r"(?:type\()?(G\['\w+'\][\w.]*\.config)\._config\['(\w+)'\][\w.()]*")
+_SETTING = re.compile(
+    r"(?:type\()?(G\['(?:torch|__import_torch(?:_dot_\w+)?)'\][\w.]*\.config)"
+    r"\._config\['(\w+)'\][\w.()]*"
+)
 
 
 def _question(guard: Any) -> str | None:
