@@ -49,6 +49,8 @@ def running(command: list) -> Iterator[subprocess.Popen]:
 class Bench:
     def __init__(self, root: Path, binaries: Path, on_gpu: bool) -> None:
         self.root, self.binaries, self.on_gpu = root, binaries, on_gpu
+        # An image has its bytecode.
+        self.bytecode = Path(os.environ.get("PYTHONPYCACHEPREFIX", root / "bytecode"))
 
     def folder(self) -> str:
         return tempfile.mkdtemp(dir=self.root)
@@ -60,8 +62,7 @@ class Bench:
         return {
             **{name: os.environ[name] for name in kept if name in os.environ},
             **dict.fromkeys(("HOME", "TMPDIR", "XDG_RUNTIME_DIR"), home),
-            # An image has its bytecode.
-            "PYTHONPYCACHEPREFIX": str(self.root / "bytecode"),
+            "PYTHONPYCACHEPREFIX": str(self.bytecode),
             "JAX_PLATFORMS": "cuda" if self.on_gpu else "cpu",
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             **more,

@@ -21,7 +21,6 @@ pub mod product;
 pub mod released;
 mod sandbox;
 pub mod toolchain;
-pub mod walk;
 mod workload;
 
 pub use counter::{Calls, Rig, Stall, Stalled, assert_same_lines};

@@ -415,10 +415,3 @@ fn objects_from_equal_sources_at_two_paths_run_in_one_program() {
         assert_eq!(printed, "launch 1\nlaunch 2\n".repeat(2), "{options}");
     }
 }
-
-/// It needs no GPU, but many cores.
-#[test]
-#[ignore = "long suite"]
-fn a_command_is_right_after_two_thousand_changes() {
-    jitcache_tests::walk::walk(&systems_nvcc(), false, 2000);
-}

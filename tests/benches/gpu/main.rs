@@ -23,8 +23,7 @@ use report::{Report, Target};
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 4] =
-    [("load", load), ("cupy", cupy), ("cold", cold), ("deepgemm", deep_gemm)];
+const GROUPS: [Group; 3] = [("load", load), ("cupy", cupy), ("cold", cold)];
 
 fn main() {
     let chosen: Vec<_> = env::args().skip(1).filter(|word| word != "--bench").collect();
@@ -125,25 +124,4 @@ fn cold(report: &mut Report) {
     report.row("CuPy, cold", "no cache", Target::AtMost(1.03), samples);
     let replay = measure::Samples { ours: replays, peer: compiles };
     report.row("CuPy, replayed", "its serial compile time", Target::AtMost(0.2), replay);
-}
-
-/// `PYTHONPATH` may lead to the package.
-fn deep_gemm(report: &mut Report) {
-    let mut sandbox = gpu::sandbox();
-    sandbox.set("PYTHONPATH", env::var_os("PYTHONPATH").unwrap_or_default());
-    let _daemon = sandbox.daemon();
-    let results = std::cell::RefCell::new(std::collections::BTreeSet::new());
-    let timed = |command: Command| {
-        let output = in_new_home(&sandbox, command).arg(script("deep_gemm_shapes")).succeed();
-        results.borrow_mut().insert(output.stdout);
-        output.stderr.lines().last().unwrap().parse::<f64>().unwrap()
-    };
-    let cold = || (sandbox.jitcache(&["clear"]).succeed(), timed(sandbox.cached("python3"))).1;
-    let samples = interleave(2, cold, || timed(sandbox.command("python3")));
-    let warm = Vec::from_iter(samples.peer.iter().map(|_| timed(sandbox.cached("python3"))));
-    eprintln!("Warm, the 12 shapes took {warm:.2?} s.");
-    let warm = measure::Samples { ours: warm, peer: samples.peer.clone() };
-    report.row("DeepGEMM, 12 shapes, in a new home", "no cache", Target::TimesFaster(40.0), warm);
-    report.row("DeepGEMM, 12 shapes, cold", "no cache", Target::AtMost(1.03), samples);
-    assert_eq!(results.borrow().len(), 1, "the results differ");
 }

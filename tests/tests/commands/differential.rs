@@ -1,6 +1,8 @@
 //! Whatever changes or moves, a cached command gives what nvcc alone would.
 
-use jitcache_tests::{need, nvcc, walk};
+use jitcache_tests::{need, nvcc};
+
+use crate::walk;
 
 #[test]
 fn quick() {
@@ -18,4 +20,10 @@ fn newest() {
 #[ignore = "long suite"]
 fn older() {
     walk::walk(&need!(nvcc::pinned()), nvcc::tool("ccache").is_some(), 40);
+}
+
+#[test]
+#[ignore = "long suite"]
+fn two_thousand_changes() {
+    walk::walk(&need!(nvcc::newest()), false, 2000);
 }

@@ -7,6 +7,7 @@ mod folders;
 mod hipcc;
 mod libraries;
 mod sites;
+mod walk;
 mod whole;
 
 use std::fs;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
-use crate::{Rig, Run, nvcc};
+use jitcache_tests::{Rig, Run, nvcc};
 
 /// Each has a name, and the values that it can take. It starts with the first.
 type Setting = (&'static str, &'static [&'static str]);
