@@ -3,7 +3,7 @@
 use jitcache_tests::nvcc::{self, runs};
 use jitcache_tests::{Rig, Run, need};
 
-use crate::{KERNEL, check, rig, shell, with};
+use crate::{KERNEL, check, rig, shell, walk, with};
 
 /// Compiles `text` in two checkouts, each with a build folder. `$S` and `$I` name the folders of the
 /// source and of its header.
@@ -37,6 +37,20 @@ fn device_code_its_list_of_headers_and_its_messages_are_the_callers_own() {
         ptx,
         true,
     );
+}
+
+/// As on Ubuntu 24.04, where CUTLASS's headers are full of these.
+#[test]
+fn the_assert_of_a_newer_glibc_ties_only_its_own_folder() {
+    let (_, rig) = (need!(nvcc::newest()), rig());
+    let header =
+        format!("{}\n__device__ void sure(int *p) {{ NEW_ASSERT(p); }}\n", walk::NEW_ASSERT);
+    rig.write("work/library/sure.h", header);
+    let ptx = r#"$NVCC -ptx "$S/k.cu" -I"${S%/*/*}/library"; cat k.ptx"#;
+    for (call, compiles) in [("sure(p)", false), ("NEW_ASSERT(p)", true)] {
+        let text = format!("#include <sure.h>\n__global__ void k(int *p) {{ {call}; }}\n");
+        in_two_checkouts(&rig, &text, ptx, compiles);
+    }
 }
 
 #[test]

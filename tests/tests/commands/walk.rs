@@ -48,13 +48,18 @@ const NAMING: Setting = (
         "__global__ void name(char *out) { const char all[] = __FILE__; memcpy(out, all, sizeof all); }",
         "__device__ int size = HEADER_NAME;",
         "__global__ void sure(int *out) { assert(out); }",
+        "__global__ void sure(int *out) { NEW_ASSERT(out); }",
     ],
 );
 /// These need more than a toolkit.
 const PEERS: Setting =
     ("the host's tools", &["", "x86_64-conda-linux-gnu-gcc", "ccache", "sccache", "ccache above"]);
 
-const SOURCE: &str = r#"#include <assert.h>
+/// What `assert` comes to with glibc 2.39.
+pub const NEW_ASSERT: &str = "#include <assert.h>\n#define NEW_ASSERT(x) (x ? void() : \
+    __assert_fail(#x, __builtin_FILE(), __builtin_LINE(), __extension__ __PRETTY_FUNCTION__))";
+
+const SOURCE: &str = r#"
 #include <both.h>
 #include <linked.h>
 #include <by_variable.h>
@@ -111,7 +116,7 @@ impl Walk {
             _ = self.rig.write(self.folder(folder).join(name), text);
         };
         let define = |name, setting| format!("#define {name} {}\n", self.get(setting));
-        write("the source", "k.cu", format!("{SOURCE}{}\n", self.get(NAMING.0)));
+        write("the source", "k.cu", format!("{NEW_ASSERT}{SOURCE}{}\n", self.get(NAMING.0)));
         write(
             "the source",
             "inc/beside.h",

@@ -13,7 +13,7 @@ use rustix::{
     process::{Pid, getpid, getppid},
 };
 
-use super::preprocessed::{absolute_strings, files_with_locators};
+use super::preprocessed::names_in;
 use crate::{
     dependencies::{
         Access,
@@ -163,8 +163,9 @@ impl Log {
             arguments.windows(2).filter(|pair| pair[0] != "-o").map(|pair| Path::new(&pair[1]));
         for file in files.filter(|it| it.extension() == Some("ii".as_ref()) && it.is_file()) {
             let Ok(text) = std::fs::read(file) else { continue };
-            absolute_strings(&text).iter().for_each(|it| self.append(Action::String, 0, it));
-            files_with_locators(&text).iter().for_each(|it| self.append(Action::Locator, 0, it));
+            let names = names_in(&text);
+            names.strings.iter().for_each(|it| self.append(Action::String, 0, it));
+            names.locators.iter().for_each(|it| self.append(Action::Locator, 0, it));
             self.append(Action::Preprocessed, 0, file.as_os_str().as_bytes());
         }
     }
