@@ -9,6 +9,29 @@ use super::{
     scan::{is_made_of, spliced, words},
 };
 
+/// What one text's directives say.
+#[derive(Debug, Default)]
+pub(super) struct Includes {
+    /// Those that stand before a slash.
+    words: HashSet<Vec<u8>>,
+    /// The lines that leave a name to a macro.
+    computed: Vec<Vec<u8>>,
+}
+
+impl Includes {
+    pub fn of(text: &[u8]) -> Self {
+        let mut found = Self::default();
+        for line in directives(&spliced(text)) {
+            for at in memchr::memchr_iter(b'/', line) {
+                let step = line[..at].rsplit(|byte| b"/<\"(".contains(byte)).next();
+                found.words.extend(words(step.unwrap_or_default()).map(Vec::from));
+            }
+            found.computed.extend(computes_name(line).then(|| line.to_vec()));
+        }
+        found
+    }
+}
+
 #[derive(Default)]
 pub(super) struct IncludeSteps {
     words: HashSet<Vec<u8>>,
@@ -19,25 +42,17 @@ pub(super) struct IncludeSteps {
 impl IncludeSteps {
     /// `macros` gives those of all the texts. It is called only if a name is computed.
     pub fn of<'a>(
-        texts: &[&[u8]],
+        texts: &[&Includes],
         options: &[u8],
         macros: impl FnOnce() -> Vec<&'a Macros>,
     ) -> Self {
         let mut steps = Self::default();
-        let mut computed = Vec::new();
-        for text in texts.iter().map(|text| spliced(text)) {
-            for line in directives(&text) {
-                for at in memchr::memchr_iter(b'/', line) {
-                    let step = line[..at].rsplit(|byte| b"/<\"(".contains(byte)).next();
-                    steps.words.extend(words(step.unwrap_or_default()).map(Vec::from));
-                }
-                computed.extend(computes_name(line).then(|| line.to_vec()));
-            }
-        }
+        let computed = Vec::from_iter(texts.iter().flat_map(|it| &it.computed));
+        steps.words.extend(texts.iter().flat_map(|it| &it.words).cloned());
         steps.words.extend(words(options).map(Vec::from));
         if !computed.is_empty() {
             let all = macros();
-            let reach = Reach::of(computed.iter().map(Vec::as_slice).chain([options]), &all);
+            let reach = Reach::of(computed.iter().map(|it| &it[..]).chain([options]), &all);
             let reached = || reach.texts.iter().flat_map(|text| words(text)).map(Vec::from);
             steps.words.extend(reached());
             steps.pieces.extend(reached().filter(|_| reach.pastes));
@@ -100,7 +115,10 @@ mod tests {
             ("#define D build\n#include \"D/build.h\"", "", false),
         ] {
             let macros = Macros::of(&text.into());
-            let steps = IncludeSteps::of(&[text.as_bytes()], options.as_bytes(), || vec![&macros]);
+            let steps =
+                IncludeSteps::of(&[&Includes::of(text.as_bytes())], options.as_bytes(), || {
+                    vec![&macros]
+                });
             assert_eq!(steps.can_spell(b"/build"), expected, "{text}");
         }
     }

@@ -14,7 +14,7 @@ use std::{
 use bytes::Bytes;
 use jitcache_proto::{Digest, Hasher, v1::dependency::State};
 
-use super::{clock::Mentions, macros::Macros};
+use super::{clock::Mentions, includes::Includes, macros::Macros};
 use crate::{
     environ::bytes_of,
     identity::{
@@ -75,7 +75,7 @@ impl Times {
 }
 
 /// Follows links as `realpath` does, and looks at each folder on the way only once.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct RealPaths(BTreeMap<OsString, Option<PathBuf>>);
 
 impl RealPaths {
@@ -140,11 +140,26 @@ pub(crate) struct Header {
     pub(super) text: Bytes,
     clock: OnceBox<Mentions>,
     macros: OnceBox<Macros>,
+    includes: OnceBox<Includes>,
 }
 
 impl Header {
     pub(super) fn new(text: Bytes) -> Arc<Self> {
-        Arc::new(Self { text, clock: OnceBox::new(), macros: OnceBox::new() })
+        Arc::new(Self {
+            text,
+            clock: OnceBox::new(),
+            macros: OnceBox::new(),
+            includes: OnceBox::new(),
+        })
+    }
+
+    /// Small programs and libraries are read too.
+    pub(super) fn is_text(&self) -> bool {
+        ![&b"\x7fELF"[..], b"!<arch>\n"].iter().any(|magic| self.text.starts_with(magic))
+    }
+
+    pub(super) fn includes(&self) -> &Includes {
+        self.includes.get_or_init(|| Box::new(Includes::of(&self.text)))
     }
 
     pub(super) fn clock(&self) -> &Mentions {

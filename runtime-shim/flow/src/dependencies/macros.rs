@@ -115,7 +115,8 @@ pub(super) fn first_line(text: &[u8]) -> &[u8] {
     let mut start = 0;
     loop {
         let end = memchr::memchr(b'\n', &text[start..]).map_or(text.len(), |at| start + at);
-        let open = memmem::find(&text[start..end], b"/*").map(|at| start + at + 2);
+        let mut slashes = memchr::memchr_iter(b'/', &text[start..end]).map(|at| start + at);
+        let open = slashes.find(|at| text.get(at + 1) == Some(&b'*')).map(|at| at + 2);
         match open.and_then(|open| Some(open + memmem::find(&text[open..], b"*/")? + 2)) {
             Some(closed) => start = closed,
             None => return &text[..end],

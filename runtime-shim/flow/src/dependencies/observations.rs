@@ -16,10 +16,14 @@ use std::{
 use jitcache_proto::Digest;
 
 use super::{
-    look::{Found, PathQuery, look},
+    look::{Found, PathQuery, RealPaths, look},
     placement::{Context, Placement},
 };
-use crate::{Bypass, Reason, environ::value_of, identity::Values};
+use crate::{
+    Bypass, Reason,
+    environ::value_of,
+    identity::{Values, stamp::Stamp},
+};
 
 /// What a build does with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +58,7 @@ pub struct Observations {
     /// The first reason why the inputs are not certain.
     problem: Option<Bypass>,
     start: SystemTime,
+    real_paths: RealPaths,
 }
 
 impl Default for Observations {
@@ -76,6 +81,7 @@ impl Observations {
             folder: env::current_dir().ok(),
             problem: None,
             start: SystemTime::now(),
+            real_paths: RealPaths::default(),
         }
     }
 
@@ -84,6 +90,16 @@ impl Observations {
         self.look(path, true);
         if self.paths.get(path.as_os_str()).is_some_and(|it| it.changed_since(self.start)) {
             self.refuse(Reason::FilesChanged.because(path.display()));
+        }
+    }
+
+    /// Hashes and scans a file that is likely to be noted later. It notes nothing.
+    pub(crate) fn read_ahead(&self, path: &Path) {
+        let is_old = path.metadata().is_ok_and(|it| !Stamp::of(&it).changed_since(self.start));
+        let found = is_old.then(|| look(path, true).ok()).flatten();
+        if let Some(header) = found.as_ref().and_then(Found::header).filter(|it| it.is_text()) {
+            header.includes();
+            header.macros();
         }
     }
 
@@ -148,7 +164,7 @@ impl Observations {
             Some(folder) => {
                 self.ask(folder, PathQuery::Resolved);
                 // By this name it is also read, and one look serves both.
-                let real = path.canonicalize().ok().filter(|_| path.is_absolute());
+                let real = path.is_absolute().then(|| self.real_paths.of(path)).flatten();
                 self.ask(real.as_deref().unwrap_or(path), PathQuery::Link);
             }
             None => self.access(path, Access::Resolve),

@@ -61,13 +61,10 @@ impl Placement {
         resolved: impl Iterator<Item = &'a Path>,
     ) -> Self {
         let Context { folders, sources, verbatim, programs } = *context;
-        // Programs and libraries are read too, and are no text.
-        texts.retain(|it| {
-            ![&b"\x7fELF"[..], b"!<arch>\n"].iter().any(|magic| it.1.text.starts_with(magic))
-        });
+        texts.retain(|it| it.1.is_text());
         texts.extend(sources.iter().map(|(path, text)| (path.clone(), Header::new(text.clone()))));
         let steps = IncludeSteps::of(
-            &Vec::from_iter(texts.iter().map(|it| &it.1.text[..])),
+            &Vec::from_iter(texts.iter().map(|it| it.1.includes())),
             verbatim,
             || texts.iter().map(|it| it.1.macros()).collect(),
         );

@@ -70,9 +70,10 @@ pub(super) fn is_made_of(word: &[u8], is_piece: impl Fn(&[u8]) -> bool) -> bool 
 
 /// `text` with `new` in place of each `old`.
 pub fn replace(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
-    let (mut replaced, mut done) = (Vec::new(), 0);
+    let (mut replaced, mut done) = (Vec::with_capacity(text.len()), 0);
     for at in memmem::find_iter(text, old) {
-        replaced.extend(text[done..at].iter().chain(new));
+        replaced.extend(&text[done..at]);
+        replaced.extend(new);
         done = at + old.len();
     }
     replaced.extend(&text[done..]);

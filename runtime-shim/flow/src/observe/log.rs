@@ -158,7 +158,12 @@ impl Log {
         for (action, name) in [(Action::ProgramPath, PROGRAMS), (Action::LibraryPath, LIBRARIES)] {
             self.append(action, 0, value_of(name.as_ref()).unwrap_or_default().as_bytes());
         }
-        // nvcc removes these files before its parent could read them.
+    }
+
+    /// What this process was given as preprocessed text. nvcc removes those files before its parent
+    /// could read them.
+    pub fn append_preprocessed(&self) {
+        let arguments = Vec::from_iter(std::env::args_os());
         let files =
             arguments.windows(2).filter(|pair| pair[0] != "-o").map(|pair| Path::new(&pair[1]));
         for file in files.filter(|it| it.extension() == Some("ii".as_ref()) && it.is_file()) {

@@ -32,6 +32,11 @@ impl Outer {
         self.0
     }
 
+    /// This process is about to run, or to wait for its child that does.
+    pub fn record_input(&self) {
+        Log::at(&self.0).append_preprocessed();
+    }
+
     /// This process ran the step as its child.
     pub fn record_run(&self, tree: &Tree<'_>) {
         let log = Log::at(&self.0);
@@ -58,6 +63,7 @@ impl Outer {
         let log = Log::at(&self.0);
         let record = |access, path: &Path| log.append_path(Action::Path(access), bytes_of(path));
         log.append_start();
+        log.append_preprocessed();
         given.iter().for_each(|path| record(Access::Read, path));
         made.iter().for_each(|path| record(Access::Create, path));
         for dependency in dependencies {

@@ -1,11 +1,12 @@
 //! From the log of a tree of processes to what it read and wrote.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     env,
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs,
     io::{self, Write},
+    mem,
     os::unix::ffi::OsStrExt,
     path::{self, Path, PathBuf},
 };
@@ -42,6 +43,10 @@ pub struct Tree<'a> {
     base: Option<&'a Path>,
     /// The folders that another caller has elsewhere.
     movable: Vec<&'a Path>,
+    /// How many of the log's records were read ahead.
+    read_ahead: usize,
+    /// Whether nothing is at these paths. Many failed searches pass the same folders.
+    is_missing: HashMap<OsString, bool>,
 }
 
 /// What a command did.
@@ -79,7 +84,16 @@ impl<'a> Tree<'a> {
     /// Make this before the `given` files are read for the key.
     pub fn new(command: &'static Command, given: &'a [PathBuf], base: Option<&'a Path>) -> Self {
         let given = given.iter().map(|path| (&**path, log::mark(path))).collect();
-        Self { log: None, seen: Observations::new(), command, given, base, movable: Vec::new() }
+        Self {
+            log: None,
+            seen: Observations::new(),
+            command,
+            given,
+            base,
+            movable: Vec::new(),
+            read_ahead: 0,
+            is_missing: HashMap::new(),
+        }
     }
 
     #[must_use]
@@ -106,6 +120,15 @@ impl<'a> Tree<'a> {
     /// Has this process observed from now on.
     pub fn join(log: &Path) {
         member::join(log);
+    }
+
+    /// Call this while the command runs, so that less is left to do when it has ended.
+    pub fn read_ahead(&mut self) {
+        let log = self.read_log();
+        let Some(records) = log.as_deref().and_then(log::records) else { return };
+        let new = records.iter().skip(mem::replace(&mut self.read_ahead, records.len()));
+        new.filter(|it| it.action == Action::Path(Access::Read) && it.mark != 0)
+            .for_each(|it| self.seen.read_ahead(path_of(it.text)));
     }
 
     pub(super) fn read_log(&self) -> Option<Vec<u8>> {
@@ -291,15 +314,15 @@ impl<'a> Tree<'a> {
             _ => {}
         }
         // One missing folder stands for all that was looked for in it.
-        let is_missing = |it: &&Path| it.file_name().is_some() && log::mark(it) == 0;
-        let is_inside = |it: &&Path| {
-            !self
-                .movable
-                .iter()
-                .any(|given| given != it && given.starts_with(it) && path.starts_with(given))
+        let mut is_missing = |it: &Path| {
+            let known = self.is_missing.entry(it.into());
+            *known.or_insert_with(|| it.file_name().is_some() && log::mark(it) == 0)
         };
+        let given = self.movable.iter().filter(|given| mark == 0 && path.starts_with(given));
+        let top = given.map(|it| it.components().count()).max().unwrap_or(0);
+        let inside = path.components().count() + 1 - top;
         let missing =
-            path.ancestors().take_while(|it| mark == 0 && is_inside(it) && is_missing(it)).last();
+            path.ancestors().take(inside).take_while(|it| mark == 0 && is_missing(it)).last();
         match access {
             Access::Read => self.seen.file(missing.unwrap_or(path)),
             Access::Resolve if mark != 0 => {}

@@ -116,10 +116,10 @@ impl Child {
         self.id.cast_unsigned()
     }
 
-    /// Passes the streams on until they end, and waits for the child.
-    pub fn supervise(mut self) -> (ExitStatus, io::Result<Streams>) {
+    /// Passes the streams on until they end, and waits for the child. `idle` is called now and then.
+    pub fn supervise(mut self, idle: impl FnMut()) -> (ExitStatus, io::Result<Streams>) {
         let mut streams = Streams::default();
-        let copied = self.copy(&mut streams);
+        let copied = self.copy(&mut streams, idle);
         // SAFETY: the places are ours. The child's id stays its own until `waitpid`.
         let status = unsafe {
             let (mut about, mut status) = (mem::zeroed(), libc::W_EXITCODE(1, 0));
@@ -143,7 +143,7 @@ impl Child {
         }
     }
 
-    fn copy(&mut self, streams: &mut Streams) -> io::Result<()> {
+    fn copy(&mut self, streams: &mut Streams, mut idle: impl FnMut()) -> io::Result<()> {
         let watch = |pipe: &PipeReader| libc::pollfd {
             fd: pipe.as_raw_fd(),
             events: libc::POLLIN,
@@ -155,7 +155,8 @@ impl Child {
             // SAFETY: the list has two elements. An interrupted call is made again.
             match unsafe { libc::poll(watched.as_mut_ptr(), 2, LINGER_MILLIS) } {
                 0 if has_ended => return Err(io::Error::other("it leaves a process behind")),
-                ..=0 => continue,
+                0 => idle(),
+                ..0 => continue,
                 _ => {}
             }
             for index in (0..2).filter(|&it| watched[it].revents != 0).collect::<Vec<_>>() {

@@ -278,7 +278,8 @@ impl Line {
 
     /// A step's input as the key holds it.
     pub fn without_stem<'c>(&self, content: &'c [u8]) -> Cow<'c, [u8]> {
-        let stem = self.stem().filter(|_| !content.contains(&0));
+        let stem = self.stem().filter(|it| memmem::find(content, it).is_some());
+        let stem = stem.filter(|_| memchr::memchr(0, content).is_none());
         stem.map_or(content.into(), |stem| replace(content, stem, &[0]).into())
     }
 }

@@ -63,7 +63,9 @@ pub unsafe extern "C" fn start(
     };
     let run = || {
         let outer = Outer::of_this_process();
-        try_to_serve(outer.as_ref()).or(outer.map(Outer::into_log)).inspect(|log| Tree::join(log));
+        let own = try_to_serve(outer.as_ref());
+        let log = own.or_else(|| outer.inspect(Outer::record_input).map(Outer::into_log));
+        log.inspect(|log| Tree::join(log));
     };
     protect(run, || ());
 }
@@ -113,8 +115,9 @@ fn build(
         }
     };
     let process = child.id();
-    let (status, streams) = child.supervise();
-    // The compiler has run, so not even a panic may lead into `main`.
+    // The compiler runs, so not even a panic may lead into `main`.
+    protect(|| outer.inspect(|outer| outer.record_input()), || None);
+    let (status, streams) = child.supervise(|| protect(|| tree.read_ahead(), || ()));
     let store = || {
         outer.map_or_else(|| tree.print_log_lines(), |outer| outer.record_run(&tree));
         match status.success() {
