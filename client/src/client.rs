@@ -98,6 +98,15 @@ impl Client {
 
     /// Looks a build up. This waits while somebody else is building it.
     pub fn get(&self, request: &GetRequest) -> Result<Reply, Error> {
+        let mut reply = self.get_without_thread(request)?;
+        if let Reply::Lease(lease) = &mut reply {
+            lease.start_renewing()?;
+        }
+        Ok(reply)
+    }
+
+    /// A lease then lapses unless [`Lease::start_renewing`] is called soon.
+    pub fn get_without_thread(&self, request: &GetRequest) -> Result<Reply, Error> {
         self.try_get(request).inspect_err(|_| self.watch_if_silent())
     }
 
@@ -112,7 +121,7 @@ impl Client {
             Ok(Answer::Miss(miss)) if miss.busy => Reply::Busy,
             Ok(Answer::Miss(_)) => Reply::Miss,
             Ok(Answer::Lease(terms, stream)) => {
-                return Lease::hold(self.clone(), connection, terms, stream).map(Reply::Lease);
+                return Ok(Reply::Lease(Lease::hold(self.clone(), connection, terms, stream)));
             }
             Err(Error::Protocol(NO_DESCRIPTOR)) if accept_descriptor => {
                 self.0.descriptors_arrive.store(false, Relaxed);

@@ -1,7 +1,7 @@
 //! The right to be a key's one builder.
 
 use std::{
-    io,
+    io, mem,
     sync::{Arc, Condvar, Mutex, PoisonError},
     thread::JoinHandle,
     time::{Duration, Instant},
@@ -19,9 +19,15 @@ pub struct Lease {
     id: u64,
     client: Client,
     stop: Stop,
-    renewer: JoinHandle<Option<Connection>>,
+    renewer: Renewer,
     /// The daemon ends the lease when this closes.
     stream: Box<Streaming<GetResponse>>,
+}
+
+enum Renewer {
+    Unstarted(Box<Connection>, v1::Lease),
+    Running(JoinHandle<Option<Connection>>),
+    Failed,
 }
 
 /// What the holder tells the renewing thread.
@@ -79,12 +85,22 @@ impl Lease {
         connection: Connection,
         terms: v1::Lease,
         stream: Box<Streaming<GetResponse>>,
-    ) -> Result<Self, Error> {
-        let signal = Signal::default();
-        let stop = Stop(Arc::clone(&signal));
-        let renewer =
-            without_signals(|thread| thread.spawn(move || renew(connection, terms, &signal)))?;
-        Ok(Self { id: terms.id, client, stop, renewer, stream })
+    ) -> Self {
+        let renewer = Renewer::Unstarted(connection.into(), terms);
+        Self { id: terms.id, client, stop: Stop(Signal::default()), renewer, stream }
+    }
+
+    /// Starts the thread, for a lease of [`Client::get_without_thread`].
+    pub fn start_renewing(&mut self) -> io::Result<()> {
+        self.renewer = match mem::replace(&mut self.renewer, Renewer::Failed) {
+            Renewer::Unstarted(connection, terms) => {
+                let signal = Arc::clone(&self.stop.0);
+                let work = move || renew(*connection, terms, &signal);
+                Renewer::Running(without_signals(|thread| thread.spawn(work))?)
+            }
+            other => other,
+        };
+        Ok(())
     }
 
     /// Hands the lease to a waiter if it has not ended `time` from now. A result can still be put.
@@ -116,7 +132,12 @@ impl Lease {
     fn end(self) -> Result<Ending, Error> {
         let Self { id, client, stop, renewer, stream } = self;
         drop(stop);
-        let connection = renewer.join().ok().flatten().filter(Connection::is_usable);
+        let connection = match renewer {
+            Renewer::Unstarted(connection, _) => Some(*connection),
+            Renewer::Running(thread) => thread.join().ok().flatten(),
+            Renewer::Failed => None,
+        };
+        let connection = connection.filter(Connection::is_usable);
         let connection = connection.ok_or(io::Error::from(io::ErrorKind::NotConnected))?;
         Ok(Ending { id, client, connection, stream })
     }

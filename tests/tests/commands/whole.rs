@@ -147,6 +147,22 @@ fn a_failed_or_interrupted_command_is_not_stored() {
 }
 
 /// Gives the whole command's entry another binary.
+#[test]
+fn a_long_command_keeps_its_lease() {
+    let (nvcc, rig) = (need!(nvcc::newest()), rig());
+    let gate = rig.write("stall", "");
+    let compile = |output| with(rig.cached(&nvcc), &format!("-ptx k.cu -o {output}"));
+    let mut first = compile("first").env("COUNTER_STALL", &gate).start();
+    first.wait_for("it compiles", |_| rig.take_calls().compiles() > 0);
+    let mut second = rig.queue(&mut compile("second"));
+    // One that is not renewed lapses after 6 s.
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    assert_eq!(rig.take_calls().compiles(), 0);
+    fs::remove_file(gate).unwrap();
+    _ = (first.wait().success(), second.wait().success());
+    assert_eq!(runs(&rig.take_calls(), "cicc"), 1);
+}
+
 fn replace_result(rig: &Rig, binary: Vec<u8>) {
     let mut daemon = rig.daemon.connect();
     let request = ListRequest { filter: None, dependencies: true };

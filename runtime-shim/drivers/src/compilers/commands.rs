@@ -191,6 +191,11 @@ pub fn always_tells_time(program: &Path) -> bool {
     ["cicc", "cudafe++"].iter().any(|name| program.ends_with(name))
 }
 
+/// These try thousands of paths, start no program, and end through `exit`.
+pub fn is_gccs_front_end(program: &Path) -> bool {
+    program.file_name().is_some_and(|name| name == "cc1plus" || name == "cc1")
+}
+
 pub fn is_cache(program: &Path) -> bool {
     ["ccache", "sccache", "distcc", "icecc", "buildcache"]
         .iter()

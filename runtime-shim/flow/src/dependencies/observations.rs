@@ -19,11 +19,7 @@ use super::{
     look::{Found, PathQuery, RealPaths, look},
     placement::{Context, Placement},
 };
-use crate::{
-    Bypass, Reason,
-    environ::value_of,
-    identity::{Values, stamp::Stamp},
-};
+use crate::{Bypass, Reason, environ::value_of, identity::Values};
 
 /// What a build does with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,11 +89,10 @@ impl Observations {
         }
     }
 
-    /// Hashes and scans a file that is likely to be noted later. It notes nothing.
-    pub(crate) fn read_ahead(&self, path: &Path) {
-        let is_old = path.metadata().is_ok_and(|it| !Stamp::of(&it).changed_since(self.start));
-        let found = is_old.then(|| look(path, true).ok()).flatten();
-        if let Some(header) = found.as_ref().and_then(Found::header).filter(|it| it.is_text()) {
+    /// Does now what [`Self::place`] will need of a header that was noted.
+    pub(crate) fn scan(&self, path: &Path) {
+        let found = self.paths.get(path.as_os_str());
+        if let Some(header) = found.and_then(Found::header).filter(|it| it.is_text()) {
             header.includes();
             header.macros();
         }

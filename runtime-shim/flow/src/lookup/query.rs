@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
-use jitcache_client::{Hit, Lease, Reply};
+use jitcache_client::{Client, Hit, Lease, Reply};
 use jitcache_proto::{
     Hasher, field,
     limits::{MAX_STALE, MAX_TEXT, clip},
@@ -44,6 +44,8 @@ pub struct Request {
     pub thread: Option<u32>,
     /// Set for a command.
     pub(crate) folders: Option<Folders>,
+    /// Whether the build runs in a fork, before which no thread may start.
+    forks: bool,
 }
 
 impl Request {
@@ -59,12 +61,14 @@ impl Request {
             thread: None,
             in_own_cache: false,
             folders: None,
+            forks: false,
         }
     }
 
-    /// For a command whose files under `folders` may lie elsewhere for another caller.
+    /// For a command whose files under `folders` may lie elsewhere for another caller. Its ticket
+    /// needs [`crate::Ticket::start_renewing`].
     pub fn command(backend: impl Into<String>, folders: Folders) -> Self {
-        Self { folders: Some(folders), ..Self::new(backend) }
+        Self { folders: Some(folders), forks: true, ..Self::new(backend) }
     }
 }
 
@@ -91,12 +95,13 @@ pub(crate) enum Found {
 impl Query<'_> {
     /// Asks until there is an entry whose inputs hold, or none.
     pub fn find(&mut self) -> Result<Found, jitcache_client::Error> {
-        let Self { daemon, message, checker, .. } = self;
+        let Self { daemon, request, message, checker, .. } = self;
         let (mut dependencies, mut waited) = (Vec::new(), false);
         let mut may_move = checker.is_command;
         message.variant.clear();
         for _ in 0..MAX_STALE {
-            let offer = match daemon.client.get(message)? {
+            let get = if request.forks { Client::get_without_thread } else { Client::get };
+            let offer = match get(&daemon.client, message)? {
                 Reply::Hit(mut hit) => {
                     hit.waited |= waited;
                     return Ok(Found::Entry(Entry { hit, dependencies }));

@@ -123,6 +123,14 @@ impl<'c> Ticket<'c> {
         Some(&self.live()?.audited.as_ref()?.hit.artifact)
     }
 
+    /// For a command, once it has forked. A process that ever had a second thread takes locks in
+    /// `getc` and `malloc`, and so does its fork: that would slow the compiler down.
+    pub fn start_renewing(&mut self) {
+        if let State::Live(live) = &mut self.state {
+            _ = live.lease.as_mut().map(Lease::start_renewing);
+        }
+    }
+
     /// How long the build took. Otherwise it is the time since the lookup.
     pub fn set_build_time(&mut self, time: Duration) {
         if let State::Live(live) = &mut self.state {

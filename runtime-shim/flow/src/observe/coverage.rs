@@ -10,7 +10,10 @@ use std::{
 use jitcache_drivers::compilers::commands;
 
 use super::log::{Action, Record};
-use crate::{Bypass, Reason, environ::path_of};
+use crate::{
+    Bypass, Reason,
+    environ::{bytes_of, path_of},
+};
 
 /// Refuses a program that cannot be the first member of a tree.
 pub fn check_program(program: &Path) -> Result<(), Bypass> {
@@ -30,7 +33,7 @@ pub(super) fn refuse_unobserved(records: &[Record<'_>], first: u64) -> Result<()
     };
     // What is about to start, by the process that it will be or that will be its parent.
     let (mut becoming, mut spawning) = (BTreeMap::from([(first, &b"the command"[..])]), Vec::new());
-    let mut programs = BTreeMap::new();
+    let (mut programs, mut buffering) = (BTreeMap::new(), Vec::new());
     for &Record { action, process, mark, text } in records {
         match action {
             Action::Become | Action::Spawn if is_script(path_of(text)) => {
@@ -59,9 +62,19 @@ pub(super) fn refuse_unobserved(records: &[Record<'_>], first: u64) -> Result<()
                 return Err(Reason::TimeMacro
                     .because("the compiler told the time, as for __DATE__ or __TIME__"));
             }
+            Action::Buffering => buffering.push(process),
+            Action::Flushed => {
+                buffering.iter().position(|it| *it == process).map(|at| buffering.remove(at));
+            }
             Action::Opaque => return refuse("it uses", text),
             _ => {}
         }
+    }
+    if let Some(process) = buffering.first() {
+        return refuse(
+            "records were lost of",
+            programs.get(process).map_or(b"", |it| bytes_of(it)),
+        );
     }
     let mut unseen = becoming.into_values().chain(spawning.into_iter().map(|it| it.1));
     unseen.next().map_or(Ok(()), |program| refuse("the hooks did not reach", program))
@@ -71,4 +84,17 @@ pub(super) fn refuse_unobserved(records: &[Record<'_>], first: u64) -> Result<()
 fn is_script(path: &Path) -> bool {
     let mut start = [0; 2];
     File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_buffers_its_records_must_write_the_last() {
+        let record = |action| Record { action, process: 7, mark: 0, text: b"/cc1plus" };
+        let records = [Action::Start, Action::Buffering, Action::Flushed].map(record);
+        assert!(refuse_unobserved(&records, 7).is_ok());
+        assert!(refuse_unobserved(&records[..2], 7).is_err());
+    }
 }

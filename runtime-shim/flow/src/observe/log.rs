@@ -5,12 +5,14 @@ use std::{
     io::{self, IoSlice},
     os::unix::ffi::OsStrExt,
     path::Path,
+    process,
+    sync::Mutex,
 };
 
 use rustix::{
     fs::{FileType, Mode, OFlags, Stat, open, stat},
     io::writev,
-    process::{Pid, getpid, getppid},
+    process::{Pid, getppid},
 };
 
 use super::preprocessed::names_in;
@@ -47,13 +49,16 @@ pub(crate) enum Action {
     Preprocessed,
     String,
     Locator,
+    /// From now on it writes its records in batches, until it has `Flushed` the last.
+    Buffering,
+    Flushed,
     /// The text is a line for `JITCACHE_LOG`.
     LogLine,
     /// The text says what cannot be followed.
     Opaque,
 }
 
-const ACTIONS: [Action; 22] = {
+const ACTIONS: [Action; 24] = {
     use self::{Access::*, Action::*};
     [
         Path(Probe),
@@ -76,6 +81,8 @@ const ACTIONS: [Action; 22] = {
         Preprocessed,
         String,
         Locator,
+        Buffering,
+        Flushed,
         LogLine,
         Opaque,
     ]
@@ -122,27 +129,71 @@ pub(super) fn with_nul<T>(pieces: &[&[u8]], action: impl FnOnce(&CStr) -> T) -> 
 }
 
 /// A log to append to.
-pub(crate) struct Log(CString);
+pub(crate) struct Log {
+    path: CString,
+    /// Only ever tried, since a hook may run in a signal handler.
+    buffer: Mutex<Option<Buffer>>,
+}
+
+/// Records that one process has yet to write. It never grows, since a hook must not allocate.
+struct Buffer {
+    process: u32,
+    records: Vec<u8>,
+}
 
 impl Log {
     pub fn at(path: &Path) -> Self {
-        Self(CString::new(path.as_os_str().as_bytes()).unwrap_or_default())
+        let path = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
+        Self { path, buffer: Mutex::new(None) }
+    }
+
+    /// A tree with a process that then ends without [`Self::flush`] is not stored.
+    pub fn start_buffering(&self) {
+        self.append(Action::Buffering, 0, b"");
+        if let Ok(mut buffer) = self.buffer.try_lock() {
+            *buffer =
+                Some(Buffer { process: process::id(), records: Vec::with_capacity(32 << 10) });
+        }
+    }
+
+    pub fn flush(&self) {
+        let is_ours = |it: &mut Buffer| it.process == process::id();
+        if let Some(buffer) = self.buffer.try_lock().ok().and_then(|mut it| it.take_if(is_ours)) {
+            self.append_records(&[&buffer.records]);
+            self.append(Action::Flushed, 0, b"");
+        }
     }
 
     /// A log that lacks a record would give a wrong entry, so a failure removes it.
     pub fn append_records<const N: usize>(&self, pieces: &[&[u8]; N]) {
         // The process may close or reuse any descriptor that we keep.
-        let file = open(&self.0, OFlags::WRONLY | OFlags::APPEND | OFlags::CLOEXEC, Mode::empty());
+        let file =
+            open(&self.path, OFlags::WRONLY | OFlags::APPEND | OFlags::CLOEXEC, Mode::empty());
         let size = pieces.iter().map(|piece| piece.len()).sum();
         if file.and_then(|file| writev(file, &pieces.map(IoSlice::new))) != Ok(size) {
-            _ = rustix::fs::unlink(&self.0);
+            _ = rustix::fs::unlink(&self.path);
         }
     }
 
     pub fn append(&self, action: Action, mark: u64, text: &[u8]) {
         let code = ACTIONS.iter().position(|it| *it == action).unwrap_or(ACTIONS.len());
-        let head = [code as u64, Pid::as_raw(Some(getpid())) as u64, mark, text.len() as u64];
-        self.append_records(&[head.map(u64::to_ne_bytes).as_flattened(), text]);
+        let process = process::id();
+        let head = [code as u64, process.into(), mark, text.len() as u64].map(u64::to_ne_bytes);
+        let (head, mut buffer) = (head.as_flattened(), self.buffer.try_lock().ok());
+        match buffer.as_mut().and_then(|it| it.as_mut()).filter(|it| it.process == process) {
+            Some(Buffer { records, .. })
+                if matches!(action, Action::Path(_) | Action::Variable)
+                    && head.len() + text.len() <= records.capacity() - records.len() =>
+            {
+                records.extend(head);
+                records.extend(text);
+            }
+            Some(Buffer { records, .. }) => {
+                self.append_records(&[records, head, text]);
+                records.clear();
+            }
+            None => self.append_records(&[head, text]),
+        }
     }
 
     pub fn append_path(&self, action: Action, path: &[u8]) {

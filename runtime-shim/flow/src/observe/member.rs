@@ -4,9 +4,10 @@
 //! A hook here allocates nothing: a compiler may bring its own allocator, and may call from the child
 //! of a `vfork`.
 
-use std::{ffi::CStr, mem, os::unix::ffi::OsStrExt, path::Path};
+use std::{env, ffi::CStr, mem, os::unix::ffi::OsStrExt, path::Path};
 
 use jitcache_arch::{Address, Call, finish};
+use jitcache_drivers::compilers::commands::is_gccs_front_end;
 use rustix::fs::access;
 
 use super::{
@@ -35,6 +36,15 @@ pub fn join(log: &Path) {
     }
     log.append_start();
     append_libraries();
+    extern "C" fn flush() {
+        LOG.get().inspect(|log| log.flush());
+    }
+    // SAFETY: the shim is never unloaded.
+    if env::current_exe().is_ok_and(|it| is_gccs_front_end(&it))
+        && unsafe { libc::atexit(flush) } == 0
+    {
+        log.start_buffering();
+    }
 }
 
 /// Whether all that this process builds is part of a command.

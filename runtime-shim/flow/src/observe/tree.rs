@@ -6,7 +6,6 @@ use std::{
     ffi::{OsStr, OsString},
     fs,
     io::{self, Write},
-    mem,
     os::unix::ffi::OsStrExt,
     path::{self, Path, PathBuf},
 };
@@ -43,8 +42,8 @@ pub struct Tree<'a> {
     base: Option<&'a Path>,
     /// The folders that another caller has elsewhere.
     movable: Vec<&'a Path>,
-    /// How many of the log's records were read ahead.
-    read_ahead: usize,
+    /// For each of the log's first records, whether it was noted while the command ran.
+    is_noted: Vec<bool>,
     /// Whether nothing is at these paths. Many failed searches pass the same folders.
     is_missing: HashMap<OsString, bool>,
 }
@@ -91,7 +90,7 @@ impl<'a> Tree<'a> {
             given,
             base,
             movable: Vec::new(),
-            read_ahead: 0,
+            is_noted: Vec::new(),
             is_missing: HashMap::new(),
         }
     }
@@ -122,13 +121,37 @@ impl<'a> Tree<'a> {
         member::join(log);
     }
 
-    /// Call this while the command runs, so that less is left to do when it has ended.
+    /// Notes the headers so far, so that less is left to do when the command has ended.
     pub fn read_ahead(&mut self) {
         let log = self.read_log();
         let Some(records) = log.as_deref().and_then(log::records) else { return };
-        let new = records.iter().skip(mem::replace(&mut self.read_ahead, records.len()));
-        new.filter(|it| it.action == Action::Path(Access::Read) && it.mark != 0)
-            .for_each(|it| self.seen.read_ahead(path_of(it.text)));
+        let with = |action| records.iter().filter(move |it| it.action == action);
+        let front_ends = HashSet::<_>::from_iter(with(Action::Buffering).map(|it| it.process));
+        let made = records.iter().filter(is_made).map(|it| it.text);
+        let (made, own) = (HashSet::<_>::from_iter(made), commands::Harmless::new());
+        for record in records.iter().skip(self.is_noted.len()) {
+            let path = path_of(record.text);
+            let is_noted = match record.action {
+                Action::Path(access @ (Access::Read | Access::Resolve)) => {
+                    front_ends.contains(&record.process)
+                        && !made.contains(record.text)
+                        && self.may_be_input(path, &own)
+                        && self.path(path, access, record.mark).is_ok()
+                }
+                _ => false,
+            };
+            if is_noted {
+                self.seen.scan(path);
+            }
+            self.is_noted.push(is_noted);
+        }
+    }
+
+    fn may_be_input(&self, path: &Path, own: &commands::Harmless) -> bool {
+        let is_processor = ["/proc", "/sys"].iter().any(|it| path.starts_with(it));
+        !(self.given.contains_key(path)
+            || own.has(path)
+            || (self.command.is_native && is_processor))
     }
 
     pub(super) fn read_log(&self) -> Option<Vec<u8>> {
@@ -195,10 +218,6 @@ impl<'a> Tree<'a> {
         if let Some((path, _)) = self.given.iter().find(|it| log::mark(it.0) != *it.1) {
             return Err(Reason::FilesChanged.because(path.display()));
         }
-        let is_made = |it: &&Record<'_>| {
-            it.action == Action::Path(Access::Create)
-                || (it.action == Action::Path(Access::Update) && it.mark == 0)
-        };
         let made: BTreeSet<_> = records.iter().filter(is_made).map(|it| path_of(it.text)).collect();
         let mut written = BTreeSet::new();
         let (mut done, mut arguments) = (HashSet::new(), BTreeSet::new());
@@ -208,7 +227,7 @@ impl<'a> Tree<'a> {
         let named = ["PWD", "OLDPWD"].map(|name| env::var_os(name).map(PathBuf::from));
         // Shells and LLVM look whether these variables are true.
         let mut check_folder = BTreeSet::new();
-        for record in records {
+        for (index, record) in records.iter().enumerate() {
             let path = path_of(record.text);
             let access = match record.action {
                 Action::Path(access) => access,
@@ -253,9 +272,8 @@ impl<'a> Tree<'a> {
             } else if !(is_check || (is_shell && path == Path::new("/dev/tty")))
                 && done.insert((record.text, access as u8, record.mark))
                 && !(access == Access::Probe && record.mark == 0 && tried.contains(path))
-                && !(self.given.contains_key(path) || own.has(path))
-                && !(self.command.is_native
-                    && ["/proc", "/sys"].iter().any(|it| path.starts_with(it)))
+                && self.is_noted.get(index) != Some(&true)
+                && self.may_be_input(path, &own)
             {
                 self.path(path, access, record.mark)?;
             }
@@ -348,6 +366,11 @@ impl<'a> Tree<'a> {
             None => self.seen.resolve(path),
         }
     }
+}
+
+fn is_made(record: &&Record<'_>) -> bool {
+    record.action == Action::Path(Access::Create)
+        || (record.action == Action::Path(Access::Update) && record.mark == 0)
 }
 
 fn records_in(log: Option<&[u8]>) -> Result<Vec<Record<'_>>, Bypass> {

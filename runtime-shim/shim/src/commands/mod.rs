@@ -100,7 +100,7 @@ fn serve(cache: &Cache, line: &Line, outer: Option<&Outer>) -> Option<PathBuf> {
 
 /// Returns in the child, or if there is none.
 fn build(
-    ticket: Ticket<'_>,
+    mut ticket: Ticket<'_>,
     mut tree: Tree<'_>,
     line: &Line,
     outer: Option<&Outer>,
@@ -116,6 +116,7 @@ fn build(
     };
     let process = child.id();
     // The compiler runs, so not even a panic may lead into `main`.
+    protect(|| ticket.start_renewing(), || ());
     protect(|| outer.inspect(|outer| outer.record_input()), || None);
     let (status, streams) = child.supervise(|| protect(|| tree.read_ahead(), || ()));
     let store = || {
