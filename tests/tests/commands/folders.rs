@@ -53,6 +53,37 @@ fn the_assert_of_a_newer_glibc_ties_only_its_own_folder() {
     }
 }
 
+/// As in SGLang, which compiles a source by its bare name in a new folder each time.
+#[test]
+fn source_location_ties_only_the_folders_that_are_spelled_out() {
+    let (_, rig) = (need!(nvcc::newest()), rig());
+    let locator =
+        "__host__ __device__ inline auto at(const char *it = __builtin_FILE()) { return it; }";
+    rig.write("work/library/at.h", locator);
+    let calls =
+        "auto host() { return at(); }\n__global__ void k(const char **out) { *out = at(); }\n";
+    for (number, (last, source, compiles)) in [
+        (calls, "k.cu", false),
+        (calls, "\"$PWD/k.cu\"", true),
+        ("#include <calls.h>", "k.cu -I\"$I\"", true),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let command = format!(
+            r#"true; cp "$S/k.cu" .; echo '{calls}' >"$I/calls.h"; L=${{S%/*/*}}/library
+               $RUN $NVCC -ptx {source} -I"$L"; cat k.ptx
+               $RUN $NVCC -c {source} -I"$L"; objdump -sj .rodata k.o"#
+        );
+        in_two_checkouts(
+            &rig,
+            &format!("#include <at.h>\nint case{number};\n{last}\n"),
+            &command,
+            compiles,
+        );
+    }
+}
+
 #[test]
 fn host_code_is_tied_by_what_can_put_a_name_into_it() {
     let (_, rig) = (need!(nvcc::newest()), rig());

@@ -47,6 +47,7 @@ const NAMING: Setting = (
         "namespace { __global__ void own() {} } void go() { own<<<1, 1>>>(); }",
         "__global__ void name(char *out) { const char all[] = __FILE__; memcpy(out, all, sizeof all); }",
         "__device__ int size = HEADER_NAME;",
+        "__device__ auto at(const char *it = __builtin_FILE()) { return it; } __global__ void f(const char **out) { *out = at(); }",
         "__global__ void sure(int *out) { assert(out); }",
         "__global__ void sure(int *out) { NEW_ASSERT(out); }",
     ],
@@ -176,6 +177,8 @@ impl Walk {
         command.args([
             self.get("the mode"),
             "-arch=sm_90",
+            // Its headers take half the time.
+            "-std=c++14",
             "-MD",
             "-MF",
             "list",

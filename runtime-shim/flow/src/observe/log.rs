@@ -44,11 +44,12 @@ pub(crate) enum Action {
     LibraryPath,
     /// The text is the name of a library that it has loaded.
     Library,
-    /// It was given this preprocessed file. The next two tell of an absolute path that is a string
-    /// in it, and of an included file that can learn its callers' names.
+    /// It was given this preprocessed file. The next three tell of an absolute path that is a string
+    /// in it, of an included file that can learn its callers' names, and of those names, as lines.
     Preprocessed,
     String,
     Locator,
+    Files,
     /// From now on it writes its records in batches, until it has `Flushed` the last.
     Buffering,
     Flushed,
@@ -58,7 +59,7 @@ pub(crate) enum Action {
     Opaque,
 }
 
-const ACTIONS: [Action; 24] = {
+const ACTIONS: [Action; 25] = {
     use self::{Access::*, Action::*};
     [
         Path(Probe),
@@ -81,6 +82,7 @@ const ACTIONS: [Action; 24] = {
         Preprocessed,
         String,
         Locator,
+        Files,
         Buffering,
         Flushed,
         LogLine,
@@ -222,6 +224,7 @@ impl Log {
             let names = names_in(&text);
             names.strings.iter().for_each(|it| self.append(Action::String, 0, it));
             names.locators.iter().for_each(|it| self.append(Action::Locator, 0, it));
+            self.append(Action::Files, 0, &Vec::from_iter(names.files).join(&b'\n'));
             self.append(Action::Preprocessed, 0, file.as_os_str().as_bytes());
         }
     }

@@ -56,6 +56,8 @@ pub(super) struct Names<'a> {
     pub strings: BTreeSet<&'a [u8]>,
     /// The files that mention a way to learn their callers' names.
     pub locators: BTreeSet<&'a [u8]>,
+    /// If there is such a file: each absolute name, in line markers too. It can learn no other.
+    pub files: BTreeSet<&'a [u8]>,
 }
 
 pub(super) fn names_in(text: &[u8]) -> Names<'_> {
@@ -69,6 +71,10 @@ pub(super) fn names_in(text: &[u8]) -> Names<'_> {
         } else if file.starts_with(b"/") {
             names.strings.insert(file);
         }
+    }
+    if !names.locators.is_empty() {
+        let quoted = memmem::find_iter(text, "\"/");
+        names.files.extend(quoted.map(|at| up_to_quote(&text[at + 1..])));
     }
     names
 }

@@ -68,6 +68,8 @@ pub struct Preprocessed {
     pub strings: Vec<PathBuf>,
     /// The files that mention `source_location`, or the built-in functions behind it.
     pub locators: Vec<PathBuf>,
+    /// The absolute names that those could give.
+    pub files: BTreeSet<PathBuf>,
 }
 
 /// A command that this process has run as its child, with [`VARIABLE`] set.
@@ -283,6 +285,8 @@ impl<'a> Tree<'a> {
                 records.iter().filter(|it| it.action == action).map(|it| path_of(it.text).into());
             Vec::<PathBuf>::from_iter(BTreeSet::from_iter(all))
         };
+        let files = records.iter().filter(|it| it.action == Action::Files);
+        let files = files.flat_map(|it| it.text.split(|&byte| byte == b'\n'));
         let scanned = paths(Action::Preprocessed);
         let mut texts = made.iter().filter(|it| it.extension() == Some("ii".as_ref())).peekable();
         let is_seen =
@@ -295,6 +299,7 @@ impl<'a> Tree<'a> {
             preprocessed: is_seen.then(|| Preprocessed {
                 strings: paths(Action::String),
                 locators: paths(Action::Locator),
+                files: files.map(|it| path_of(it).into()).collect(),
             }),
         })
     }

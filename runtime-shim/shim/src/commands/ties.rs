@@ -3,7 +3,7 @@
 //! The preprocessed text shows `__FILE__` however it is then used. Where there is none, the macros
 //! that each folder's texts can reach stand in. The result itself shows what the compiler has added.
 
-use std::{borrow::Cow, os::unix::ffi::OsStrExt, path::Path};
+use std::{borrow::Cow, collections::BTreeSet, os::unix::ffi::OsStrExt, path::Path};
 
 use jitcache_flow::{
     dependencies::{Placement, folders::occurrences},
@@ -76,14 +76,16 @@ fn is_profile(path: &Path) -> bool {
 /// A function with such a default argument gets the name of any file that calls it. The toolkit's
 /// and the C++ library's are called by themselves, or by a file that names `source_location` too.
 fn of_locators<'a>(text: &Preprocessed, placement: &'a Placement) -> Vec<Tie<'a>> {
-    let tie = |file: &Path| {
-        let folders = placement.folders_in(bytes(file));
-        if file.iter().any(|step| step == "c++") && !folders.contains(TOOLKIT) {
-            return None;
+    let (mut tied, mut callers) = (BTreeSet::new(), &BTreeSet::new());
+    for file in &text.locators {
+        if placement.folders_in(bytes(file)).contains(TOOLKIT) {
+            tied.insert(TOOLKIT);
+        } else if !file.iter().any(|step| step == "c++") {
+            callers = &text.files;
         }
-        Some((folders.contains(TOOLKIT).then_some(TOOLKIT), "source_location"))
-    };
-    text.locators.iter().filter_map(|file| tie(file)).collect()
+    }
+    tied.extend(callers.iter().flat_map(|it| placement.folders_in(bytes(it))));
+    tied.into_iter().map(|name| (Some(name), "source_location")).collect()
 }
 
 fn of_result<'a>(
