@@ -1,4 +1,4 @@
-TEST_PARTS += frameworks kernel-libraries
+TEST_PARTS += frameworks kernel-libraries perfetto
 
 LONG_PARTS += frameworks frameworks-differential frameworks-public inference mishaps
 frameworks.tests := binary(frameworks) & not test(/^(differential|inference)::|mishaps/)
@@ -7,11 +7,11 @@ frameworks-differential.tests := binary(frameworks) & test(/^differential::/) & 
 frameworks-differential.setup := frameworks-releases
 frameworks-public.tests := binary(frameworks) & test(/^differential::public/)
 frameworks-public.setup := frameworks-releases
-inference.tests := binary(frameworks) & test(/^inference::/)
+inference.tests := binary(frameworks) & test(/^inference::/) | test(sglang)
 inference.setup := inference
 mishaps.tests := binary(frameworks) & test(/mishaps/)
 
-.PHONY: lint-python bench-frameworks
+.PHONY: lint-python bench-frameworks bench-inference
 
 lint: lint-python
 lint-python: export PATH := $(TOOLCHAIN)/mypy/bin:$(TOOLCHAIN)/lint/bin:$(PATH)
@@ -25,3 +25,9 @@ bench-frameworks: build
 	$(SETUP) frameworks redis
 	PATH="$$PATH:$(TOOLCHAIN)/redis/bin" PYTHONPATH="$(TOOLCHAIN)/redis-client/packages" \
 	  $(TOOLCHAIN)/frameworks/bin/python tests/benches/frameworks.py target/release $(ROWS)
+
+## The same for vLLM's compile path, CuTe DSL and TileLang.
+bench-inference: build
+	$(SETUP) compilers inference
+	CUDA_HOME="$$(echo $(TOOLCHAIN)/compilers/lib/*/site-packages/nvidia/cu13)" \
+	  $(TOOLCHAIN)/inference/bin/python tests/benches/inference.py target/release $(ROWS)

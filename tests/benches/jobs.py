@@ -1,6 +1,6 @@
 """Times public models and kernel libraries on a GPU, and audits their hits.
 
-    python tests/benches/jobs.py BINARIES [--cores N] [--rounds N] [--ways A,B] [JOB...]
+    python tests/benches/jobs.py BINARIES [--cores N] [--rounds N] [--ways A,B=ROUNDS] [JOB...]
 
 Each job gets N cores of its own, as in a container, and as many jobs run at once as that allows.
 The job `ranks` needs eight cores. TRACES may name a folder for the timelines of first runs.
@@ -11,6 +11,7 @@ import collections
 import json
 import os
 import queue
+import shutil
 import statistics
 import subprocess
 import sys
@@ -23,11 +24,12 @@ from frameworks import JAX_CACHES_ALL, WORKLOADS, Bench
 
 # The longest come first.
 JOBS = """linear-attention llama-training flux flax llama-generating timm deep-gemm flashinfer
-    flex-attention cupy-filters liger autotuned-product""".split()
+    tilelang flex-attention cupy-filters liger autotuned-product""".split()
 PACKAGES = """torch triton sympy networkx transformers diffusers timm jax flax optax cupy cupyx fla
-    liger_kernel flashinfer""".split()
-# The first two are without jitcache.
-WAYS = ("cold", "own-cache", "first-run", "new-home", "audit")
+    liger_kernel flashinfer tilelang""".split()
+# In the order of a round. Each needs the first of its kind to have run.
+WAYS = ("cold", "first-run", "own-cache", "new-home", "copied-cache", "audit")
+UNCACHED = ("cold", "own-cache", "copied-cache")
 COUNTS = ("hits", "misses", "bypass_reasons", "audits", "mismatches", "unjudged")
 
 
@@ -38,13 +40,26 @@ def on(cores: list[int]) -> list[str]:
 class Job:
     def __init__(self, bench: Bench, name: str, cores: list[int], endpoint: str) -> None:
         self.bench, self.name, self.cores, self.endpoint = bench, name, cores, endpoint
-        self.own = bench.home(JAX_COMPILATION_CACHE_DIR=bench.folder(), **JAX_CACHES_ALL)
+        self.own, self.cached = bench.home(), bench.home(JITCACHE_ENDPOINT=endpoint)
         self.runs: dict[str, list[dict]] = collections.defaultdict(list)
 
+    def home(self, way: str) -> dict[str, str]:
+        """A container's home is new, and at the path that the last one's had."""
+        home = self.own if way in UNCACHED else self.cached
+        if way == "copied-cache":
+            home = self.bench.home()
+            shutil.copytree(self.own["HOME"], home["HOME"], symlinks=True, dirs_exist_ok=True)
+        elif way != "own-cache":
+            shutil.rmtree(home["HOME"])
+            os.mkdir(home["HOME"], 0o700)
+        jax = {"JAX_COMPILATION_CACHE_DIR": f"{home['HOME']}/jax", **JAX_CACHES_ALL}
+        return home | jax if way in UNCACHED else home
+
     def run(self, way: str) -> None:
-        jitcache, launcher, home = self.bench.binaries / "jitcache", [], self.own
-        if way not in WAYS[:2]:
-            home = self.bench.home(JITCACHE_ENDPOINT=self.endpoint)
+        jitcache, launcher, home = self.bench.binaries / "jitcache", [], self.home(way)
+        if way == "first-run":
+            subprocess.run([jitcache, "clear"], env=home, check=True, capture_output=True)
+        if way not in UNCACHED:
             summary = Path(home["HOME"], "summary")
             launcher = [jitcache, "run", "--summary-file", summary, *["--audit"] * (way == "audit")]
             if "TRACES" in os.environ:
@@ -69,29 +84,34 @@ class Job:
         results = [run["results"] for runs in self.runs.values() for run in runs]
         error = max(abs(a / b - 1) for it in results for a, b in zip(it, results[0], strict=True))
         lines = [f"{self.name}: results differ by {error:.0e}"]
-        for figure in ("first", "whole") if self.runs.keys() >= set(WAYS[:4]) else ():
-            cold, own, first, new = times = [self.median(way, figure) for way in WAYS[:4]]
-            lines.append(
-                f"  {figure}: {' '.join(f'{it:.2f}' for it in times)} s;"
-                f" gap left {(new - own) / (cold - own):.1%}; first run {first / cold:.3f}x;"
-                f" estimated saving {self.median('new-home', 'saving') / (cold - new):.2f}x"
-            )
+        for figure in ("first", "whole"):
+            for way, runs in self.runs.items():
+                low, *_, high = sorted(it[figure] for it in runs * 2)
+                middle = self.median(way, figure)
+                lines.append(f"  {figure}, {way}: {middle:.2f} s ({low:.2f} to {high:.2f})")
+            if self.runs.keys() >= set(WAYS[:4]):
+                cold, first, own, new = (self.median(way, figure) for way in WAYS[:4])
+                lines.append(
+                    f"  {figure}: gap left {(new - own) / (cold - own):.1%};"
+                    f" first run {first / cold:.3f}x;"
+                    f" estimated saving {self.median('new-home', 'saving') / (cold - new):.2f}x"
+                )
         print(*lines, sep="\n", flush=True)
         return error <= 1e-3 and all(
             "audits" in it and not it.keys() & {"mismatches", "unjudged"}
-            for it in self.runs["audit"]
+            for it in self.runs.get("audit", [])
         )
 
 
-def measure(bench: Bench, name: str, lanes: queue.Queue, ways: list[str], rounds: int) -> bool:
+def measure(bench: Bench, name: str, lanes: queue.Queue, rounds: dict[str, int]) -> bool:
     cores = lanes.get()
     try:
         with bench.daemon() as endpoint:
-            job, warm = Job(bench, name, cores, endpoint), ["own-cache", "new-home"]
-            turns = [way for turn in range(rounds) for way in warm[:: -1 if turn % 2 else 1]]
-            for way in ("cold", "first-run", *turns, "audit"):
-                if way in ways:
-                    job.run(way)
+            job = Job(bench, name, cores, endpoint)
+            for turn in range(max(rounds.values())):
+                for way in WAYS:
+                    if turn < rounds.get(way, 0):
+                        job.run(way)
             return job.report()
     except AssertionError as error:
         print(f"{name} failed: {str(error)[-1500:]}", flush=True)
@@ -141,9 +161,13 @@ def main() -> None:
     parser.add_argument("binaries", type=Path)
     parser.add_argument("jobs", nargs="*", default=[*JOBS, "ranks"])
     parser.add_argument("--cores", type=int, default=len(cores))
-    parser.add_argument("--rounds", type=int, default=3, help="of the warm runs")
-    parser.add_argument("--ways", type=lambda it: it.split(","), default=WAYS)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--ways", default=",".join(WAYS) + "=1")
     given, lanes = parser.parse_intermixed_args(), queue.Queue()
+    ways = (it.partition("=") for it in given.ways.split(","))
+    rounds = {way: int(count or given.rounds) for way, _, count in ways}
+    if unknown := rounds.keys() - set(WAYS):
+        parser.error(f"there is no way {min(unknown)}, only: {', '.join(WAYS)}")
     for lane in range(len(cores) // given.cores):
         lanes.put(cores[lane * given.cores :][: given.cores])
     with tempfile.TemporaryDirectory(dir="/tmp") as root:
@@ -151,12 +175,11 @@ def main() -> None:
         write_bytecode(bench)
         with ThreadPoolExecutor(lanes.qsize()) as pool:
             names = [it for it in given.jobs if it != "ranks"]
-            passed = list(
-                pool.map(lambda it: measure(bench, it, lanes, given.ways, given.rounds), names)
-            )
+            passed = list(pool.map(lambda it: measure(bench, it, lanes, rounds), names))
         if "ranks" in given.jobs:
             passed.append(ranks(bench, cores, given.rounds))
     sys.exit(not all(passed))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -2,9 +2,6 @@
 //! the method.
 
 #[allow(dead_code)]
-#[path = "../table/chart.rs"]
-mod chart;
-#[allow(dead_code)]
 #[path = "../table/measure.rs"]
 mod measure;
 #[allow(dead_code)]

@@ -81,7 +81,7 @@ fn once(ours: f64, peer: f64) -> Samples {
 pub fn near_and_far(report: &mut Report) {
     for (case, builds, judged_at, cold_limit) in [
         ("100 builds of 0.15 s", "a:0:100:150", 100, 1.15),
-        ("2,000 builds of 10 ms", "a:0:2000:10", 30, 1.2),
+        ("2,000 builds of 10 ms", "a:0:2000:10", 30, 1.15),
     ] {
         let plain = uncached(builds);
         for delay in DELAYS {

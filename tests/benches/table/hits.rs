@@ -1,22 +1,17 @@
-//! One hit in a running process.
+//! One hit, and one miss, in a running process.
 
-use std::{convert::Infallible, fs, sync::LazyLock};
+use std::{convert::Infallible, sync::LazyLock};
 
 use jitcache_client::Client;
 use jitcache_flow::{Artifact, Build, Bypass, Cache, Description, Environment, Settings};
 use jitcache_proto::v1::Entry;
 use jitcache_tests::Sandbox;
-use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::{
-    measure::{interleave, typical},
-    redis::Redis,
-    report::{Report, Target},
-};
+use crate::{measure::typical, report::Report};
 
 const ROUNDS: usize = 41;
 
-pub fn random_bytes(seed: u64, size: usize) -> Vec<u8> {
+fn random_bytes(seed: u64, size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
@@ -88,43 +83,18 @@ pub fn cache_of(sandbox: &Sandbox) -> Cache {
 
 pub fn latency(report: &mut Report) {
     let sandbox = Sandbox::new();
-    let (daemon, redis, cache) = (sandbox.daemon(), Redis::start(&sandbox), cache_of(&sandbox));
-    let made = |size: usize| Made { number: size as u64, size };
-    let mut redis_client = redis.connect();
-    for size in [4 << 10, 1 << 20, 16 << 20] {
-        made(size).store(&Client::new(sandbox.endpoint().parse().unwrap()));
-        redis_client.set(&size.to_string(), &random_bytes(size as u64, size));
-        assert_eq!(made(size).hit(&cache), touch(redis_client.get(&size.to_string())));
+    let (_daemon, cache) = (sandbox.daemon(), cache_of(&sandbox));
+    for (case, size, count) in
+        [("A 4 KB hit", 4 << 10, 500), ("A 1 MB hit", 1 << 20, 50), ("A 16 MB hit", 16 << 20, 5)]
+    {
+        let made = || Made { number: size as u64, size };
+        made().store(&Client::new(sandbox.endpoint().parse().unwrap()));
+        report.cost(case, (0..ROUNDS).map(|_| typical(count, || made().hit(&cache))));
     }
-    let hits = |count, size| typical(count, || made(size).hit(&cache));
-
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let endpoint = tonic::transport::Endpoint::try_from(sandbox.endpoint()).unwrap();
-    let mut stock = HealthClient::new(runtime.block_on(endpoint.connect()).unwrap());
-    let mut check = || runtime.block_on(stock.check(HealthCheckRequest::default())).unwrap();
-    let samples = interleave(ROUNDS, || hits(500, 4 << 10), || typical(500, &mut check));
-    report.row("A 4 KB hit", "a gRPC health check by tonic's client", Target::AtMost(1.5), samples);
-
-    let mut connection = daemon.connect();
-    let mut ours =
-        HealthClient::with_origin(connection.channel(), "http://localhost".parse().unwrap());
-    let mut check = || connection.call(ours.check(HealthCheckRequest::default())).unwrap();
-    let samples = interleave(ROUNDS, || hits(500, 4 << 10), || typical(500, &mut check));
-    report.row("A 4 KB hit", "a gRPC health check by our client", Target::AtMost(1.5), samples);
-
-    for (case, size, count, target) in [
-        ("A 4 KB hit", 4 << 10, 500, Target::None),
-        ("A 1 MB hit, every page touched", 1 << 20, 50, Target::TimesFaster(2.0)),
-        ("A 16 MB hit, every page touched", 16 << 20, 5, Target::TimesFaster(5.0)),
-    ] {
-        let key = size.to_string();
-        let gets = || typical(count, || touch(redis_client.get(&key)));
-        report.row(case, "Redis GET", target, interleave(ROUNDS, || hits(count, size), gets));
-    }
-
-    let file = sandbox.write("file", random_bytes(0, 16 << 20));
-    let reads = || typical(5, || touch(&fs::read(&file).unwrap()));
-    let samples = interleave(ROUNDS, || hits(5, 16 << 20), reads);
-    let case = "A 16 MB hit, every page touched";
-    report.row(case, "reading a page-cached file", Target::AtMost(1.0), samples);
+    let mut numbers = 1 << 32..;
+    let mut miss = || {
+        let mut new = Made { number: numbers.next().unwrap(), size: 4 << 10 };
+        assert!(!cache.get_or_build(&mut new).hit);
+    };
+    report.cost("A 4 KB miss", (0..ROUNDS).map(|_| typical(50, &mut miss)));
 }

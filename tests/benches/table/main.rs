@@ -2,13 +2,12 @@
 //! method.
 
 mod bystander;
-mod chart;
 mod commands;
 mod distance;
 mod hits;
 mod measure;
 mod programs;
-mod redis;
+mod ranks;
 mod report;
 mod scale;
 mod usage;
@@ -19,7 +18,7 @@ use report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 17] = [
+const GROUPS: [Group; 18] = [
     ("sycl", programs::warm_sycl),
     ("dpnp", programs::warm_dpnp),
     ("pocl", programs::warm_pocl),
@@ -28,6 +27,7 @@ const GROUPS: [Group; 17] = [
     ("eight", programs::eight_cold),
     ("cold", programs::cold),
     ("nvcc", commands::thrust),
+    ("ranks", ranks::two_nodes),
     ("hits", hits::latency),
     ("start", bystander::costs),
     ("million", scale::million),
@@ -53,6 +53,6 @@ fn main() -> ExitCode {
             measure(&mut report);
         }
     }
-    report.publish(chosen.is_empty());
+    report.publish();
     ExitCode::SUCCESS
 }

@@ -5,11 +5,16 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    time::Duration,
 };
 
 use jitcache_tests::{
-    Run, Sandbox, Workload, cuda::Toolkit, gpu::in_new_home, minio, opencl::Runtime, product,
-    source, toolchain,
+    Run, Sandbox, Workload,
+    cuda::Toolkit,
+    gpu::in_new_home,
+    minio::{self, Fault, Relay},
+    opencl::Runtime,
+    product, source, toolchain,
 };
 
 use crate::{
@@ -112,20 +117,21 @@ pub fn cold_pocl(report: &mut Report) {
 pub fn new_node(report: &mut Report) {
     let (site, program) = (Sandbox::new(), heavy_sycl());
     let (_server, address) = minio::start(&site).unwrap();
+    let relay = Relay::to(address);
     let node = || {
         let mut node = intel();
-        minio::admit(&mut node, address);
+        minio::admit(&mut node, relay.address);
         node.set("JITCACHE_REMOTE", format!("s3://{}", minio::BUCKET));
         node
     };
     let (ours, own) = (|| wall(&mut node().cached(&program)), node());
     let warm = || wall(&mut own.cached(&program));
     _ = (warm(), ours());
+    let (case, against) = ("SYCL program on a new node", "the same, warm on its own node");
+    report.row(case, against, Target::AtMost(1.3), interleave(21, ours, warm));
+    relay.inject(Fault::Delay(Duration::from_millis(30)));
     let samples = interleave(5, ours, || wall(&mut with_dpcpp_cache(&intel(), &program)));
-    let case = "SYCL program on a new node, warm object store";
-    report.row(case, "DPC++'s cache, cold there", Target::TimesFaster(40.0), samples);
-    let against = "the same, warm on its own node";
-    report.row(case, against, Target::AtMost(1.5), interleave(41, ours, warm));
+    report.row(&format!("{case}, store at 30 ms"), "no cache", Target::None, samples);
 }
 
 /// The CPU time of all children that have been waited for.

@@ -5,10 +5,7 @@ use std::{fs, thread};
 use jitcache_tests::product;
 use serde::Serialize;
 
-use crate::{
-    chart,
-    measure::{Samples, median, quantile},
-};
+use crate::measure::{Samples, median, quantile};
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,16 +21,16 @@ pub enum Target {
 }
 
 #[derive(Serialize)]
-pub struct Row {
-    pub case: String,
-    pub against: &'static str,
-    pub target: Target,
+struct Row {
+    case: String,
+    against: &'static str,
+    target: Target,
     /// From the two medians, in the target's terms.
-    pub value: f64,
+    value: f64,
     /// The quartiles of the same figure, round by round.
-    pub spread: [f64; 2],
-    pub holds: bool,
-    pub samples: Samples,
+    spread: [f64; 2],
+    holds: bool,
+    samples: Samples,
 }
 
 /// A figure that has a limit and no peer.
@@ -45,12 +42,12 @@ struct Bound {
     limit: f64,
 }
 
+/// A time that has neither a limit nor a peer.
 #[derive(Serialize)]
-pub struct Load {
-    pub server: &'static str,
-    pub clients: usize,
-    pub hits_per_second: f64,
-    pub p99_seconds: f64,
+struct Cost {
+    case: String,
+    /// One for each round.
+    seconds: Vec<f64>,
 }
 
 #[derive(Serialize)]
@@ -58,7 +55,7 @@ pub struct Report {
     machine: String,
     rows: Vec<Row>,
     bounds: Vec<Bound>,
-    pub loads: Vec<Load>,
+    costs: Vec<Cost>,
 }
 
 impl Target {
@@ -97,7 +94,7 @@ impl Report {
         let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
         let cores = thread::available_parallelism().unwrap();
         let machine = format!("{cores} cores of {}", model.unwrap_or_default().1);
-        Self { machine, rows: Vec::new(), bounds: Vec::new(), loads: Vec::new() }
+        Self { machine, rows: Vec::new(), bounds: Vec::new(), costs: Vec::new() }
     }
 
     pub fn row(&mut self, case: &str, against: &'static str, target: Target, samples: Samples) {
@@ -119,8 +116,12 @@ impl Report {
         self.bounds.push(Bound { case, unit, value, limit });
     }
 
-    /// Prints the tables and writes `target/bench/`. Only a whole run draws the chart in `docs/`.
-    pub fn publish(&self, is_whole: bool) {
+    pub fn cost(&mut self, case: &str, seconds: impl IntoIterator<Item = f64>) {
+        self.costs.push(Cost { case: case.to_owned(), seconds: Vec::from_iter(seconds) });
+    }
+
+    /// Prints the tables and writes `target/bench/`.
+    pub fn publish(&self) {
         println!("\nOn {}:\n", self.machine);
         println!("| Case | Against | jitcache | Peer | Result | Quartiles | Rounds | Target |");
         println!("|---|---|---|---|---|---|---|---|");
@@ -129,24 +130,15 @@ impl Report {
             let verdict = verdict(value <= limit);
             println!("| {case} | | {value:.0} {unit} | | | | | ≤ {limit} {unit}: {verdict} |");
         }
-        if !self.loads.is_empty() {
-            println!(
-                "\n| Clients | Server | 4 KB hits per second | 99th percentile |\n|---|---|---|---|"
-            );
-        }
-        for Load { server, clients, hits_per_second, p99_seconds } in &self.loads {
-            println!("| {clients} | {server} | {hits_per_second:.0} | {} |", time(*p99_seconds));
+        for Cost { case, seconds } in &self.costs {
+            let [low, middle, high] = [0.25, 0.5, 0.75].map(|it| time(quantile(seconds, it)));
+            println!("| {case} | | {middle} | | | {low}–{high} | {} | none |", seconds.len());
         }
         let folder = product::checkout().join("target/bench");
         fs::create_dir_all(&folder).unwrap();
         fs::write(folder.join("results.json"), serde_json::to_string_pretty(self).unwrap())
             .unwrap();
         println!("\nThe samples are in target/bench/results.json.");
-        if is_whole {
-            let chart = chart::draw(&self.machine, &self.rows);
-            fs::write(product::checkout().join("docs/performance.svg"), chart).unwrap();
-            println!("The chart is docs/performance.svg.");
-        }
     }
 }
 

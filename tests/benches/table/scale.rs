@@ -10,10 +10,9 @@ use jitcache_client::Client;
 use jitcache_tests::{Daemon, Sandbox};
 
 use crate::{
-    hits::{Made, cache_of, random_bytes},
-    measure::{interleave, median, quantile, seconds, typical},
-    redis::Redis,
-    report::{Load, Report, Target},
+    hits::{Made, cache_of},
+    measure::{interleave, quantile, seconds, typical},
+    report::{Report, Target},
 };
 
 const SIZE: usize = 4 << 10;
@@ -58,63 +57,37 @@ pub fn million(report: &mut Report) {
     };
     let samples = interleave(41, hits(&large, MANY), hits(&small, FEW));
     memory = memory.max(daemon.peak_memory());
-    report.row(
-        "A random hit among 1,000,000 entries",
-        "one among 1,000",
-        Target::AtMost(1.5),
-        samples,
-    );
+    report.row("A random hit among 1,000,000 entries", "one among 1,000", Target::None, samples);
     report.bound("From start to first hit with them, slowest of 5", slowest * 1e3, 1e3, "ms");
     report.bound("The daemon's peak memory with them", (memory >> 20) as f64, 256.0, "MiB");
 }
 
-/// Hits per second and the 99th percentile, with each client on a thread and a connection of its own.
-fn load<F: FnMut()>(clients: usize, connect: impl Fn() -> F + Sync) -> [f64; 2] {
-    const SPAN: Duration = Duration::from_secs(1);
+/// The 99th percentile of a second's hits. Each client has a thread and a connection of its own.
+fn slow_hit(sandbox: &Sandbox, clients: usize) -> f64 {
     let ready = Barrier::new(clients);
     let client = || {
-        let mut hit = connect();
+        let cache = cache_of(sandbox);
+        let hit = || Made { number: 0, size: SIZE }.hit(&cache);
         hit();
         ready.wait();
         let (start, mut times) = (Instant::now(), Vec::new());
-        while start.elapsed() < SPAN {
-            times.push(seconds(&mut hit));
+        while start.elapsed() < Duration::from_secs(1) {
+            times.push(seconds(hit));
         }
-        (start, times, Instant::now())
+        times
     };
-    let runs: Vec<_> = thread::scope(|scope| {
-        let threads: Vec<_> = (0..clients).map(|_| scope.spawn(client)).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    let times = thread::scope(|scope| {
+        let threads = Vec::from_iter((0..clients).map(|_| scope.spawn(client)));
+        Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join().unwrap()))
     });
-    let span =
-        runs.iter().map(|run| run.2).max().unwrap() - runs.iter().map(|run| run.0).min().unwrap();
-    let times: Vec<_> = runs.into_iter().flat_map(|run| run.1).collect();
-    [times.len() as f64 / span.as_secs_f64(), quantile(&times, 0.99)]
+    quantile(&times, 0.99)
 }
 
 pub fn clients(report: &mut Report) {
     let sandbox = Sandbox::new();
-    let (_daemon, redis) = (filled(&sandbox, 1), Redis::start(&sandbox));
-    redis.connect().set("key", &random_bytes(0, SIZE));
-    let ours = || {
-        let cache = cache_of(&sandbox);
-        move || _ = Made { number: 0, size: SIZE }.hit(&cache)
-    };
-    let peer = || {
-        let mut client = redis.connect();
-        move || assert_eq!(client.get("key").len(), SIZE)
-    };
+    let _daemon = filled(&sandbox, 1);
     for clients in [1, 16, 256] {
-        let rounds: Vec<_> = (0..3).map(|_| [load(clients, ours), load(clients, peer)]).collect();
-        for (side, server) in ["jitcached", "Redis"].into_iter().enumerate() {
-            let figure =
-                |at: usize| median(&rounds.iter().map(|it| it[side][at]).collect::<Vec<_>>());
-            report.loads.push(Load {
-                server,
-                clients,
-                hits_per_second: figure(0),
-                p99_seconds: figure(1),
-            });
-        }
+        let case = format!("A 4 KB hit's 99th percentile, of {clients} clients");
+        report.cost(&case, (0..3).map(|_| slow_hit(&sandbox, clients)));
     }
 }

@@ -4,8 +4,10 @@ use std::os::unix::fs::symlink;
 
 use jitcache_tests::{gpu::in_new_home, need, nvcc, source, toolchain};
 
-fn compiles_nothing_in_a_new_home(script: &str, arguments: &[&str]) {
-    let python = need!(toolchain::part("kernel-libraries")).join("bin/python");
+const LIBRARIES: &str = "kernel-libraries";
+
+fn compiles_nothing_in_a_new_home(part: &str, script: &str, arguments: &[&str]) {
+    let python = need!(toolchain::part(part)).join("bin/python");
     let (nvcc, ninja) = (need!(nvcc::pinned()), need!(nvcc::tool("ninja")));
     let (mut rig, toolkit) = (nvcc::rig(), nvcc.ancestors().nth(2).unwrap());
     // These packages have only the library's versioned name.
@@ -14,6 +16,7 @@ fn compiles_nothing_in_a_new_home(script: &str, arguments: &[&str]) {
     let work = rig.path("work");
     rig.set("PATH", format!("{}/bin:{}:/usr/bin", toolkit.display(), work.display()));
     rig.set("CUDA_HOME", toolkit).set("LIBRARY_PATH", work).set("TVM_FFI_CUDA_ARCH_LIST", "9.0");
+    rig.set("LD_LIBRARY_PATH", toolkit.join("lib"));
     let run = || {
         let mut command = in_new_home(&rig, rig.cached(&python));
         command.arg(source(format!("libraries/{script}.py"))).args(arguments);
@@ -26,12 +29,18 @@ fn compiles_nothing_in_a_new_home(script: &str, arguments: &[&str]) {
 #[test]
 #[ignore = "long suite"]
 fn tvm_ffi() {
-    compiles_nothing_in_a_new_home("tvm_ffi_module", &[]);
-    compiles_nothing_in_a_new_home("tvm_ffi_module", &["cuda"]);
+    compiles_nothing_in_a_new_home(LIBRARIES, "tvm_ffi_module", &[]);
+    compiles_nothing_in_a_new_home(LIBRARIES, "tvm_ffi_module", &["cuda"]);
 }
 
 #[test]
 #[ignore = "long suite"]
 fn tilelang() {
-    compiles_nothing_in_a_new_home("tilelang_kernel", &[]);
+    compiles_nothing_in_a_new_home(LIBRARIES, "tilelang_kernel", &[]);
+}
+
+#[test]
+#[ignore = "long suite"]
+fn sglang() {
+    compiles_nothing_in_a_new_home("sglang", "sglang_kernel", &[]);
 }

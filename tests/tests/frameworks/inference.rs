@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use jitcache_tests::{Run, need, nvcc, toolchain};
+use jitcache_tests::{DEADLINE, Run, need, nvcc, toolchain};
 use serde_json::json;
 
-use crate::node::{Node, Ran, Release, arguments};
+use crate::node::{Cluster, Node, Ran, Release, arguments};
 
 type Change<'a> = &'a [(&'a str, &'a str)];
 
@@ -15,7 +15,11 @@ const NEWEST: &str = "kernel-libraries";
 const VLLM: &str = "inference";
 
 fn node(part: &str) -> Option<Node> {
-    let (mut node, nvcc) = (Node::new(&Release(toolchain::part(part)?)), nvcc::pinned()?);
+    prepared(Node::new(&Release(toolchain::part(part)?)))
+}
+
+fn prepared(mut node: Node) -> Option<Node> {
+    let nvcc = nvcc::pinned()?;
     let toolkit = nvcc.ancestors().nth(2).unwrap();
     node.set("CUDA_HOME", toolkit).set("CUTE_DSL_ARCH", "sm_90a");
     node.set("VLLM_TARGET_DEVICE", "cpu")
@@ -44,14 +48,20 @@ fn each_is_built_once(node: &mut Node, work: &str, kind: &str, changes: &[Change
     }
 }
 
-fn eight_replicas_build_once(node: &mut Node, work: &str, kind: &str) {
-    node.write("calls", "");
-    let replicas = [(); 8].map(|()| {
-        node.move_home();
-        node.cached(&node.python).args(arguments(work)).env("SCALE", "8").start()
+/// Four cold replicas on each of two nodes. Returns their results, and all that they compiled.
+fn eight_replicas(nodes: &mut [Node; 2], work: &str) -> (Vec<String>, Vec<String>) {
+    let replicas = [0, 1, 0, 1, 0, 1, 0, 1].map(|at| {
+        nodes[at].move_home();
+        nodes[at].cached(&nodes[at].python).args(arguments(work)).start()
     });
-    let results = replicas.map(|mut it| result(&it.wait().success().stdout).to_owned());
-    assert_eq!((BTreeSet::from(results).len(), node.compiles()), (1, vec![kind.to_owned()]));
+    let outputs = replicas.map(|mut it| it.wait_within(10 * DEADLINE).success().stdout);
+    let results = outputs.iter().map(|it| result(it).to_owned());
+    (results.collect(), nodes.iter().flat_map(Node::compiles).collect())
+}
+
+fn two_nodes(cluster: &Cluster, part: &str) -> Option<[Node; 2]> {
+    let release = Release(toolchain::part(part)?);
+    Some([prepared(cluster.node(&release))?, prepared(cluster.node(&release))?])
 }
 
 fn cute(part: &str) {
@@ -76,7 +86,10 @@ fn cute(part: &str) {
     assert_eq!(in_a_new_home(&mut node, work, &[("JITCACHE_SKIP", "cute")]).count("passes"), 1);
     let audit = node.observe(&mut node.script_with(&["--audit"], work)).summary;
     assert_eq!([&audit["audits"], &audit["mismatches"]], [1, 0]);
-    eight_replicas_build_once(&mut node, work, "passes");
+
+    let cluster = need!(Cluster::new());
+    let (results, compiles) = eight_replicas(&mut need!(two_nodes(&cluster, part)), work);
+    assert_eq!((BTreeSet::from_iter(results).len(), compiles), (1, vec!["passes".to_owned()]));
 }
 
 fn tilelang(part: &str, changes: &[Change]) {
@@ -111,6 +124,25 @@ fn tilelang_skips_its_lowering_unless_a_header_differs() {
 #[ignore = "long suite"]
 fn cute_as_vllm_installs_it() {
     cute(VLLM);
+}
+
+#[test]
+#[ignore = "long suite"]
+fn another_release_of_a_library_builds_for_itself() {
+    let mut node = need!(node(NEWEST));
+    for (work, kind) in [("cute_kernel", "passes"), ("tilelang_kernel", "lowering")] {
+        for part in [NEWEST, VLLM] {
+            node.python = Release(need!(toolchain::part(part))).python();
+            each_is_built_once(&mut node, work, kind, &[&[]]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "long suite"]
+fn sglangs_use_of_torch_compile_hits() {
+    let mut node = need!(node("sglang"));
+    each_is_built_once(&mut node, "sglang_model", "graph", &[&[], &[("SCALE", "3")]]);
 }
 
 #[test]
@@ -166,7 +198,8 @@ fn model(node: &Node, architecture: &str, kind: &str, epsilon: f64) -> String {
         "architectures": [architecture], "model_type": kind, "rms_norm_eps": epsilon,
         "hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "num_hidden_layers": 2,
         "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 512,
-        "max_position_embeddings": 256,
+        "max_position_embeddings": 256, "num_experts": 4, "num_experts_per_tok": 2,
+        "moe_intermediate_size": 128,
     });
     let file = node.write("model/config.json", config.to_string());
     format!("vllm_model {}", file.parent().unwrap().display())
@@ -218,6 +251,7 @@ fn a_replica_of_vllm_traces_nothing_unless_something_has_changed() {
     check(&mut node, &[("SCALE", "2")], "1");
     node.why("SCALE=2.0");
     check(&mut node, &[("DTYPE", "bfloat16")], "1");
+    check(&mut node, &[("QUANTIZATION", "rounded")], "1");
     fs::write(&code, OWN_MODEL.replace("hidden * SCALE", "hidden + SCALE + 1")).unwrap();
     check(&mut node, &[], "1");
     model(&node, "LlamaForCausalLM", "llama", 0.1);
@@ -230,6 +264,32 @@ fn a_replica_of_vllm_traces_nothing_unless_something_has_changed() {
         "[vllm.general_plugins]\na = plugin:register\n",
     );
     check(&mut node, &[], "1");
+
+    // Another release, in which a layer differs.
+    let overlay = r#"cp -rs "${0%/bin/*}"/lib/python3.12/site-packages/vllm .; cd vllm
+        sed -i 's/0\.36\.0/0.36.1/' _version.py
+        sed -i 's/return hidden_states, residual/return -hidden_states, residual/' "$1""#;
+    let mut copy = node.command("sh");
+    copy.args(["-ec", overlay]).arg(&node.python);
+    copy.arg("model_executor/models/llama.py").current_dir(node.path("code")).succeed();
+    check(&mut node, &[], "1");
+}
+
+#[test]
+#[ignore = "long suite"]
+fn eight_replicas_of_a_mixture_of_experts_trace_and_compile_once() {
+    let cluster = need!(Cluster::new());
+    let mut nodes = need!(two_nodes(&cluster, VLLM));
+    let work = model(&nodes[0], "Qwen3MoeForCausalLM", "qwen3_moe", 1e-6);
+    let (mut results, compiles) = eight_replicas(&mut nodes, &work);
+    results.sort();
+    let hash = results[0].split(' ').next().unwrap();
+    let traces = [0, 0, 0, 0, 0, 0, 0, 1];
+    assert_eq!(results, traces.map(|it| format!("{hash} {it}")));
+
+    let mut alone = need!(node(VLLM));
+    assert_eq!(in_a_new_home(&mut alone, &work, &[]).compiles.len(), compiles.len());
+    assert_ne!(compiles.len(), 0);
 }
 
 #[test]
@@ -245,9 +305,7 @@ fn ranks_of_vllm_get_their_own_models() {
             command.args(arguments(&work)).env("MEETING", &meeting).env("WORLD_SIZE", "2");
             command.env("RANK", rank.to_string()).env("JITCACHE_SKIP", skipped[rank]).start()
         });
-        ranks.map(|mut it| {
-            result(&it.wait_within(5 * jitcache_tests::DEADLINE).success().stdout).to_owned()
-        })
+        ranks.map(|mut it| result(&it.wait_within(5 * DEADLINE).success().stdout).to_owned())
     };
     let cold = round("cold", ["", ""]);
     let warm = cold.clone().map(|it| it.replace(" 1", " 0"));

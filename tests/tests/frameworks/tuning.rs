@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use jitcache_tests::{Process, Run, need, wait_until};
+use jitcache_tests::{Process, Run, need, source, toolchain, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 
 use crate::node::{Cluster, Node, Release, arguments};
 
@@ -116,6 +117,31 @@ fn timings_under_contention_stay_private(release: &Release) {
     command.arg(&node.python).args(arguments("tuned")).env("BUSY", "0.5");
     assert_eq!(node.observe(&mut command).summary["bypass_reasons"]["contention"], 1);
     assert_eq!(node.run("tuned").compiles, ["timing"; 4]);
+}
+
+/// Perfetto drops a build that overlaps another in its row, as the workers' do.
+#[test]
+fn perfetto_finds_every_build_of_a_trace() {
+    let (node, perfetto) =
+        (Node::new(&need!(Release::find("frameworks"))), need!(toolchain::part("perfetto")));
+    node.observe(node.script_with(&["--trace", "trace"], TUNED).env("JITCACHE_JOBS", "2"));
+    let trace: Value = serde_json::from_slice(&fs::read(node.path("work/trace")).unwrap()).unwrap();
+    let builds = trace["traceEvents"].as_array().unwrap().iter().filter(|it| it["ph"] == "X");
+    let mut expected = Vec::from_iter(builds.map(|it| {
+        let [name, why] = [&it["name"], &it["args"]["why"]].map(|it| it.as_str().unwrap_or(""));
+        format!("{name} {} {why}", it["dur"])
+    }));
+    assert!(expected.iter().filter(|it| it.starts_with("reduce")).count() >= 4, "{expected:?}");
+
+    let query = "select printf('%s %d %s', name, dur / 1000, extract_arg(arg_set_id, 'args.why')) \
+        from slice union all select name from stats where value > 0 and severity != 'info'";
+    let mut load = node.command(perfetto.join("bin/python"));
+    load.arg(source("frameworks/perfetto_query.py")).arg(toolchain::folder().join("node/bin/node"));
+    let printed = load.args(["trace", query]).succeed().stdout;
+    let mut found = Vec::from_iter(printed.lines());
+    found.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!(found, expected);
 }
 
 #[test]

@@ -37,10 +37,12 @@ int main(int argc, char **) {
   std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   if (argc > 1) fprintf(stderr, "%.9f\n", taken.count());
 
-  sort_all<short>();
   sort_all<int>();
+#ifndef ONE_TYPE
+  sort_all<short>();
   sort_all<long>();
   sort_all<float>();
   sort_all<double>();
+#endif
   return cudaGetLastError();
 }

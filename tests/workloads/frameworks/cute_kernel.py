@@ -38,4 +38,4 @@ for width in map(int, sys.argv[1:] or ["16"]):
     compiled = cute.compile(launch, *tensors, options=os.environ.get("OPTIONS", ""))
     code.update(str(compiled.ir_module).encode())
 print("result", code.hexdigest())
-print(time.perf_counter() - start, file=sys.stderr)
+print("seconds", time.perf_counter() - start, file=sys.stderr)

@@ -83,8 +83,9 @@ def configs() -> list[triton.Config]:
     blocks = [16 << at for at in range(int(os.environ.get("CANDIDATES", "4")))]
     failing = [24] * ("failing" in sys.argv) + [8] * ("asserting" in sys.argv)
     return [
-        triton.Config({"BLOCK": it}, num_warps=8 if it == 128 else 4)
+        triton.Config({"BLOCK": it}, 8 if it == 128 else 4, num_stages=1 + stages)
         for it in blocks + failing
+        for stages in range(int(os.environ.get("STAGES", "1")))
     ]
 
 

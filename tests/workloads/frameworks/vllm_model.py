@@ -4,11 +4,13 @@ FOLDER has the model's `config.json`. The weights are random. It prints a hash o
 and how often vLLM compiled ahead of time. It needs VLLM_TARGET_DEVICE=cpu.
 """
 
+import functools
 import hashlib
 import os
 import sys
 import time
 
+import counter  # noqa: F401
 import torch
 from vllm import ModelRegistry, distributed
 from vllm import config as settings
@@ -17,6 +19,7 @@ from vllm.compilation.passes.utility.fix_functionalization import (
     FixFunctionalizationPass,
 )
 from vllm.forward_context import set_forward_context
+from vllm.model_executor.layers import linear, quantization
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.platforms import current_platform
 from vllm.plugins import load_general_plugins
@@ -32,10 +35,40 @@ def attend(layer, query, key, value, cache, metadata, output=None, **_):
     return output.copy_(result.transpose(0, 1))
 
 
+def mix_experts(runner, hidden, *_):
+    experts, logits = runner.routed_experts, runner.gate(hidden)[0]
+    gates, values = torch.einsum("th,eih->eti", hidden, experts.w13_weight).chunk(2, -1)
+    each = torch.einsum("eti,ehi->teh", gates.sigmoid() * gates * values, experts.w2_weight)
+    shares, chosen = logits.softmax(-1).topk(2)
+    return (each[torch.arange(len(hidden))[:, None], chosen] * shares[..., None]).sum(1)
+
+
+class RoundedLinear(linear.UnquantizedLinearMethod):
+    def apply(self, layer, values, bias=None):
+        return torch.nn.functional.linear(values, (layer.weight * 16).round() / 16, bias)
+
+
+@quantization.register_quantization_config("rounded")
+class Rounded(quantization.QuantizationConfig):
+    """vLLM's own quantizations need its kernels."""
+
+    get_name = classmethod(lambda _: "rounded")
+    get_supported_act_dtypes = classmethod(lambda _: [torch.float32])
+    get_min_capability = classmethod(lambda _: 0)
+    get_config_filenames = staticmethod(list)
+    from_config = classmethod(lambda cls, _: cls())
+
+    def get_quant_method(self, layer, prefix):
+        return RoundedLinear() if isinstance(layer, linear.LinearBase) else None
+
+
 def configure() -> settings.VllmConfig:
     type(current_platform).check_and_update_config = classmethod(lambda *_: None)
     model = settings.ModelConfig(
-        sys.argv[1], dtype=os.environ.get("DTYPE", "float32"), skip_tokenizer_init=True
+        sys.argv[1],
+        dtype=os.environ.get("DTYPE", "float32"),
+        quantization=os.environ.get("QUANTIZATION"),
+        skip_tokenizer_init=True,
     )
     compilation = settings.CompilationConfig(
         mode=3,
@@ -65,6 +98,10 @@ def build(config: settings.VllmConfig) -> torch.nn.Module:
     for module in model.modules():
         if hasattr(module, "impl"):
             module.impl.forward = attend
+        if hasattr(module, "routed_experts"):
+            # As on a GPU, the graph calls the experts through an operator.
+            module._forward_entry = torch.ops.vllm.moe_forward
+            module._forward_impl = functools.partial(mix_experts, module)
         if hasattr(module, "weight") and hasattr(module, "quant_method"):
             module.cpu_linear = torch.nn.functional.linear
     return model
@@ -84,7 +121,7 @@ def main() -> None:
                 hidden = model(torch.arange(count), torch.arange(count), None)
             assert hidden.isfinite().all()
             outputs.update(hidden.float().numpy().tobytes())
-    print(f"forward passes: {time.perf_counter() - start:.2f} s", file=sys.stderr)
+    print("seconds", time.perf_counter() - start, file=sys.stderr)
     print("result", outputs.hexdigest(), compilation_counter.num_aot_compiles)
 
 

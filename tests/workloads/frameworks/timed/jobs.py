@@ -218,6 +218,26 @@ def flashinfer():
     return lambda: norms(single_decode_with_kv_cache(*inputs))
 
 
+def tilelang():
+    """Small whole numbers, so that the product is exact."""
+    torch = seeded_torch()
+    a, b = torch.randint(-4, 5, (2, 256, 256), device="cuda").half()
+    c, expected = torch.empty(256, 256, device="cuda"), 2 * a.float() @ b.float()
+    sys.path.append(str(Path(__file__).parents[1]))
+    import tilelang
+    from tilelang_programs import product
+
+    tilelang.set_log_level("WARNING")
+
+    def multiply():
+        for block in 32, 64, 128:
+            tilelang.compile(product(block))(a, b, c.zero_())
+            assert c.equal(expected)
+        return norms(c)
+
+    return multiply
+
+
 def flex_attention():
     torch = seeded_torch()
     from torch.nn.attention.flex_attention import flex_attention
