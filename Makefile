@@ -45,6 +45,7 @@ lint: setup-build
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	ruff check .
+	[ ! -d "$(TOOLCHAIN)/actionlint" ] || "$(TOOLCHAIN)/actionlint/bin/actionlint"
 
 include $(wildcard deploy/*.mk tests/*.mk)
 

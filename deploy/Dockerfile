@@ -1,7 +1,7 @@
 # An image with jitcache in /opt/jitcache, for Kubernetes and for COPY --from.
 #
 #   make package
-#   docker build --file deploy/Dockerfile --tag jitcache:0.1.0 target/dist
+#   docker build --file deploy/Dockerfile --tag REGISTRY/jitcache:VERSION target/dist
 
 FROM debian:12-slim
 # The certificates are for object stores behind https://.

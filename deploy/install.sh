@@ -55,8 +55,8 @@ copy 644 share/jitcache "$checkout"/deploy/{jitcached.toml,grafana-dashboard.jso
 copy 644 share/jitcache/profile.d "$checkout"/deploy/profile.d/*
 copy 755 share/jitcache/slurm "$checkout"/deploy/slurm/*
 write "share/jitcache/modulefiles/jitcache/$version" <"$checkout/deploy/modulefile.tcl"
-copy 644 share/doc/jitcache "$checkout"/{README.md,LICENSE}
-copy 644 share/doc/jitcache/docs "$checkout"/docs/*.md
+copy 644 share/doc/jitcache "$checkout"/{README.md,CHANGELOG.md,LICENSE}
+copy 644 share/doc/jitcache/docs "$checkout"/docs/*
 
 "$binaries/jitcache" completions bash | write share/bash-completion/completions/jitcache
 "$binaries/jitcache" completions zsh | write share/zsh/site-functions/_jitcache

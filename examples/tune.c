@@ -1,4 +1,4 @@
-// tune KERNEL.cl: builds a matrix product in several tilings, as a tuning library does when it
+// tune [KERNEL.cl]: builds a matrix product in several tilings, as a tuning library does when it
 // starts, and checks each against the host. It is plain OpenCL and knows nothing of jitcache.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -48,9 +48,9 @@ static void multiply(cl_context context, cl_command_queue queue, const char *sou
 
 int main(int argc, char **argv) {
   static char source[1 << 16];
-  FILE *file = argc == 2 ? fopen(argv[1], "r") : NULL;
+  FILE *file = fopen(argc > 1 ? argv[1] : "tune.cl", "r");
   if (!file || !fread(source, 1, sizeof source - 1, file)) {
-    fputs("usage: tune KERNEL.cl\n", stderr);
+    fputs("usage: tune [KERNEL.cl]\n", stderr);
     return 2;
   }
   fclose(file);

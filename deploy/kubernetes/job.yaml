@@ -22,7 +22,8 @@ spec:
         runAsNonRoot: true
       initContainers:
         - name: jitcache
-          image: jitcache:0.1.0
+          # From deploy/Dockerfile.
+          image: REGISTRY/jitcache:VERSION
           command: [cp, -R, /opt/jitcache/bin, /opt/jitcache/lib, /jitcache/]
           volumeMounts:
             - {name: jitcache, mountPath: /jitcache}

@@ -1,4 +1,4 @@
-//! The harness that every end-to-end test uses. `docs/testing.md` has an example.
+//! The harness that every end-to-end test uses. `CONTRIBUTING.md` has an example.
 //!
 //! Everything here panics with a message on failure, as a test should.
 

@@ -182,7 +182,7 @@ fn report(summary: &Summary, args: &Args, run: &str) {
         output::warn(summary);
         let waits = summary.lines_of_waits();
         waits.iter().for_each(output::warn);
-        if !waits.is_empty() && summary.tally.hit_rate() < Some(1.0) {
+        if !waits.is_empty() && summary.tally.hit_rate().is_some_and(|rate| rate < 1.0) {
             output::warn(format_args!("`jitcache why --run {run}` explains every miss"));
         }
     } else if summary.mismatches > 0 {

@@ -1,4 +1,13 @@
 //! The store's folder: its privacy, its format version and its lock.
+//!
+//! | In `--dir` | Holds |
+//! |---|---|
+//! | `format` | `jitcache store 1`. A folder with any other format is refused and left untouched. |
+//! | `lock` | The running daemon's `flock`. Its first line is that daemon's first endpoint. |
+//! | `index/` | RocksDB, with its rows and the payloads of up to 32 KiB. |
+//! | `blobs/ab/abcd…` | Larger payloads, named by their BLAKE3 hash. A file never changes, and entries with the same payload share it. |
+//! | `incoming/` | Payloads being received. Emptied at start. |
+//! | `trash/` | A damaged index, until it has been salvaged. |
 
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},

@@ -2,6 +2,12 @@
 //!
 //! What can still be read of a damaged index is carried into its successor. An entry's own row is
 //! enough to list it again, so the loss of any other row costs nothing.
+//!
+//! | Damaged | Lost |
+//! |---|---|
+//! | a block of a table | the entries in that block, of about 4 KiB |
+//! | a record of the log | the rest of its 32 KiB block |
+//! | the manifest, or a table's own index | what RocksDB's repair drops: tables that have damage |
 
 use std::{
     path::Path,

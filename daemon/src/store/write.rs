@@ -2,6 +2,9 @@
 //!
 //! A file may exist without an entry only while an orphan row names it. Opening the store collects
 //! those rows, and needs to look at nothing else.
+//!
+//! Nothing is synced. A power cut can leave files that are cut short, which are misses, or that have no
+//! entry, which the scrub deletes.
 
 use std::{collections::HashMap, sync::atomic::Ordering};
 

@@ -1,4 +1,21 @@
-//! The requests that `docs/cluster.md` works out a store's load from.
+//! One node's requests, which `docs/cluster.md` works out a store's load from.
+//!
+//! | Job | Requests |
+//! |---|---|
+//! | local hits | 1 PUT of use marks |
+//! | warm, 100 keys | 8 reads and 1 PUT |
+//! | warm, 2,000 keys | also a page of the listing for each 500 keys, and a pack for each 1,024 |
+//! | warm, in a namespace too large to list | also 1 GET for each key, in parallel |
+//! | a payload of over 256 KiB compressed | also 1 GET, in parallel up to 4 MiB |
+//! | cold | 2 PUTs for each key (and 1 or 2 GETs if it is unknown), the listings, and about 10 PUTs of packs and hints |
+//! | a build with a lease | also 4 GETs, 1 PUT for each 2 s, and a DELETE |
+//! | a waiting node | 5 GETs, a refused PUT, and its polls: 12.5 in the first 10 s, then 0.65 a second |
+//!
+//! | Documented requests a second | 10,000 nodes start that warm job at once | Nodes that can wait for one build |
+//! |---|---|---|
+//! | Amazon S3: 5,500 reads for a prefix | 15 s | 8,500 |
+//! | Google: at first 5,000 reads for a bucket | 16 s | 7,700 |
+//! | Azure: 500 for a blob | 20 s | 770 |
 
 use std::thread;
 use std::time::Duration;

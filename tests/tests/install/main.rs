@@ -1,6 +1,7 @@
 //! Installing, upgrading, and turning jitcache on for a site.
 
 mod aarch64;
+mod manual;
 mod packages;
 mod released;
 mod site;

@@ -8,9 +8,9 @@ import counter
 import torch
 from sglang.srt.compilation import torch_compile_decoration as compiling
 from sglang.srt.layers.layernorm import RMSNorm
-from torch._inductor.graph import GraphLowering
+from torch._inductor import compile_fx
 
-counter.count_calls(GraphLowering, "compile_to_module", "graph")
+counter.count_calls(compile_fx, "fx_codegen_and_compile", "graph")
 torch.manual_seed(0)
 norm = RMSNorm(64, eps=float(os.environ.get("SCALE", "2")))
 model = torch.nn.Sequential(torch.nn.Linear(64, 64), norm)

@@ -2,6 +2,16 @@
 //!
 //! Two real builds of one input differ in paths, temporary names and counters. So each format is cut
 //! into named pieces that leave those out.
+//!
+//! | Binary | Compared | Unjudged if it differs |
+//! |---|---|---|
+//! | cubin, ZEBIN, AMD code object, the ELF inside Intel's CPU and PoCL binaries | loaded sections, their relocations and symbols, launch tables | code that holds its source's temporary name |
+//! | PTX | all but comments and debug information | |
+//! | LLVM bitcode | types, constants, symbols and instructions | with debug information or a HIP id; in OpenCL, with a string literal |
+//! | SPIR-V | every byte | with debug information |
+//! | the cubin of a PTX load | every byte | |
+//! | a command's object | all but nvcc's temporary names | with internal names, unless its device code differs |
+//! | all others | every byte | always |
 
 mod bitcode;
 mod elf;

@@ -2,6 +2,9 @@
 //!
 //! Each holds the module id: the CRC-32 of the source's real path, its file's name, and the first
 //! external name in it. Where there is none, the last part is random.
+//!
+//! A hit on PTX or a cubin gets its caller's own id. An object keeps the first copy's, but only in
+//! names that no link sees and in those of the C++ library's constants.
 
 use std::{os::unix::ffi::OsStrExt, path::Path};
 

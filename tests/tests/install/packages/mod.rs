@@ -214,7 +214,7 @@ fn cargo_install_from_git_brings_the_shim() {
 
 #[test]
 #[ignore = "long suite"]
-fn the_wheel_alone_runs_the_readmes_example() {
+fn the_wheel_alone_runs_the_manuals_first_example() {
     let mut sandbox = need!(bare_machine());
     // JAX comes from the environment that this one is made from.
     let mut venv = sandbox.command(need!(toolchain::part("frameworks")).join("bin/python"));
@@ -222,8 +222,8 @@ fn the_wheel_alone_runs_the_readmes_example() {
     let bin = sandbox.path("work/my env/bin");
     let mut pip = sandbox.command(bin.join("python"));
     pip.args(["-m", "pip", "install", "--no-index"]).arg(package("x86_64.whl")).succeed();
-    let readme = fs::read_to_string(product::checkout().join("README.md")).unwrap();
-    let example = readme.split("```python\n").nth(1).and_then(|rest| rest.split("```").next());
+    let page = fs::read_to_string(product::checkout().join("docs/start.md")).unwrap();
+    let example = page.split("```python\n").nth(1).and_then(|rest| rest.split("```").next());
     sandbox.write("work/train.py", example.expect("a Python example"));
     let counting = ["counter", "executables"].map(|name| source(format!("frameworks/{name}.py")));
     sandbox.command("cp").args(counting).arg(".").succeed();

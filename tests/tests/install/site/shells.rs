@@ -140,7 +140,7 @@ fn a_ci_job_keeps_its_cache_in_a_bundle() {
     for (store, compiles) in [("first", 1), ("second", 0), ("third", 0)] {
         let store = machine.sandbox.path(store);
         machine.sandbox.set("JITCACHE_DIR", store);
-        let job = format!("set -e\n{}", manual::blocks("site.md")["in-a-ci-job-1"]);
+        let job = format!("set -e\n{}", manual::blocks("builds.md")["in-a-ci-job-1"]);
         assert_eq!(machine.run("sh", &job).1, compiles);
     }
 }

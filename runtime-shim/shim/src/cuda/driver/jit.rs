@@ -2,6 +2,9 @@
 //!
 //! The driver never returns what it compiled. So on a miss we run its compiler ourselves, with the
 //! options that it would pass, and load that cubin in place of the image.
+//!
+//! NVIDIA's OpenCL cannot be served this way: the driver runs that compiler in a private mode, which
+//! gives other relocations and constant banks.
 
 use std::{cell::OnceCell, convert::Infallible, ffi::CString};
 
