@@ -38,14 +38,14 @@ oldest-rust: setup-build
 	[ ! -d "$(TOOLCHAIN)/oldest-rust" ] || PATH="$(TOOLCHAIN)/oldest-rust/bin:$$PATH" \
 		cargo check --workspace --all-targets --locked --target-dir target/oldest-rust
 
-lint: export PATH := $(TOOLCHAIN)/lint/bin:$(PATH)
+lint: export PATH := $(TOOLCHAIN)/lint/bin:$(TOOLCHAIN)/python-lint/bin:$(PATH)
 lint: setup-build
 	$(SETUP) lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	ruff check .
-	[ ! -d "$(TOOLCHAIN)/actionlint" ] || "$(TOOLCHAIN)/actionlint/bin/actionlint"
+	[ ! -d "$(TOOLCHAIN)/lint" ] || actionlint
 
 include $(wildcard deploy/*.mk tests/*.mk)
 

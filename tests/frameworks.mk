@@ -14,7 +14,7 @@ mishaps.tests := binary(frameworks) & test(/mishaps/)
 .PHONY: lint-python bench-frameworks bench-inference
 
 lint: lint-python
-lint-python: export PATH := $(TOOLCHAIN)/mypy/bin:$(TOOLCHAIN)/lint/bin:$(PATH)
+lint-python: export PATH := $(TOOLCHAIN)/python-lint/bin:$(PATH)
 lint-python:
 	$(SETUP) lint
 	ruff format --check --quiet runtime-shim/python

@@ -2,7 +2,7 @@
 # A prebuilt RocksDB, and the libclang that its bindings need. The choice is left in
 # .cargo/config.toml, so that a plain `cargo build` afterwards makes the same one.
 
-if [ "$(uname -m)" = x86_64 ] && conda_env build rocksdb=11.8.1 libclang=21.1.8 libstdcxx-devel_linux-64=15.2.0; then
+if [ "$(uname -m)" = x86_64 ] && tool conda build rocksdb=11.8.1 libclang=21.1.8 libstdcxx-devel_linux-64=15.2.0; then
   # This RocksDB needs a newer libstdc++ than many systems have. The linker is shown a folder with
   # only the two static libraries, so jitcached needs nothing from the toolchain when it runs.
   static=$toolchain/build/static

@@ -2,12 +2,10 @@
 # A C compiler whose output needs no more than glibc 2.28.
 
 platform=linux-$(uname -m | sed s/x86_64/64/)
-if conda_env package "gcc_impl_$platform=15.2.0" "gxx_impl_$platform=15.2.0" "sysroot_$platform=2.28"; then
+if tool conda package "gcc_impl_$platform=15.2.0" "gxx_impl_$platform=15.2.0" "sysroot_$platform=2.28"; then
   # It would make every program look for libraries in the toolchain.
   sed -i 's/%{!static:-rpath [^}]*}//' "$toolchain"/package/lib/gcc/*/*/specs
   link_cpp_statically package
 else
   left_out "no micromamba, mamba or conda: the packages will need this machine's glibc"
 fi
-python_env wheel wheel==0.45.1 || left_out "no Python with venv: the wheel is left out"
-debian_packages rpm || left_out "the .rpm is left out"

@@ -38,6 +38,8 @@ def run(case, home):
     try:
         seen = programs.run(home=home, **case)
     except Exception as error:
+        # torch wraps an error by where it was raised, and its own cache can raise it earlier.
+        error = getattr(error, "inner_exception", error)
         # The salt is in the program's name.
         message = re.sub(r"(program|kernel)_[\d_]*", "", str(error))
         seen = {"error": f"{type(error).__name__}: {message[:160]}"}

@@ -98,6 +98,7 @@ def run(home, program, kind, value, salt, files):
                 result.sum().backward()
             gradients = [it.grad for it in inputs[:2] if it.is_leaf]
             results.append(list(map(describe, [result, *inputs, *gradients])))
-    # Comments hold paths and counters.
-    code = re.sub(r"(?m)^\s*(#\s|//).*\n", "", "".join(codes)) if scene.compares_code else ""
+    # Comments hold paths and counters, and the benchmark at the end has the first call's sizes.
+    code = "".join(re.split("def (get_args|benchmark_compiled_module)", it)[0] for it in codes)
+    code = re.sub(r"(?m)^\s*(#\s|//).*\n", "", code) if scene.compares_code else ""
     return {"results": results, "code": hashlib.sha256(code.encode()).hexdigest()[:12]}

@@ -227,7 +227,7 @@ def tilelang():
     import tilelang
     from tilelang_programs import product
 
-    tilelang.set_log_level("WARNING")
+    tilelang.set_log_level("ERROR")
 
     def multiply():
         for block in 32, 64, 128:
