@@ -62,6 +62,7 @@ def strike(mishap: str, program: int, mark: str, chance: random.Random) -> bool:
     while len(found := helpers(mark)) < 2:
         if time.monotonic() > deadline:
             return False
+        time.sleep(0.02)
     time.sleep(chance.random() * 0.05)
     with contextlib.suppress(ProcessLookupError):
         if mishap == "memory":
@@ -95,6 +96,7 @@ def play(number: int, mishap: str | None) -> tuple[str, bool]:
     deadline = time.monotonic() + 30
     while helpers(mark):
         assert time.monotonic() < deadline, f"round {number} leaves {helpers(mark)}"
+        time.sleep(0.02)
     return printed, has_struck
 
 

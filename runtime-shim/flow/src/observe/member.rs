@@ -39,10 +39,9 @@ pub fn join(log: &Path) {
     extern "C" fn flush() {
         LOG.get().inspect(|log| log.flush());
     }
+    let is_front_end = env::current_exe().is_ok_and(|it| is_gccs_front_end(&it));
     // SAFETY: the shim is never unloaded.
-    if env::current_exe().is_ok_and(|it| is_gccs_front_end(&it))
-        && unsafe { libc::atexit(flush) } == 0
-    {
+    if is_front_end && unsafe { libc::atexit(flush) } == 0 {
         log.start_buffering();
     }
 }

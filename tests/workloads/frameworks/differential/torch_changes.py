@@ -231,7 +231,7 @@ def probe(scene, passes):
         cpu_vec_isa.valid_vec_isa_list().clear()
 
 
-@kind(None, "aot_graphs", "post_grad_graphs", "schedule", "fusion", shares=None)
+@kind(None, "fusion", "aot_graphs", "post_grad_graphs", "schedule", shares=None)
 def log(scene, name):
     torch._logging.set_logs(**({name: True} if name else {}))
 
