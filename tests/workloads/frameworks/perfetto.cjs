@@ -4,6 +4,8 @@ const fs = require("node:fs");
 const vm = require("node:vm");
 
 process.chdir(process.argv[2]);
+// Node 22 offers 64-bit memory, and cannot load the build for it.
+require("node:v8").setFlagsFromString("--no-experimental-wasm-memory64");
 
 // The engine takes itself for a browser's worker.
 class XMLHttpRequest {
