@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 pub use jitcache_client::discovery::{CHOSEN, Found, Origin, is_absent, listens};
-use jitcache_client::{Connection, Endpoint, Error, discovery};
+use jitcache_client::{Connection, Endpoint, Error, SYSTEM_ONLY, discovery, is_system_only};
 use jitcache_proto::{
     job::Job,
     v1::{FlushRequest, Problem, StatsRequest, StatsResponse},
@@ -27,7 +27,7 @@ const FLUSH_STEP: Duration = Duration::from_secs(5);
 /// The daemon that is named or already runs.
 pub fn find() -> anyhow::Result<Option<Found>> {
     match discovery::named().context("JITCACHE_ENDPOINT")?.or_else(discovery::system) {
-        None if discovery::is_system_only() => Ok(None),
+        None if is_system_only() => Ok(None),
         None => running_personal(),
         found => Ok(found),
     }
@@ -52,9 +52,8 @@ pub struct Starter {
 impl Starter {
     pub fn spawn() -> anyhow::Result<Self> {
         ensure!(
-            !discovery::is_system_only(),
-            "the system's daemon does not answer, and {} allows no other",
-            discovery::SYSTEM_ONLY
+            !is_system_only(),
+            "the system's daemon does not answer, and {SYSTEM_ONLY} allows no other"
         );
         let mut starter = Command::new(env::current_exe()?);
         starter.arg(STARTER).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());

@@ -17,7 +17,7 @@ mod trace;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Runs GPU programs through a cache of their run-time compiles.
 #[derive(Parser)]
@@ -97,8 +97,8 @@ fn main() -> ExitCode {
         Command::Export(args) => commands::export::run(args),
         Command::Import(args) => commands::import::run(args),
         Command::Prune(args) => commands::prune::run(args),
-        Command::Completions(args) => commands::manual::completions(args),
-        Command::Man(args) => commands::manual::man(args),
+        Command::Completions(args) => commands::manual::completions(args, Cli::command()),
+        Command::Man(args) => commands::manual::man(args, Cli::command()),
         Command::Start => commands::start::run(),
         Command::WriteStub { folder } => install::write_stub(&folder).map(|()| ExitCode::SUCCESS),
         Command::Probe(args) => probe::run(args),
@@ -114,8 +114,6 @@ fn main() -> ExitCode {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -51,7 +51,7 @@ impl Channel {
         let mut stream: Box<dyn Transport> = Box::new(stream);
         let (mut origin, mut authorization) = (Uri::from_static("http://localhost"), None);
         if let Endpoint::Tcp { host, tls, .. } = endpoint {
-            let malformed = || Error::Endpoint(endpoint.to_string());
+            let malformed = || Error::Endpoint(crate::NoEndpoint(endpoint.to_string()));
             origin = endpoint.to_string().parse().map_err(|_| malformed())?;
             authorization = credentials::authorization()?;
             if *tls {

@@ -17,9 +17,6 @@ use crate::{Connection, Endpoint, Error};
 /// launcher, perhaps on another node, then chooses for itself and still starts a daemon.
 pub const CHOSEN: &str = "JITCACHE_CHOSEN_ENDPOINT";
 
-/// While this file exists, no user's own daemon is started or used.
-pub const SYSTEM_ONLY: &str = "/etc/jitcache/system-only";
-
 /// How long a program waits for the daemon that is starting beside it.
 const MAX_START: Duration = Duration::from_secs(5);
 
@@ -60,11 +57,6 @@ pub fn named() -> Result<Option<Found>, Error> {
 pub fn system() -> Option<Found> {
     let endpoint = Endpoint::system().filter(|endpoint| listens(endpoint).unwrap_or(false))?;
     Some(Found { endpoint, origin: Origin::System })
-}
-
-/// Whether the site allows the system's daemon or nothing.
-pub fn is_system_only() -> bool {
-    Path::new(SYSTEM_ONLY).exists()
 }
 
 /// The user's own daemon, if it runs. Sessions that share a store can differ in where they look

@@ -12,10 +12,11 @@ use std::{
 
 use jitcache_proto::{Digest, written::Place};
 
-use crate::{Error, discovery::is_system_only};
-
 /// The socket of the system's service.
 pub const SYSTEM_SOCKET: &str = "/run/jitcache/jitcache.sock";
+
+/// While this file exists, no user's own daemon is started or used.
+pub const SYSTEM_ONLY: &str = "/etc/jitcache/system-only";
 
 /// The longest runtime folder that leaves room for our names in a socket address.
 const MAX_RUNTIME_FOLDER: usize = 64;
@@ -29,9 +30,14 @@ pub enum Endpoint {
     Tcp { host: String, port: u16, tls: bool },
 }
 
+/// A text that names no daemon.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is no endpoint: write unix:PATH or https://HOST:PORT")]
+pub struct NoEndpoint(pub(crate) String);
+
 impl Endpoint {
     /// The one that `JITCACHE_ENDPOINT` names, else the system's if there is one, else the usual one.
-    pub fn from_env() -> Result<Self, Error> {
+    pub fn from_env() -> Result<Self, NoEndpoint> {
         Ok(Self::named()?.or_else(Self::system).unwrap_or_else(Self::usual))
     }
 
@@ -41,7 +47,7 @@ impl Endpoint {
     }
 
     /// The one that `JITCACHE_ENDPOINT` names.
-    pub fn named() -> Result<Option<Self>, Error> {
+    pub fn named() -> Result<Option<Self>, NoEndpoint> {
         variable("JITCACHE_ENDPOINT").map(|text| text.to_string_lossy().parse()).transpose()
     }
 
@@ -74,6 +80,11 @@ impl Endpoint {
     }
 }
 
+/// Whether the site allows the system's daemon or nothing.
+pub fn is_system_only() -> bool {
+    Path::new(SYSTEM_ONLY).exists()
+}
+
 /// The value of a variable that is set and not empty.
 pub(crate) fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
@@ -85,16 +96,16 @@ fn fingerprint(folder: &Path) -> String {
 }
 
 impl FromStr for Endpoint {
-    type Err = Error;
+    type Err = NoEndpoint;
 
-    fn from_str(text: &str) -> Result<Self, Error> {
+    fn from_str(text: &str) -> Result<Self, NoEndpoint> {
         let parsed = match text.strip_prefix("unix:") {
             Some(path) => Some(path.strip_prefix("//").unwrap_or(path))
                 .filter(|path| !path.is_empty())
                 .map(|path| Self::Unix(path.into())),
             None => text.parse().ok().and_then(|uri| tcp(&uri)),
         };
-        parsed.ok_or_else(|| Error::Endpoint(text.to_owned()))
+        parsed.ok_or_else(|| NoEndpoint(text.to_owned()))
     }
 }
 

@@ -1,13 +1,13 @@
 use std::{io, time::Duration};
 
-use crate::Endpoint;
+use crate::{Endpoint, NoEndpoint};
 
 /// Why a call did not reach its end.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error("{0:?} is no endpoint: write unix:PATH or https://HOST:PORT")]
-    Endpoint(String),
+    #[error(transparent)]
+    Endpoint(#[from] NoEndpoint),
     #[error("no daemon answers at {endpoint}: {cause}")]
     Unreachable { endpoint: Endpoint, cause: io::Error },
     #[error(

@@ -12,12 +12,12 @@ use jitcache_proto::v1::{
 };
 use tonic::Streaming;
 
-use crate::{Artifact, Client, Connection, Error, calls, without_signals};
+use crate::{Artifact, Connection, Error, calls, pool::Pool, without_signals};
 
 /// A lease, which a thread renews while its holder builds. Dropping it hands it to a waiter.
 pub struct Lease {
     id: u64,
-    client: Client,
+    pool: Arc<Pool>,
     stop: Stop,
     renewer: Renewer,
     /// The daemon ends the lease when this closes.
@@ -81,16 +81,16 @@ fn renew(mut connection: Connection, terms: v1::Lease, signal: &Signal) -> Optio
 
 impl Lease {
     pub(crate) fn hold(
-        client: Client,
+        pool: Arc<Pool>,
         connection: Connection,
         terms: v1::Lease,
         stream: Box<Streaming<GetResponse>>,
     ) -> Self {
         let renewer = Renewer::Unstarted(connection.into(), terms);
-        Self { id: terms.id, client, stop: Stop(Signal::default()), renewer, stream }
+        Self { id: terms.id, pool, stop: Stop(Signal::default()), renewer, stream }
     }
 
-    /// Starts the thread, for a lease of [`Client::get_without_thread`].
+    /// Starts the thread, for a lease of [`crate::Client::get_without_thread`].
     pub fn start_renewing(&mut self) -> io::Result<()> {
         self.renewer = match mem::replace(&mut self.renewer, Renewer::Failed) {
             Renewer::Unstarted(connection, terms) => {
@@ -108,16 +108,17 @@ impl Lease {
         self.stop.order(|orders| orders.deadline = Instant::now().checked_add(time));
     }
 
-    /// Stores the result, as [`Client::put`] does, and wakes the waiters.
+    /// Stores the result, as [`crate::Client::put`] does, and wakes the waiters.
     pub fn put(self, entry: Entry, artifact: &Artifact) -> Result<(), Error> {
-        let client = self.client.clone();
+        let pool = self.pool.clone();
+        let put = |connection: &mut Connection, lease| {
+            let header = PutHeader { entry: Some(entry), lease, ..PutHeader::default() };
+            calls::put(connection, header, artifact)
+        };
         match self.end() {
-            Ok(ending) => ending.with(|connection, lease| {
-                let header = PutHeader { entry: Some(entry), lease, ..PutHeader::default() };
-                calls::put(connection, header, artifact)
-            }),
+            Ok(ending) => ending.with(put),
             // The daemon was restarted, or the host closed our socket. The result is still good.
-            Err(_) => client.put(entry, artifact),
+            Err(_) => pool.with_connection(|connection| put(connection, 0)),
         }
     }
 
@@ -130,7 +131,7 @@ impl Lease {
     }
 
     fn end(self) -> Result<Ending, Error> {
-        let Self { id, client, stop, renewer, stream } = self;
+        let Self { id, pool, stop, renewer, stream } = self;
         drop(stop);
         let connection = match renewer {
             Renewer::Unstarted(connection, _) => Some(*connection),
@@ -139,14 +140,14 @@ impl Lease {
         };
         let connection = connection.filter(Connection::is_usable);
         let connection = connection.ok_or(io::Error::from(io::ErrorKind::NotConnected))?;
-        Ok(Ending { id, client, connection, stream })
+        Ok(Ending { id, pool, connection, stream })
     }
 }
 
 /// A lease that is no longer renewed, before its last call.
 struct Ending {
     id: u64,
-    client: Client,
+    pool: Arc<Pool>,
     connection: Connection,
     stream: Box<Streaming<GetResponse>>,
 }
@@ -156,9 +157,9 @@ impl Ending {
         mut self,
         call: impl FnOnce(&mut Connection, u64) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        call(&mut self.connection, self.id).inspect_err(|_| self.client.watch_if_silent())?;
+        call(&mut self.connection, self.id).inspect_err(|_| self.pool.watch_if_silent())?;
         drop(self.stream);
-        self.client.keep(self.connection);
+        self.pool.keep(self.connection);
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ pub mod discovery;
 mod endpoint;
 mod error;
 mod lease;
+mod pool;
 mod socket;
 mod threads;
 
@@ -22,7 +23,7 @@ pub use calls::Hit;
 pub use channel::Channel;
 pub use client::{Client, Reply};
 pub use connection::Connection;
-pub use endpoint::{Endpoint, SYSTEM_SOCKET};
+pub use endpoint::{Endpoint, NoEndpoint, SYSTEM_ONLY, SYSTEM_SOCKET, is_system_only};
 pub use error::Error;
 pub use lease::Lease;
 pub use threads::without_signals;

@@ -4,6 +4,7 @@
 
 mod digest;
 pub mod gather;
+mod invalid;
 pub mod job;
 mod key;
 pub mod limits;
@@ -12,8 +13,8 @@ mod validate;
 pub mod written;
 
 pub use digest::{Digest, Hasher};
+pub use invalid::Invalid;
 pub use key::{KEY_FORMAT, Key, KeyFormat, Variant, field};
-pub use validate::Invalid;
 
 /// Peers with different numbers do not work together. Raise it when one would misread the other.
 pub const PROTOCOL: u32 = 2;

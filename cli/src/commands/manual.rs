@@ -3,18 +3,16 @@
 use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::Context;
-use clap::CommandFactory;
 
-use crate::{Cli, output};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Completions {
     shell: clap_complete::Shell,
 }
 
-pub fn completions(args: Completions) -> anyhow::Result<ExitCode> {
+pub fn completions(args: Completions, all: clap::Command) -> anyhow::Result<ExitCode> {
     // The generator offers hidden commands too.
-    let all = Cli::command();
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command =
         clap::Command::new("jitcache").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
@@ -31,9 +29,9 @@ pub struct Man {
     folder: PathBuf,
 }
 
-pub fn man(Man { folder }: Man) -> anyhow::Result<ExitCode> {
+pub fn man(Man { folder }: Man, all: clap::Command) -> anyhow::Result<ExitCode> {
     fs::create_dir_all(&folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+        .and_then(|()| clap_mangen::generate_to(all, &folder))
         .with_context(|| format!("cannot write to {}", folder.display()))?;
     Ok(ExitCode::SUCCESS)
 }

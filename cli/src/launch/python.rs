@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{folders, install, launch::Variables};
+use crate::{folders, install};
 
 /// Tells the package where libjitcache.so is, and so turns it on.
 pub const LIBRARY: &str = "JITCACHE_LIBRARY";
@@ -38,7 +38,7 @@ pub const REMEDIES: [(&str, &str); 2] = [
 ];
 
 /// Without a place for the package, the other backends and an installed wheel still work.
-pub fn variables(library: &Path) -> Variables {
+pub fn variables(library: &Path) -> Vec<(&'static str, OsString)> {
     let inherited = env::var_os("PYTHONPATH");
     let path = folder(library).and_then(|folder| search_path(&folder, inherited.as_deref()));
     let pyopencl = env::var_os("PYOPENCL_NO_CACHE").is_none().then(|| (SET_PYOPENCL, "1".into()));

@@ -11,8 +11,8 @@ use super::{
     cause::Cause,
     error::{Error, Result},
     ledger::Ledger,
+    policy::Policy,
     recency::Recency,
-    session::Session,
 };
 use crate::{
     namespace::{Caller, EntryId, Namespace},
@@ -140,13 +140,13 @@ impl Catalog {
     pub fn fetch(
         &self,
         caller: &Caller,
-        session: &Session,
+        policy: &Policy,
         id: &EntryId,
     ) -> Result<(Entry, Payload)> {
         let stored = self.store.find(id)?.filter(|_| caller.may_list(&id.namespace));
         let stored = stored.ok_or(Error::NoEntry)?;
         let record = self.store.record(id)?.ok_or(Error::NoEntry)?;
-        if record.entry.kind() == Kind::Binary && !session.policy.may_export(&record.origin) {
+        if record.entry.kind() == Kind::Binary && !policy.may_export(&record.origin) {
             return Err(Error::Untrusted);
         }
         match self.store.payload(&record, Check::IfChanged)? {

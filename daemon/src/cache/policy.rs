@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Policy {
+pub struct Policy {
     pub job: JobSettings,
     pub remote: Option<Arc<Remote>>,
     /// How old the job's knowledge of that store's revocations may be.

@@ -35,7 +35,7 @@ pub struct Configured {
 
 #[derive(Clone, Default)]
 pub struct Session {
-    pub(super) policy: Arc<Policy>,
+    pub policy: Arc<Policy>,
     pub(super) cluster: Option<Arc<Cluster>>,
 }
 

@@ -89,7 +89,7 @@ impl admin_server::Admin for Service {
         let catalog = self.cache.catalog.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
             let reply = |reply| FetchResponse { reply: Some(reply) };
-            let fetch = blocking(move || catalog.fetch(&peer.caller, &peer.session(), &id));
+            let fetch = blocking(move || catalog.fetch(&peer.caller, &peer.session().policy, &id));
             let (entry, payload) =
                 replier.busy(|| reply(Reply::KeepAlive(KeepAlive {})), fetch).await?;
             let size = entry.size();

@@ -14,16 +14,18 @@ use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
+    sync::Notify,
     sync::OwnedSemaphorePermit,
     time::{Instant, sleep},
 };
-use tonic::{Status, body::Body};
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, body::Body, service::Routes};
 use tower_service::Service as _;
 
 use super::{
-    Server, intake,
+    Access, Service, intake,
     peer::Peer,
-    quota::{Holder, Permit, Quota},
+    quota::{Holder, Permit, Quota, Quotas},
 };
 use crate::{cache::Session, namespace::Caller, sync::lock};
 
@@ -50,8 +52,19 @@ struct State {
     last_used: Instant,
 }
 
+/// What all of a server's connections use.
+pub struct Shared {
+    pub service: Service,
+    pub routes: Routes,
+    pub access: Access,
+    pub quotas: Quotas,
+    /// Asks all idle connections to close.
+    pub crowded: Notify,
+    pub closing: CancellationToken,
+}
+
 pub struct Connection {
-    server: Arc<Server>,
+    shared: Arc<Shared>,
     identity: Identity,
     /// A connection outlives the token that it began with.
     pod: OnceLock<Caller>,
@@ -73,14 +86,14 @@ impl Drop for InFlight {
 }
 
 impl Connection {
-    pub fn new(server: Arc<Server>, identity: Identity, permit: Permit) -> Arc<Self> {
+    pub fn new(shared: Arc<Shared>, identity: Identity, permit: Permit) -> Arc<Self> {
         let introduced = matches!(identity, Identity::Local(Ok(_)));
         let state = State { permit, introduced, requests: 0, last_used: Instant::now() };
-        Arc::new(Self { server, identity, pod: OnceLock::new(), state: state.into() })
+        Arc::new(Self { shared, identity, pod: OnceLock::new(), state: state.into() })
     }
 
     pub async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let streams = self.server.quotas.limit as u32;
+        let streams = self.shared.quotas.limit as u32;
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.auto_date_header(false)
             .max_concurrent_streams(streams)
@@ -93,7 +106,7 @@ impl Connection {
         let mut connection = pin!(http.serve_connection(TokioIo::new(stream), handler));
         // In a set of its own, this is polled only when woken: it takes locks that all share.
         let mut end = FuturesUnordered::from_iter([self
-            .server
+            .shared
             .closing
             .run_until_cancelled(self.until_evicted())]);
         let closed = tokio::select! {
@@ -121,7 +134,7 @@ impl Connection {
                 (state.permit.quota.clone(), state.introduced)
             };
             tokio::select! {
-                () = self.server.crowded.notified() => {}
+                () = self.shared.crowded.notified() => {}
                 () = quota.crowded.notified() => {}
                 () = introduction.as_mut(), if !introduced => {
                     if lock(&self.state).introduced { continue } else { return }
@@ -140,7 +153,7 @@ impl Connection {
     ) -> Result<Response<Body>, Infallible> {
         if matches!(self.identity, Identity::Remote(..))
             && self.pod.get().is_none()
-            && let Some(pod) = self.server.access.pod(request.headers()).await
+            && let Some(pod) = self.shared.access.pod(request.headers()).await
         {
             _ = self.pod.set(pod);
         }
@@ -148,7 +161,7 @@ impl Connection {
             Ok(admitted) => admitted,
             Err(refusal) => return Ok(refusal.into_http()),
         };
-        let response = self.server.routes.clone().call(request).await?;
+        let response = self.shared.routes.clone().call(request).await?;
         Ok(response.map(|body| {
             Body::new(body.map_frame(move |frame| {
                 let _lives_as_long_as_the_reply = &in_flight;
@@ -164,7 +177,7 @@ impl Connection {
         let (peer, quota) = match &self.identity {
             Identity::Local(peer) => (Some(peer.clone()?), lock(&self.state).permit.quota.clone()),
             Identity::Remote(certified, session) => {
-                match self.server.access.remote(
+                match self.shared.access.remote(
                     request.headers(),
                     certified.as_ref(),
                     self.pod.get(),
@@ -195,7 +208,7 @@ impl Connection {
         let permit =
             permit.map_err(|_| Status::resource_exhausted("this user has too many requests"))?;
         if let Some(peer) = peer {
-            self.server.service.lifecycle.note_request();
+            self.shared.service.lifecycle.note_request();
             request.extensions_mut().insert(peer);
         }
         lock(&self.state).requests += 1;
@@ -208,11 +221,11 @@ impl Connection {
         let holder = Holder::Known(caller.namespace.clone());
         let mut state = lock(&self.state);
         if !state.introduced {
-            let permit = self.server.quotas.permit(holder.clone());
+            let permit = self.shared.quotas.permit(holder.clone());
             state.permit = permit
                 .ok_or_else(|| Status::resource_exhausted("this user has too many connections"))?;
             state.introduced = true;
         }
-        Ok(self.server.quotas.of(holder))
+        Ok(self.shared.quotas.of(holder))
     }
 }

@@ -15,15 +15,14 @@ use jitcache_proto::{
 use rustix::{net::sockopt, process::Pid};
 use tokio::{
     net::{TcpListener, TcpStream, UnixListener, UnixStream},
-    sync::Notify,
     time::{sleep, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
 
 use super::{
     Access, Service,
-    connection::{Connection, INTRODUCTION, Identity},
+    connection::{Connection, INTRODUCTION, Identity, Shared},
     listeners::Listener,
     passing::Socket,
     peer::Peer,
@@ -32,13 +31,7 @@ use super::{
 use crate::cache::Session;
 
 pub struct Server {
-    pub(super) service: Service,
-    pub(super) routes: Routes,
-    pub(super) access: Access,
-    pub(super) quotas: Quotas,
-    /// Asks all idle connections to close.
-    pub(super) crowded: Notify,
-    pub(super) closing: CancellationToken,
+    shared: Arc<Shared>,
     connections: TaskTracker,
 }
 
@@ -64,7 +57,8 @@ impl Server {
             .prepare();
         let quotas = Quotas::new(connections_per_user);
         let (crowded, closing, connections) = Default::default();
-        Ok(Arc::new(Self { service, routes, access, quotas, crowded, closing, connections }))
+        let shared = Arc::new(Shared { service, routes, access, quotas, crowded, closing });
+        Ok(Arc::new(Self { shared, connections }))
     }
 
     /// Accepts connections from now on.
@@ -97,7 +91,7 @@ impl Server {
 
     /// Lets the last replies go out.
     pub async fn close(&self) {
-        self.closing.cancel();
+        self.shared.closing.cancel();
         self.connections.close();
         // An idle client reads nothing, and so never agrees to close.
         let _ = timeout(Duration::from_millis(100), self.connections.wait()).await;
@@ -111,22 +105,22 @@ impl Server {
             };
             tracing::debug!(%error, "a connection was not accepted");
             if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
-                self.service.cache.problems.out_of_descriptors();
-                self.crowded.notify_waiters();
+                self.shared.service.cache.problems.out_of_descriptors();
+                self.shared.crowded.notify_waiters();
             }
             sleep(Duration::from_millis(20)).await;
         }
     }
 
     fn new_session(&self) -> Arc<Mutex<Session>> {
-        Arc::new(self.service.cache.sessions.default.clone().into())
+        Arc::new(self.shared.service.cache.sessions.default.clone().into())
     }
 
-    fn admit_local(self: &Arc<Self>, stream: UnixStream) {
-        let caller = self.access.local(&stream);
+    fn admit_local(&self, stream: UnixStream) {
+        let caller = self.shared.access.local(&stream);
         let namespace = caller.as_ref().map(|caller| caller.namespace.clone());
         let Some(permit) =
-            self.quotas.permit(namespace.map_or(Holder::Stranger(None), Holder::Known))
+            self.shared.quotas.permit(namespace.map_or(Holder::Stranger(None), Holder::Known))
         else {
             return;
         };
@@ -140,14 +134,15 @@ impl Server {
         });
         if peer.is_ok() {
             // A launcher only connects, and counts on the daemon to stay for its program.
-            self.service.lifecycle.note_request();
+            self.shared.service.lifecycle.note_request();
         }
-        let connection = Connection::new(self.clone(), Identity::Local(peer.map(Arc::new)), permit);
+        let connection =
+            Connection::new(self.shared.clone(), Identity::Local(peer.map(Arc::new)), permit);
         self.connections.spawn(socket.carry(|transport| connection.serve(transport)));
     }
 
     fn admit_remote(self: &Arc<Self>, stream: TcpStream, from: IpAddr, tls: bool) {
-        let Some(permit) = self.quotas.permit(Holder::Stranger(Some(from))) else { return };
+        let Some(permit) = self.shared.quotas.permit(Holder::Stranger(Some(from))) else { return };
         let serve = self.clone().serve_remote(stream, tls, permit);
         self.connections.spawn(async move {
             if let Err(error) = serve.await {
@@ -166,12 +161,17 @@ impl Server {
         stream.set_nodelay(true)?;
         sockopt::set_socket_keepalive(&stream, true)?;
         if !tls {
-            Connection::new(self, Identity::Remote(None, session), permit).serve(stream).await;
-        } else if let Some(acceptor) = &self.access.tls {
+            Connection::new(self.shared.clone(), Identity::Remote(None, session), permit)
+                .serve(stream)
+                .await;
+        } else if let Some(acceptor) = &self.shared.access.tls {
             let stream = timeout(INTRODUCTION, acceptor.accept(stream)).await??;
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-            let caller = certificate.and_then(|certificate| self.access.certified(certificate));
-            Connection::new(self, Identity::Remote(caller, session), permit).serve(stream).await;
+            let caller =
+                certificate.and_then(|certificate| self.shared.access.certified(certificate));
+            Connection::new(self.shared.clone(), Identity::Remote(caller, session), permit)
+                .serve(stream)
+                .await;
         }
         Ok(())
     }

@@ -55,12 +55,19 @@ pub struct Stored {
     pub slot: Slot,
 }
 
+/// How far the reading of a damaged index has come.
+struct Salvage {
+    damaged: index::DamagedIndex,
+    /// The last entry's row that was read.
+    after: Vec<u8>,
+}
+
 pub struct Store {
     folder: folder::Folder,
     index: index::Index,
     blobs: blobs::Blobs,
     copies: copies::Copies,
-    salvage: Mutex<Option<recover::Salvage>>,
+    salvage: Mutex<Option<Salvage>>,
     damage: Mutex<Option<Damage>>,
     /// The first and the last row of the entries that are to be wiped from the index's files.
     to_wipe: Mutex<Option<[Vec<u8>; 2]>>,

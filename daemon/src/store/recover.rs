@@ -19,7 +19,7 @@ use jitcache_proto::Digest;
 use prost::Message;
 
 use super::{
-    Content, Damage, Error, MAX_INLINE, Record, Result, Slot, Store,
+    Content, Damage, Error, MAX_INLINE, Record, Result, Salvage, Slot, Store,
     blobs::Blobs,
     charge,
     error::At,
@@ -31,12 +31,6 @@ use crate::sync::lock;
 
 /// How long a start or a lookup waits. The rest is done in the background.
 const TIME_SLICE: Duration = Duration::from_secs(3);
-
-pub(super) struct Salvage {
-    damaged: DamagedIndex,
-    /// The last entry's row that was read.
-    after: Vec<u8>,
-}
 
 impl Store {
     /// Opens the store in `path`, for reading alone if it cannot be written: see `fault`.

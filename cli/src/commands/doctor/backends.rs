@@ -14,7 +14,7 @@ use jitcache_proto::{
     v1::{ExplainRequest, Filter},
 };
 
-use super::{Checks, Status};
+use super::checks::{Checks, Status};
 use crate::{
     daemon,
     entries::{self, Removed},

@@ -4,7 +4,7 @@ use std::env;
 
 use jitcache_flow::{Cache, observe::tree};
 
-use super::{Checks, Status};
+use super::checks::{Checks, Status};
 
 /// Each with the API that `JITCACHE_SKIP` knows it by.
 const COMPILERS: [(&str, &str); 2] = [("nvcc", "nvcc"), ("ocloc", "aot")];

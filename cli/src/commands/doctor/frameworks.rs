@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 
-use super::{Checks, Status};
+use super::checks::{Checks, Status};
 use crate::{
     daemon::Found,
     launch::{self, Modes},

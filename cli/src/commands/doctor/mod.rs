@@ -1,15 +1,17 @@
 //! `jitcache doctor`
 
 mod backends;
+mod checks;
 mod commands;
 mod frameworks;
 mod service;
 mod settings;
 
-use std::{fmt::Display, process::ExitCode};
+use std::process::ExitCode;
 
 use serde::Serialize;
 
+use self::checks::{Check, Checks, Status};
 use crate::{
     install,
     output::{self, Format},
@@ -19,47 +21,6 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     format: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Ok,
-    /// A backend that this machine does not have.
-    Absent,
-    Warning,
-    Error,
-}
-
-#[derive(Serialize)]
-struct Check {
-    status: Status,
-    topic: String,
-    detail: String,
-    remedy: Option<String>,
-}
-
-#[derive(Default)]
-struct Checks(Vec<Check>);
-
-impl Checks {
-    fn add(&mut self, status: Status, topic: &str, detail: impl Display, remedy: Option<&str>) {
-        // The alternate form gives an error's causes too.
-        let (topic, detail) = (topic.to_owned(), format!("{detail:#}"));
-        self.0.push(Check { status, topic, detail, remedy: remedy.map(str::to_owned) });
-    }
-
-    fn ok(&mut self, topic: &str, detail: impl Display) {
-        self.add(Status::Ok, topic, detail, None);
-    }
-
-    fn warning(&mut self, topic: &str, detail: impl Display, remedy: &str) {
-        self.add(Status::Warning, topic, detail, Some(remedy));
-    }
-
-    fn error(&mut self, topic: &str, detail: impl Display, remedy: &str) {
-        self.add(Status::Error, topic, detail, Some(remedy));
-    }
 }
 
 #[derive(Serialize)]

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use jitcache_client::{Endpoint, Error, discovery};
+use jitcache_client::{Endpoint, Error, is_system_only};
 use jitcache_proto::v1::{FlushRequest, RemoteState, StatsResponse};
 
-use super::{Check, Checks, Status};
+use super::checks::{Check, Checks, Status};
 use crate::{
     commands::stats,
     daemon::{self, Found, Origin},
@@ -20,7 +20,7 @@ const UPLOAD_MILLIS: u32 = 3000;
 
 /// The daemon, if it answers.
 pub fn reach(checks: &mut Checks) -> Option<Found> {
-    let remedy = match discovery::is_system_only() {
+    let remedy = match is_system_only() {
         true => ASK,
         false => "mend that, or point JITCACHE_ENDPOINT at a daemon that runs",
     };

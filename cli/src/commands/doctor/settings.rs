@@ -5,7 +5,7 @@ use std::env;
 use jitcache_flow::{Mode, Settings, events};
 use jitcache_proto::job;
 
-use super::Checks;
+use super::checks::Checks;
 use crate::{daemon, launch, personal};
 
 /// What the shim and the client read.

@@ -8,6 +8,7 @@ pub mod events;
 mod hit;
 mod program;
 mod query;
+mod request;
 mod settings;
 mod ticket;
 mod verdict;
@@ -19,7 +20,7 @@ pub use self::{
     compile::Compiled,
     daemon::Receipt,
     hit::{Hit, Lookup},
-    query::Request,
+    request::Request,
     settings::{Mode, Settings},
     ticket::Ticket,
     verdict::Verdict,

@@ -75,7 +75,7 @@ impl Settings {
         }
         let skipped = variable("JITCACHE_SKIP").unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
-            endpoint: Endpoint::from_env().map_err(Bypass::daemon)?,
+            endpoint: Endpoint::from_env().map_err(|error| Bypass::daemon(error.into()))?,
             mode,
             // Every reader has the same "/".
             base_directory: base_directory.filter(|base| base.parent().is_some()),

@@ -1,6 +1,6 @@
 //! AMD code objects.
 
-use super::{Code, text};
+use super::code::{Code, text};
 use crate::budget::Budget;
 use crate::elf::Elf;
 use crate::error::Result;

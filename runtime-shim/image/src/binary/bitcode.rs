@@ -1,7 +1,7 @@
 //! LLVM bitcode: the target triple and the kernels, which are records of the module's own block.
 //! A nested block is decoded only on demand.
 
-use super::{Code, text};
+use super::code::{Code, text};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 

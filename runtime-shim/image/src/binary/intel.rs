@@ -1,10 +1,8 @@
-//! ZEBIN, Intel's older GPU format, and the format of its CPU runtime.
+//! ZEBIN, and Intel's older GPU format.
 
 use object::Endian;
-use object::elf::EM_X86_64;
 
-use super::{Binary, Code, text};
-use crate::budget::Budget;
+use super::code::{Code, text};
 use crate::elf::Elf;
 use crate::error::{Error, Result};
 use crate::reader::Reader;
@@ -29,11 +27,7 @@ pub(super) fn read_zebin(elf: &Elf<'_>) -> Code {
     Code { target, kernels }
 }
 
-pub(super) fn read_executable(elf: &Elf<'_>, budget: &Budget, depth: u8) -> Result<Code> {
-    if elf.machine == EM_X86_64 {
-        let ir = Binary::parse_within(elf.section(".ocl.ir").unwrap_or(&[]), budget, depth + 1)?;
-        return Ok(Code { target: Some("x86_64".into()), kernels: ir.kernels });
-    }
+pub(super) fn read_executable(elf: &Elf<'_>) -> Result<Code> {
     elf.section("Intel(R) OpenCL Device Binary").map_or(Ok(Code::default()), read_patch_tokens)
 }
 

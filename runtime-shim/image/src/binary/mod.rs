@@ -2,12 +2,15 @@
 
 mod amd;
 pub(crate) mod bitcode;
+mod code;
 mod intel;
 mod nvidia;
 mod spirv;
 
+use object::elf::EM_X86_64;
 use object::read::archive::ArchiveFile;
 
+use self::code::{Code, text};
 use crate::budget::Budget;
 use crate::compression::Compression;
 use crate::elf::Elf;
@@ -45,13 +48,6 @@ pub struct Member {
     pub binary: Binary,
 }
 
-/// What one format's reader finds.
-#[derive(Default)]
-struct Code {
-    target: Option<String>,
-    kernels: Vec<String>,
-}
-
 impl Binary {
     /// Describes a binary in any [`Format`].
     pub fn parse(bytes: &[u8]) -> Result<Self> {
@@ -69,7 +65,7 @@ impl Binary {
             Some(Format::Spirv) => spirv::read(bytes)?,
             Some(Format::LlvmBitcode) => bitcode::read(bytes, budget)?,
             Some(Format::Zebin) => intel::read_zebin(&elf()?),
-            Some(Format::OpenClExecutable) => intel::read_executable(&elf()?, budget, depth)?,
+            Some(Format::OpenClExecutable) => read_executable(&elf()?, budget, depth)?,
             Some(Format::Cubin) => nvidia::read_cubin(&elf()?, budget)?,
             Some(Format::Ptx) => nvidia::read_ptx(bytes),
             Some(Format::AmdGpu) => amd::read(&elf()?, budget)?,
@@ -83,6 +79,15 @@ impl Binary {
         kernels.sort_unstable();
         Ok(Self { format, size: bytes.len() as u64, target, kernels, members })
     }
+}
+
+/// One of Intel's CPU runtime holds its kernels as another binary.
+fn read_executable(elf: &Elf<'_>, budget: &Budget, depth: u8) -> Result<Code> {
+    if elf.machine != EM_X86_64 {
+        return intel::read_executable(elf);
+    }
+    let ir = Binary::parse_within(elf.section(".ocl.ir").unwrap_or(&[]), budget, depth + 1)?;
+    Ok(Code { target: Some("x86_64".into()), kernels: ir.kernels })
 }
 
 fn archive_members(bytes: &[u8], budget: &Budget, depth: u8) -> Result<Vec<Member>> {
@@ -114,9 +119,4 @@ fn fatbin_members(bytes: &[u8], budget: &Budget, depth: u8) -> Result<Vec<Member
         Ok(Member { name, compression: member.compression, binary })
     });
     members.collect()
-}
-
-/// The text before the first NUL.
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(&bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]).into_owned()
 }

@@ -2,7 +2,7 @@
 
 use object::elf::STT_FUNC;
 
-use super::{Code, text};
+use super::code::{Code, text};
 use crate::budget::Budget;
 use crate::elf::Elf;
 use crate::error::Result;

@@ -1,6 +1,6 @@
 //! SPIR-V modules.
 
-use super::{Code, text};
+use super::code::{Code, text};
 use crate::error::{Error, Result};
 
 const MAGIC: u32 = 0x0723_0203;

@@ -7,13 +7,11 @@ use object::Endianness;
 use object::elf::{self, Dyn64, Rela64, Sym64};
 use object::read::elf::{Dyn, Rela, Sym};
 
-use super::Image;
 use super::descriptor::{KIND_SYCL, Memory, Structures, VERSIONS, binary_field};
+use super::image::{BUNDLE, Image};
 use crate::budget::Budget;
 use crate::elf::{Elf, Section};
 use crate::error::{Error, Result};
-
-pub(super) const BUNDLE: &str = "__CLANG_OFFLOAD_BUNDLE__";
 
 /// The images of an executable or a shared library, in the order in which it registers them.
 pub fn images_in_file(bytes: &[u8]) -> Result<Vec<Image<'_>>> {

@@ -6,7 +6,7 @@ use jitcache_drivers::compilers::commands::FRAMEWORK_HOST;
 use jitcache_flow::observe::tree::{Spawned, Tree};
 use serde::Deserialize;
 
-use super::{PathBytes, request::parse};
+use super::request::{PathBytes, parse};
 use crate::embedding::{change, jitcache_ticket};
 
 #[derive(Deserialize)]

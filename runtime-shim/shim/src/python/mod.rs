@@ -6,11 +6,10 @@ mod request;
 
 use std::{
     ffi::{CStr, CString, c_char, c_int, c_void},
-    path::Path,
     time::Duration,
 };
 
-use jitcache_flow::{Artifact, Cache, Reason, Ticket, identity, process::OnceBox};
+use jitcache_flow::{Artifact, Cache, Reason, Ticket, process::OnceBox};
 use serde_json::json;
 
 use crate::{
@@ -109,12 +108,7 @@ pub extern "C" fn jitcache_private_python() -> *const c_char {
 
 /// This machine's processor, as a key has it.
 extern "C" fn cpu() -> *const c_char {
-    protect(|| cpu_identity().as_ptr(), || c"".as_ptr())
-}
-
-fn cpu_identity() -> &'static CString {
-    static TEXT: OnceBox<CString> = OnceBox::new();
-    TEXT.get_or_init(|| Box::new(CString::new(identity::cpu_with_extensions()).unwrap_or_default()))
+    protect(|| request::cpu_identity().as_ptr(), || c"".as_ptr())
 }
 
 /// Sets `name` and `content` to where a hit's part is. False after the last part.
@@ -189,14 +183,4 @@ unsafe extern "C" fn ticket_add_part(
 ) -> c_int {
     // SAFETY: the caller's arguments.
     unsafe { c::jitcache_ticket_add_part(ticket, name, jitcache_bytes { data, size }, is_stable) }
-}
-
-/// A path as it comes in JSON: the list of its bytes.
-#[derive(serde::Deserialize)]
-pub(crate) struct PathBytes(Vec<u8>);
-
-impl PathBytes {
-    pub fn path(&self) -> &Path {
-        crate::kit::path_of(&self.0)
-    }
 }

@@ -1,14 +1,16 @@
 //! A framework's build, as the Python package describes it.
 
 use std::{
-    ffi::{CStr, c_char, c_int},
+    ffi::{CStr, CString, c_char, c_int},
+    path::Path,
     time::Duration,
 };
 
-use jitcache_flow::{Cache, Description, KeyFormat, Request, observe::tree};
+use jitcache_flow::{
+    Cache, Description, KeyFormat, Request, identity, observe::tree, process::OnceBox,
+};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{PathBytes, cpu_identity};
 use crate::embedding::{Failure, answer, jitcache_hit, jitcache_ticket};
 
 /// `Key` in `_key.py`, and how to look it up.
@@ -39,6 +41,21 @@ pub(crate) struct Question {
     thread: Option<u32>,
     #[serde(default)]
     deadline_millis: Option<u64>,
+}
+
+/// A path as it comes in JSON: the list of its bytes.
+#[derive(serde::Deserialize)]
+pub(crate) struct PathBytes(Vec<u8>);
+
+impl PathBytes {
+    pub fn path(&self) -> &Path {
+        crate::kit::path_of(&self.0)
+    }
+}
+
+pub(super) fn cpu_identity() -> &'static CString {
+    static TEXT: OnceBox<CString> = OnceBox::new();
+    TEXT.get_or_init(|| Box::new(CString::new(identity::cpu_with_extensions()).unwrap_or_default()))
 }
 
 impl Question {
