@@ -82,7 +82,10 @@ impl Rig {
     /// The calls since this was last asked.
     pub fn take_calls(&self) -> Calls {
         let log = fs::read_to_string(self.path("calls")).unwrap_or_default();
-        self.write("calls", "");
+        // A test may be polling for a first line, which would be lost if it came just now.
+        if !log.is_empty() {
+            self.write("calls", "");
+        }
         Calls(log.lines().map(str::to_owned).collect())
     }
 

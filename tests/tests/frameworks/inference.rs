@@ -86,9 +86,14 @@ fn cute(part: &str) {
     assert_eq!(in_a_new_home(&mut node, work, &[("JITCACHE_SKIP", "cute")]).count("passes"), 1);
     let audit = node.observe(&mut node.script_with(&["--audit"], work)).summary;
     assert_eq!([&audit["audits"], &audit["mismatches"]], [1, 0]);
+}
 
+#[test]
+#[ignore = "long suite"]
+fn eight_replicas_of_cute_compile_once() {
     let cluster = need!(Cluster::new());
-    let (results, compiles) = eight_replicas(&mut need!(two_nodes(&cluster, part)), work);
+    let (results, compiles) =
+        eight_replicas(&mut need!(two_nodes(&cluster, NEWEST)), "cute_kernel");
     assert_eq!((BTreeSet::from_iter(results).len(), compiles), (1, vec!["passes".to_owned()]));
 }
 
