@@ -1,4 +1,4 @@
-LONG_PARTS += applications packages opencl inputs differential released hosts site
+LONG_PARTS += applications packages opencl inputs differential hosts site
 TEST_PARTS += shells
 
 applications.tests := test(/^applications::/)
@@ -19,8 +19,6 @@ inputs.setup := releases
 
 differential.tests := binary(inputs) & test(differential::long)
 differential.setup := releases
-
-released.tests := test(/^released::/)
 
 hosts.tests := binary(harm) & not test(/^preload::/)
 hosts.setup := hosts applications

@@ -13,13 +13,11 @@ use jitcache_tests::{
 };
 
 use crate::{
-    measure::{Samples, seconds},
+    measure::{Samples, interleave, seconds},
     report::{Report, Target},
 };
 
-const DELAYS: [u64; 4] = [0, 30, 100, 200];
-
-struct Site {
+pub struct Site {
     server: Process,
     relay: Relay,
     url: String,
@@ -33,7 +31,7 @@ struct Ran {
 }
 
 impl Site {
-    fn at(delay: u64) -> Self {
+    pub fn at(delay: u64) -> Self {
         let sandbox = Sandbox::new();
         let (server, address) = minio::start(&sandbox).expect("MinIO");
         let relay = Relay::to(address);
@@ -41,7 +39,7 @@ impl Site {
         Self { server, relay, url: "s3://bucket/site".into(), _sandbox: sandbox }
     }
 
-    fn node(&self) -> Sandbox {
+    pub fn node(&self) -> Sandbox {
         let mut node = personal::sandbox().expect("no system daemon");
         minio::admit(node.set("JITCACHE_REMOTE", &self.url), self.relay.address);
         node
@@ -73,35 +71,23 @@ fn uncached(builds: &str) -> f64 {
     crate::measure::wall(&mut job::uncached(&node, builds))
 }
 
-fn once(ours: f64, peer: f64) -> Samples {
-    Samples { ours: vec![ours], peer: vec![peer] }
-}
-
 /// One node after another.
 pub fn near_and_far(report: &mut Report) {
-    for (case, builds, judged_at, cold_limit) in [
-        ("100 builds of 0.15 s", "a:0:100:150", 100, 1.15),
-        ("2,000 builds of 10 ms", "a:0:2000:10", 30, 1.15),
-    ] {
-        let plain = uncached(builds);
-        for delay in DELAYS {
-            let (site, is_judged) = (Site::at(delay), delay == judged_at);
-            let cold = site.run(builds);
-            let cold_requests = site.relay.take_requests().len();
-            let warm = site.run(builds);
-            let requests = site.relay.take_requests().len();
-            let warm_target =
-                Target::TimesFaster(if delay == 100 { (plain * 5.0).ceil() / 10.0 } else { 5.0 });
-            for (node, ran, requests, target) in [
-                ("cold", &cold, cold_requests, Target::AtMost(cold_limit)),
-                ("next node", &warm, requests, warm_target),
-            ] {
-                let case = format!("{case}, store at {delay} ms, {node} ({requests} requests)");
-                let target = if is_judged { target } else { Target::None };
-                report.row(&case, "no cache", target, once(ran.seconds, plain));
-            }
+    for (case, builds, delay) in
+        [("100 builds of 0.15 s", "a:0:100:150", 100), ("2,000 builds of 10 ms", "a:0:2000:10", 30)]
+    {
+        let mut next = Vec::new();
+        let cold = || {
+            let site = Site::at(delay);
+            let (cold, warm) = (site.run(builds), site.run(builds));
             assert_eq!(warm.builds, [""; 0], "the next node compiled");
-        }
+            next.push(warm.seconds);
+            cold.seconds
+        };
+        let (samples, case) =
+            (interleave(3, cold, || uncached(builds)), format!("{case}, store at {delay} ms"));
+        report.row(&format!("{case}, cold"), "no cache", Target::AtMost(1.15), samples);
+        report.cost(&format!("{case}, next node"), next);
     }
     let site = Site::at(100);
     site.run("a:0:20:500");

@@ -4,6 +4,7 @@
 mod bystander;
 mod commands;
 mod distance;
+mod fleet;
 mod hits;
 mod measure;
 mod programs;
@@ -18,7 +19,7 @@ use report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 18] = [
+const GROUPS: [Group; 20] = [
     ("sycl", programs::warm_sycl),
     ("dpnp", programs::warm_dpnp),
     ("pocl", programs::warm_pocl),
@@ -27,6 +28,8 @@ const GROUPS: [Group; 18] = [
     ("eight", programs::eight_cold),
     ("cold", programs::cold),
     ("nvcc", commands::thrust),
+    ("cmake", fleet::cmake),
+    ("fleet", fleet::frameworks),
     ("ranks", ranks::two_nodes),
     ("hits", hits::latency),
     ("start", bystander::costs),
