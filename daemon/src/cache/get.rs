@@ -107,6 +107,10 @@ impl Cache {
                     .downloader
                     .consult(caller, &query, lease.as_ref(), &mut obstacles)
                     .await?;
+                // Another job may have stored it meanwhile, with no look at this one's revocations.
+                if matches!(found, Found::Hit(..)) {
+                    found = self.find(caller, session, &query, &mut obstacles).await?;
+                }
             }
             let waited = last_wait.is_some() || obstacles.waited;
             if let Some(answer) = self.deliver(caller, session, &query, found, &obstacles, waited) {
@@ -135,7 +139,8 @@ impl Cache {
         // Asked first, since the search knows nothing of a listing that ends meanwhile.
         let is_settled = revoker.is_settled(caller, query.policy.refresh);
         let found = self.search.thorough(caller, query, obstacles).await?;
-        if matches!(found, Found::Hit(..)) && !is_settled {
+        // An entry that is only suspected may yet be a hit.
+        if (matches!(found, Found::Hit(..)) || obstacles.revoked) && !is_settled {
             revoker.settle(caller, query.policy.refresh).await;
         } else if !obstacles.revoked {
             return Ok(found);

@@ -397,14 +397,16 @@ async fn schedule(seed: u64, stores: &[Arc<Store>], tally: Tally) -> Tally {
     model.tally
 }
 
+fn open(folder: &TempDir) -> Arc<Store> {
+    Arc::new(Store::open(folder.path(), LIMITS.max_bytes, "", true).unwrap())
+}
+
 fn simulate(seeds: Range<u64>) {
     let first = std::env::var("JITCACHE_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
     let mut tally = Tally::default();
     for seeds in Vec::from_iter(seeds.map(|seed| first + seed)).chunks(SCHEDULES_PER_INDEX) {
         let folders = [(); NODES].map(|()| TempDir::new().unwrap());
-        let stores = folders
-            .each_ref()
-            .map(|it| Arc::new(Store::open(it.path(), LIMITS.max_bytes, "", true).unwrap()));
+        let stores = folders.each_ref().map(open);
         for seed in seeds {
             tally = schedule(*seed, &stores, tally);
         }
@@ -415,6 +417,29 @@ fn simulate(seeds: Range<u64>) {
         [hits_from_other_nodes, lookups_of_revoked_keys, uploads, kills].iter().all(|it| *it > 10),
         "{tally:?}"
     );
+}
+
+/// The ban has the lookup search twice, and only the second search finds the entry.
+#[tokio::test(start_paused = true)]
+async fn a_ban_of_another_build_does_not_hide_a_newer_revocation() {
+    let world = Arc::new(World { seed: 0, servers: Default::default(), model: Mutex::default() });
+    let folders = [(); 2].map(|()| TempDir::new().unwrap());
+    let nodes = [world.start(&open(&folders[0])).await, world.start(&open(&folders[1])).await];
+    let act = async |node: usize, store, action, key| {
+        let job = Job { node, store, is_read_only: false, keys: Keys::None };
+        world.act(&nodes[node].cache, job, action, key).await;
+        sleep(Duration::from_secs(1)).await;
+    };
+    world.set_failing(false);
+    act(1, Some(0), Action::Run, 0).await;
+    act(1, Some(0), Action::Audit, 0).await;
+    act(0, None, Action::Run, 0).await;
+    // This lists the ban, and does not read it.
+    act(0, Some(0), Action::Run, 1).await;
+    act(1, Some(0), Action::Revoke, 0).await;
+    sleep(REFRESH + LONGEST_PAUSE).await;
+    act(0, Some(0), Action::Run, 0).await;
+    assert_eq!(lock(&world.model).stored(0).len(), 3);
 }
 
 #[test]
