@@ -81,6 +81,8 @@ const fn depended_on(name: &'static str, prelude: &'static str) -> Case {
     clang(Case { prelude, hits: false, ..case(name, "put inc/table.def", "rm inc/table.def") })
 }
 
+pub const ASSEMBLED: &str = "a file that the assembler reads";
+
 pub const CASES: &[Case] = &[
     edited("an edited header"),
     Case { options: "-I$HERE/inc", ..edited("an edited header at an absolute path") },
@@ -217,11 +219,7 @@ pub const CASES: &[Case] = &[
         prelude: "#include \"v.h\"\n\
             #define VALUE ({ int v; __asm__(\"xor %0, %0\\n.byte 0xb0\\n\" FROM \" \\\"$HERE/byte\\\", 0, 1\" : \"=a\"(v)); v; })",
         hits: false,
-        ..case(
-            "a file that the assembler reads",
-            "put inc/v.h '#define FROM \".INC\" \"bin\"'; put byte 1",
-            "put byte 2",
-        )
+        ..case(ASSEMBLED, "put inc/v.h '#define FROM \".INC\" \"bin\"'; put byte 1", "put byte 2")
     },
     clang(Case {
         prelude: "enum { VALUE =\n#embed \"byte\" limit(1)\n};",
