@@ -74,6 +74,8 @@ fn piglit(runtime: &Runtime) {
     let rig = rig(runtime);
     let suite = |mut command: Command| {
         command.args(["run", "cl", "-c", "-j2", "--timeout", "200", "-l", "dummy", "-o"]);
+        // It exits with a command still queued, at which Intel's runtime crashes now and then.
+        command.args(["-x", "^custom@buffer flags"]);
         command.args(["-t", "^api@.*(program|kernel)", "-t", "^custom@", "-t", "^program@build@"]);
         command.arg("results").env("PIGLIT_COMPRESSION", "none");
         command

@@ -23,6 +23,7 @@ fn unruly_hosts(runtime: &Runtime) {
         "fork_after_use",
         "fork_and_exec",
         "build_from_atexit",
+        "tear_down_at_exit",
         "close_descriptors",
         "close_standard_streams",
         "interrupt_often",

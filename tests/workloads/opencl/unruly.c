@@ -46,6 +46,19 @@ static void build_from_atexit(void) {
   atexit(last_build);
 }
 
+static void expect_no_socket(void) {
+  struct stat status;
+  for (int file = 3; file < 64; file++)
+    if (!fstat(file, &status) && S_ISSOCK(status.st_mode)) abort();
+}
+
+// The handler stands for a driver's, which frees what its threads may still use. From then on, to
+// wake the daemon would give those threads the processor.
+static void tear_down_at_exit(void) {
+  atexit(expect_no_socket);
+  build_and_run(1);
+}
+
 // The numbers are then taken by files of ours, which nobody else may write to or close.
 static void close_descriptors(void) {
   enum { FIRST = 3, END = 64 };
@@ -106,7 +119,8 @@ int main(int argc, char **argv) {
   static const struct scenario scenarios[] = {
       SCENARIO(fork_after_use),    SCENARIO(fork_and_exec),          SCENARIO(build_from_atexit),
       SCENARIO(close_descriptors), SCENARIO(close_standard_streams), SCENARIO(interrupt_often),
-      SCENARIO(fork_during_build), SCENARIO(clone_during_build),     {NULL, NULL},
+      SCENARIO(fork_during_build), SCENARIO(clone_during_build),     SCENARIO(tear_down_at_exit),
+      {NULL, NULL},
   };
   check(argc != 2, "usage: unruly SCENARIO");
   open_devices(0);
