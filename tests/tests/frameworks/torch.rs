@@ -72,17 +72,18 @@ fn cache_artifacts_serve_with_and_without_jitcache(release: &Release) {
 }
 
 fn what_is_not_served_is_counted_and_stores_nothing(release: &Release) {
-    let node = frugal(Node::new(release));
-    for (work, setting) in [("graphs product", "1"), ("graphs ahead_of_time", "0")] {
-        let ran = node.observe(node.script(work).env("TORCH_CACHING_PRECOMPILE", setting));
-        // The oldest release has no such variable.
-        if ran.stdout.contains("precompiles True") || setting == "0" {
-            assert_eq!(ran.summary["bypass_reasons"]["not-served"], 1, "{ran:#?}");
-            assert!(!node.jitcache(&["ls"]).succeed().stdout.contains("torch/autograd"));
-        }
-        node.jitcache(&["clear"]).succeed();
-    }
+    let mut node = frugal(Node::new(release));
+    assert_eq!(node.run("graphs ahead_of_time").summary["bypass_reasons"]["not-served"], 1);
     node.why("AOTInductor");
+
+    node.set("TORCH_CACHING_PRECOMPILE", "1");
+    // The oldest release has no such variable.
+    if node.run("graphs product").stdout.contains("precompiles True") {
+        node.why("as for precompiling");
+        assert!(!node.jitcache(&["ls"]).succeed().stdout.contains("torch/autograd"));
+        node.move_home();
+        assert_eq!(node.run("graphs product").summary["misses"], 0);
+    }
 }
 
 fn another_setting_or_cpu_compiles_again(release: &Release) {
@@ -124,8 +125,11 @@ fn an_audit_agrees_and_its_own_cache_serves_without_a_daemon(release: &Release) 
     node.move_home();
     let audit = node.observe(&mut node.script_with(&["--audit"], work));
     assert_eq!((audit.count("graph"), &audit.stdout), (2, &cold.stdout));
-    let verdicts = ["audits", "mismatches", "unjudged"].map(|it| &audit.summary[it]);
-    assert_eq!(verdicts, [5, 0, 0], "the trace, two graphs and two libraries: {audit:#?}");
+    let [audits, wrong, unjudged] =
+        ["audits", "mismatches", "unjudged"].map(|it| audit.summary[it].as_u64().unwrap());
+    let entries = node.daemon.stats().entries;
+    assert!(entries >= 5, "the trace, two graphs and their libraries");
+    assert!(audits >= entries && wrong + unjudged == 0, "{audit:#?}");
 
     node.jitcache(&["clear"]).succeed();
     let cleared = node.run(work);

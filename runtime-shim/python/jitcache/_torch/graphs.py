@@ -26,6 +26,7 @@ from .modifications import ACCOUNTED, Changes
 _RANK_DEADLINE_MILLIS = 300_000
 # AOTAutograd's entries name a graph by its key and the lines that explain the key. We add one.
 _LINE = "jitcache: "
+_BUNDLED = "torch bundles its graphs itself, as for precompiling"
 
 
 @dataclasses.dataclass
@@ -151,7 +152,7 @@ def _why_torch_did_not_look() -> Bypass:
     if settings.at("_inductor.virtualized.V.aot_compilation") is True:
         return Bypass("not-served", "AOTInductor's packages are not cached")
     if _is_bundled():
-        return Bypass("not-served", "torch bundles its graphs itself, as for precompiling")
+        return Bypass("not-served", _BUNDLED)
     is_on = settings.at("_inductor.config.fx_graph_cache")
     if not is_on or settings.at("_inductor.config.force_disable_caches"):
         return Bypass("turned-off", "torch's caches are off")
@@ -243,9 +244,9 @@ def _find_traced(call: Call, trace: _Trace, outer: Call) -> Found[Any] | Miss:
     changes: list[Changes] = []
     table, used = outer["aot_config"].decompositions or {}, trace.used
 
-    def describe() -> Iterator[Key] | None:
+    def describe() -> Iterator[Key]:
         if _is_bundled():
-            return None
+            raise Bypass("not-served", _BUNDLED)
         key = keys.traced(graph, inputs, trace.compilers, call["key"])
         changes.append(Changes(is_traced=True))
         used.update(operators.of_nodes(keys.nodes(graph)))

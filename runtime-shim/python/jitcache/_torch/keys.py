@@ -190,7 +190,8 @@ def traced(graph: Any, inputs: list[Any], compilers: list[Any], theirs: str) -> 
     if not isinstance(graph, _torch().fx.GraphModule):
         raise Bypass("custom-code", f"the graph is a {type(graph).__name__}")
     options = settings.configuration(is_traced=True)
-    annotations = [getattr(it, "meta", {}).values() for it in graph.modules()]
+    # torch 2.8 sets the outer graph's to None during its lookup.
+    annotations = [(getattr(it, "meta", None) or {}).values() for it in graph.modules()]
     for function in [*compilers, *(it for values in annotations for it in values)]:
         if code := ORIGIN.foreign(getattr(function, "compiler_fn", function)):
             raise Bypass("custom-code", f"the graph is compiled with {code}")

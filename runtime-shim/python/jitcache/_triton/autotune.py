@@ -87,6 +87,16 @@ def _size(value: Any) -> str:
     return str(count.bit_length()) if type(count) is int else ""
 
 
+def _check_fit(compiled: Any) -> None:
+    """Raises if the GPU cannot run a shared choice. The kernel is then tuned afresh."""
+    try:
+        _ = compiled.run
+    except Exception:
+        # Or Triton 3.4 would not check again, and would launch it.
+        compiled.module = None
+        raise
+
+
 class _Tuning:
     def __init__(self, call: Call, launch: _Launch | None) -> None:
         self.call, self.tuner, self.configs = call, call["self"], list(call["configs"])
@@ -157,8 +167,7 @@ class _Tuning:
         best = min(timings, key=timings.__getitem__)
         if self.candidates:
             if self.candidates.can_be_listed():
-                # It raises if the choice does not fit, and then the kernel is tuned afresh.
-                _ = self.candidates.warm_up(best).run
+                _check_fit(self.candidates.warm_up(best))
             arguments = {**tuner.nargs, **self.candidates.keywords, **best.all_kwargs()}
             tuner.pre_hook(arguments, reset_only=True)
         tuner.cache[self.call["tuning_key"]] = best

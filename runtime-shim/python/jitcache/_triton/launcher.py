@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -53,6 +54,13 @@ def _build(call: Call) -> Any:
         return call.proceed()
 
 
+def _has_own_folder(source: str, output_folder: str) -> bool:
+    """Newer releases put the source into a second temporary folder, and leave the first empty."""
+    folder = os.path.dirname(source)
+    are_siblings = os.path.dirname(folder) == os.path.dirname(output_folder)
+    return are_siblings and len(os.listdir(folder)) == 1 and not os.listdir(output_folder)
+
+
 def _run(real: Callable[..., Any], arguments: list[Any], **options: Any) -> Any:
     call, command = _building.current, None
     with shielded(LAUNCHER):
@@ -60,7 +68,10 @@ def _run(real: Callable[..., Any], arguments: list[Any], **options: Any) -> Any:
             words, source = list(map(str, arguments)), str(call["src"])
             names = {source: f"{Path(source).name}#{_key.digest(Path(source).read_bytes())}"}
             output = words[words.index("-o") + 1]
-            command = _host.Command(LAUNCHER, call["name"], words, output, call["srcdir"], names)
+            place = call["srcdir"]
+            if _has_own_folder(source, place):
+                words, place = [it for it in words if it != f"-I{place}"], os.path.dirname(source)
+            command = _host.Command(LAUNCHER, call["name"], words, output, place, names)
     if command is None:
         return real(arguments, **options)
 
