@@ -180,12 +180,10 @@ fn a_bad_store_costs_at_most_two_seconds(mut site: Site) {
                     None => job(&node, &codes).saturating_sub(alone),
                 })
             });
-            let cost = { costs }.find(|cost| *cost <= Duration::from_secs(2));
-            println!(
-                "{trouble:?}, from the {}: {cost:?}",
-                if in_flush { "flush" } else { "start" }
-            );
-            assert!(cost.is_some());
+            let from = if in_flush { "flush" } else { "start" };
+            let mut costs =
+                costs.inspect(|cost| println!("{trouble:?}, from the {from}: {cost:?}"));
+            assert!(costs.any(|cost| cost <= Duration::from_secs(2)));
         }
     }
 }
