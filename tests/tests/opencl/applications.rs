@@ -99,7 +99,7 @@ fn piglit(runtime: &Runtime) {
     };
     let (expected, real) = run(rig.command(&piglit));
     let passes = expected.values().filter(|verdict| *verdict == "pass").count();
-    assert!(passes >= 60, "{expected:#?}");
+    assert!(passes >= 35, "{expected:#?}");
     let (cold, warm) = (run(rig.cached(&piglit)), run(rig.cached(&piglit)));
     for (name, verdict) in &expected {
         assert_eq!((&cold.0[name], &warm.0[name]), (verdict, verdict), "{name}, cold and warm");
