@@ -136,11 +136,13 @@ impl Uploader {
     /// Waits for the caller's uploads while they get on, and then ends the caller's job.
     pub async fn flush(&self, caller: &Caller, limit: Duration) -> FlushResponse {
         let counts = |name: &Namespace| caller.oversees(name) || caller.may_write(name);
+        let mut have_arrived = false;
         let finish = async {
             self.queue_used().await;
             self.adopt().await;
             self.queue.settled(counts).await;
-            if self.queue.pending(counts) == 0 {
+            have_arrived = self.queue.pending(counts) == 0;
+            if have_arrived {
                 self.remote.end_jobs(|name| caller.oversees(name)).await;
             }
         };
@@ -148,7 +150,9 @@ impl Uploader {
             outcome = timeout(limit, finish) => outcome.is_err(),
             () = self.remote.stalled() => false,
         };
-        FlushResponse { pending_uploads: self.queue.pending(counts), progressing }
+        // What was queued since is another rank's, which will wait for it.
+        let pending_uploads = if have_arrived { 0 } else { self.queue.pending(counts) };
+        FlushResponse { pending_uploads, progressing }
     }
 
     /// The last work of a daemon that stops.

@@ -203,3 +203,20 @@ fn a_job_waits_for_uploads_that_get_on_even_during_a_pause() {
     site.relay().inject(Fault::None);
     assert_eq!((node.flush(), site.names(".records").len()), (0, 20));
 }
+
+#[test]
+fn a_rank_is_not_warned_of_an_upload_that_another_began_after_its_own() {
+    let site = need!(Site::s3());
+    let node = Node::new(&site, &[]);
+    (0..20).for_each(|code| node.build(&code.to_string()));
+    wait_until("the uploads arrive", || node.remote().pending_uploads == 0);
+    site.relay().inject(Fault::Delay(Duration::from_millis(300)));
+    std::thread::scope(|scope| {
+        let flush = scope.spawn(|| node.flush());
+        wait_until("the job's hint is written", || {
+            site.relay().take_requests().iter().any(|it| it == "PUT hint")
+        });
+        node.client().put(entry("late"), &binary("late")).unwrap();
+        assert_eq!(flush.join().unwrap(), 0);
+    });
+}
