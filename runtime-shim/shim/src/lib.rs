@@ -17,7 +17,6 @@
 //! | the host closes our socket, and reuses its number | the descriptor's inode is checked before each use |
 //! | a forked child keeps a lease's socket open | the child closes it at once, and the daemon watches the holder's process |
 //! | signals | writes use `MSG_NOSIGNAL`, and our threads block all signals. A file hook in a handler only spoils the observation |
-//! | an exit while the driver still works | our handlers run before the driver's. A system call after those would let its threads run on freed memory |
 //! | a build in a constructor | our threads never take the loader's lock |
 //! | a small stack, a coroutine | with under 512 KiB left, a hook moves to a stack of its own |
 //! | `pthread_cancel` | it waits until a hook returns. The C API's callback can be cancelled |
@@ -33,6 +32,7 @@ mod copies;
 mod cuda;
 mod embedding;
 mod entry;
+mod exit;
 mod guard;
 mod hiprtc;
 mod kit;

@@ -1,10 +1,6 @@
 //! A process's handle on the cache, and the get-or-build flow.
 
-use std::{
-    panic::catch_unwind,
-    path::Path,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::path::Path;
 
 use jitcache_client::{Artifact, Client};
 use jitcache_proto::{
@@ -31,23 +27,6 @@ pub struct Cache {
 }
 
 static GLOBAL: OnceBox<Cache> = OnceBox::new();
-
-/// A leak checker would report the kept connections. By the first lookup the driver has registered
-/// its own handlers, so they run after this one.
-fn disconnect_at_exit() {
-    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
-    extern "C" fn disconnect() {
-        _ = catch_unwind(|| {
-            if let Some(Ok(daemon)) = GLOBAL.get().map(|cache| &cache.daemon) {
-                daemon.client.disconnect();
-            }
-        });
-    }
-    if !IS_REGISTERED.swap(true, Relaxed) {
-        // SAFETY: the handler does not unwind, and runs before this library would be unloaded.
-        unsafe { libc::atexit(disconnect) };
-    }
-}
 
 impl Cache {
     pub fn new(settings: Settings) -> Self {
@@ -129,7 +108,6 @@ impl Cache {
             }
             // Without a daemon, nothing need be hashed.
             daemon.client.connect().map_err(Bypass::daemon)?;
-            disconnect_at_exit();
             Ok((daemon, describe()?))
         };
         let (daemon, mut description) = match prepare() {
@@ -169,6 +147,13 @@ impl Cache {
             return Lookup::Ticket(Ticket::new(query, None, None));
         }
         Lookup::ask(query)
+    }
+
+    /// Closes the kept connections of [`Self::global`], which a leak checker would report at exit.
+    pub fn disconnect_global() {
+        if let Some(Ok(daemon)) = GLOBAL.get().map(|cache| &cache.daemon) {
+            daemon.client.disconnect();
+        }
     }
 
     /// False when the cache is turned off. A hook then stays out of the way.

@@ -71,6 +71,7 @@ static PROGRAMS: Lock<BTreeMap<Handle, Arc<Program>>> = Lock::new(BTreeMap::new(
 impl Program {
     /// Starts to track a program that the driver has just made.
     pub fn track(handle: Handle, context: Context, code: Option<Input>) -> Arc<Self> {
+        crate::exit::disconnect_before_the_driver();
         let state = Lock::new(State { references: 1, ..State::default() });
         let program = Arc::new(Self { handle, context, code, state });
         let _replaced = PROGRAMS.lock().insert(handle, Arc::clone(&program));
