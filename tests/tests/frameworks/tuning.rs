@@ -1,6 +1,7 @@
 //! Triton's autotuner: its candidates are compiled side by side, and its choice is shared.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 
 use jitcache_tests::{Process, Run, need, source, toolchain, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
@@ -102,7 +103,8 @@ fn a_failing_candidate_and_a_killed_worker_change_nothing(release: &Release) {
             assert_eq!(program.wait().success().stdout, expected);
         } else {
             program.signal(Signal::INT);
-            assert!(program.wait().stderr.ends_with("KeyboardInterrupt\n"));
+            // Python ends so after a KeyboardInterrupt that nothing has caught.
+            assert_eq!(program.wait().status.signal(), Some(Signal::INT.as_raw()));
         }
         wait_until("the workers have ended", || helpers(&node).is_empty());
     }
