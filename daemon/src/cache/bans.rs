@@ -37,10 +37,15 @@ pub(super) struct Bans {
 impl Bans {
     pub fn new(store: Arc<Store>) -> Self {
         let bans = Self { store, published: Namespace::published(), all: Mutex::default() };
-        for (namespace, key, ban) in bans.store.bans().unwrap_or_default() {
-            let _ = bans.remember(&namespace, key, ban);
-        }
+        bans.load();
         bans
+    }
+
+    /// Adds the index's. A failure is a fault of the store, whose repair repeats this.
+    pub fn load(&self) {
+        for (namespace, key, ban) in self.store.bans().unwrap_or_default() {
+            let _ = self.remember(&namespace, key, ban);
+        }
     }
 
     /// Keeps `entry`'s code from `namespace` for good, and removes that namespace's own copies. It

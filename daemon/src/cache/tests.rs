@@ -1,4 +1,4 @@
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, fs, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::stream;
@@ -112,6 +112,36 @@ async fn a_cheap_entry_in_use_outlasts_dear_ones() {
         put(&cache, 0, key, 100_000, 60_000_000).await.unwrap();
         assert!(read(&cache, 0, 0).await.is_some());
     }
+}
+
+#[tokio::test]
+async fn damage_among_the_bans_loses_only_its_own_block() {
+    let (folder, reader) = (TempDir::new().unwrap(), Namespace::user(0));
+    let key = |number| description(number).unwrap().key();
+    let entry = |number| Entry {
+        description: description(number),
+        digest: Digest::of(&[number]).to_bytes(),
+        program: Vec::from_iter((0..4).map(|it| Digest::of(&[number, it]).to_string())).concat(),
+        ..Entry::default()
+    };
+    let cache = open(&folder).await;
+    for number in 0..200 {
+        cache.bans.add(&reader, key(number), entry(number), None, Bytes::new()).unwrap();
+    }
+    cache.upkeep.close();
+    // A start moves the rows from the log into a table.
+    open(&folder).await.upkeep.close();
+    let files = fs::read_dir(folder.path().join("index")).unwrap().map(|it| it.unwrap().path());
+    let tables = files.filter(|it| it.extension().is_some_and(|it| it == "sst"));
+    let table = tables.max_by_key(|it| it.metadata().unwrap().len()).unwrap();
+    let mut bytes = fs::read(&table).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(table, bytes).unwrap();
+
+    let cache = open(&folder).await;
+    let held = (0..200).filter(|&it| cache.bans.forbid(&reader, key(it), &entry(it))).count();
+    assert!((150..200).contains(&held), "{held}");
 }
 
 #[derive(Clone, Debug)]

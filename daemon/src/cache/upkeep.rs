@@ -50,7 +50,9 @@ impl Upkeep {
         if *closed {
             return;
         }
-        if let Some(fault) = self.store.fault() {
+        let fault = self.store.fault();
+        let needs_repair = fault.is_some() || self.store.is_salvaging();
+        if let Some(fault) = fault {
             let damaged = matches!(fault, store::Error::Damaged(_));
             let outcome = if damaged || self.store.has_room_for(0) {
                 self.store.recover()
@@ -65,6 +67,9 @@ impl Upkeep {
         }
         if let Err(error) = self.store.salvage() {
             return self.problems.note(&error, 0);
+        }
+        if needs_repair {
+            self.bans.load();
         }
         if let Some(size) = self.problems.failed_size()
             && self.store.has_room_for(size)

@@ -117,7 +117,7 @@ impl Store {
             let _writer = lock(&self.writer);
             // An index that is not open reads as empty, which would condemn every file.
             if self.index.is_writable()
-                && !self.folder.damaged_index().exists()
+                && !self.is_salvaging()
                 && !self.is_referenced(digest)?
             {
                 self.blobs.remove(digest)?;
@@ -140,6 +140,9 @@ impl Store {
     fn resume(&self) -> Result<()> {
         self.index.reopen()?;
         self.load()?;
+        // These are read only at the start, so damage among them must be repaired before that.
+        self.bans()?;
+        self.statistics()?;
         let orphans = self.index.scan(rows::ORPHANS, &[], usize::MAX)?;
         orphans.iter().try_for_each(|[row, _]| self.collect(&row[rows::ORPHANS.len()..]))
     }
@@ -153,10 +156,14 @@ impl Store {
         Ok(())
     }
 
+    pub fn is_salvaging(&self) -> bool {
+        self.folder.damaged_index().exists()
+    }
+
     /// Goes on with the salvage for a while, if there is one.
     pub fn salvage(&self) -> Result<()> {
         let mut state = lock(&self.salvage);
-        if !self.folder.damaged_index().exists() || !self.index.is_writable() {
+        if !self.is_salvaging() || !self.index.is_writable() {
             return Ok(());
         }
         if state.is_none()
