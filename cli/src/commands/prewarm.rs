@@ -74,6 +74,7 @@ fn finish(args: &Args, mut tasks: Vec<Task<'_>>) -> anyhow::Result<ExitCode> {
         daemon::connect_and_warn()?;
         let jobs = args.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
         pool::run(&mut tasks, &Launcher::with_shim(&endpoint)?, jobs);
+        daemon::await_uploads(&mut daemon::open(&endpoint)?)?;
     }
     let report = Report::new(tasks.into_iter().map(|task| task.build).collect());
     args.format.print(&report, Report::print)?;

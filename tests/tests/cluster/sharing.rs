@@ -4,9 +4,11 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::time::Duration;
 
 use jitcache_client::{Artifact, Reply};
 use jitcache_proto::v1::{Entry, GetRequest, Kind, get_request::Mode};
+use jitcache_tests::minio::Fault;
 use jitcache_tests::opencl::{Runtime, kernel};
 use jitcache_tests::{Run, Sandbox, Workload, need, personal};
 
@@ -134,4 +136,16 @@ fn recordings_and_a_read_only_nodes_builds_stay_at_home(site: Site) {
         node.daemon.terminate();
         assert_eq!(site.names(""), objects);
     }
+}
+
+#[test]
+fn a_prewarm_ends_after_its_uploads() {
+    let (site, runtime) = (need!(Site::s3()), need!(Runtime::intel()));
+    let app = Workload::sycl(runtime.prefix.as_ref().unwrap(), "sycl/globals.cpp").build();
+    let node = need!(personal_node(&site, &runtime));
+    site.relay().inject(Fault::Delay(Duration::from_millis(200)));
+    let report = node.jitcache(&["prewarm", "--json"]).arg(app).succeed().json();
+    drop(node);
+    assert_eq!(report["built"], site.names(".records").len(), "{report}");
+    assert_ne!(report["built"], 0);
 }
