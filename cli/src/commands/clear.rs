@@ -77,7 +77,8 @@ impl Removal {
             if self.dry_run {
                 removed.entries += meant.len() as u64;
                 removed.bytes += meant.iter().map(|it| it.charge).sum::<u64>();
-            } else if !has_others {
+            } else if !has_others && !self.scope.picks_entries() {
+                // This also takes what was stored since the listing.
                 removed.remove(daemon, filter.clone(), &namespace, Bytes::new())?;
             } else {
                 for Listing { key, variant, .. } in meant {

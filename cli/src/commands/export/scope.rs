@@ -33,8 +33,11 @@ impl Scope {
 
     /// Whether any filter is given.
     pub fn is_narrowed(&self) -> bool {
-        self.namespace.is_some()
-            || self.used_within.or(self.unused_for).is_some()
-            || self.selection.is_narrowed()
+        self.namespace.is_some() || self.picks_entries()
+    }
+
+    /// Whether it may leave out some of a namespace's entries.
+    pub fn picks_entries(&self) -> bool {
+        self.used_within.or(self.unused_for).is_some() || self.selection.is_narrowed()
     }
 }
