@@ -22,7 +22,7 @@ use std::{
 };
 
 use jitcache_drivers::{compilers::POCL, opencl::words};
-use jitcache_flow::{Artifact, Bypass, Cache, Digest, Reason, Receipt, process::Lock};
+use jitcache_flow::{Artifact, Bypass, Cache, Digest, Reason, Receipt, process::{Lock, without_fork}};
 use memchr::memmem;
 use opencl_sys::CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE;
 
@@ -182,7 +182,7 @@ impl LateFiles {
         let pending = Arc::new(Lock::new(Some(pending)));
         if !IS_REGISTERED.swap(true, Relaxed) {
             // SAFETY: the library is never unloaded.
-            unsafe { libc::atexit(store_all) };
+            without_fork(|| unsafe { libc::atexit(store_all) });
         }
         let mut all = PENDING.lock();
         all.retain(|it| it.strong_count() > 0);
