@@ -68,6 +68,19 @@ fn a_broken_driver_is_not_blamed_on_the_cache() {
 }
 
 #[test]
+fn each_compiler_on_the_path_is_named() {
+    let rig = Rig::new(Sandbox::new());
+    for name in ["nvcc", "hipcc", "ocloc"] {
+        std::os::unix::fs::symlink("/usr/bin/true", rig.path(name)).unwrap();
+    }
+    let mut command = doctor(&rig);
+    let report = command.env("PATH", rig.root()).env("JITCACHE_SKIP", "opencl,aot").finish().json();
+    find(&report, "ok", "nvcc", "nvcc is served");
+    find(&report, "ok", "hipcc", "hipcc is served");
+    find(&report, "ok", "ocloc", "is left alone");
+}
+
+#[test]
 fn a_missing_daemon_and_bad_settings_get_remedies() {
     let mut sandbox = Sandbox::new();
     fails(&mut doctor(&sandbox), "daemon", "no daemon answers", "unset JITCACHE_ENDPOINT");

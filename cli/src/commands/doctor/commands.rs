@@ -7,7 +7,7 @@ use jitcache_flow::{Cache, observe::tree};
 use super::checks::{Checks, Status};
 
 /// Each with the API that `JITCACHE_SKIP` knows it by.
-const COMPILERS: [(&str, &str); 2] = [("nvcc", "nvcc"), ("ocloc", "aot")];
+const COMPILERS: [(&str, &str); 3] = [("nvcc", "nvcc"), ("hipcc", "hipcc"), ("ocloc", "aot")];
 
 pub fn check(checks: &mut Checks) {
     let folders = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
