@@ -198,8 +198,6 @@ impl Driver {
         let mut call = pin!(tokio::task::coop::unconstrained(call));
         loop {
             if let Poll::Ready(output) = call.as_mut().poll(&mut context) {
-                // A stream's sender may be waiting for a window. A failure shows in the next call.
-                _ = self.socket.flush();
                 return Ok(output);
             }
             if !self.poll_tasks(&mut context) {

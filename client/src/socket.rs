@@ -13,7 +13,6 @@ use std::{
     time::Duration,
 };
 
-use jitcache_proto::gather::Gathered;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{FileType, fstat},
@@ -81,7 +80,6 @@ pub(crate) struct Socket {
     readable: AtomicBool,
     write_blocked: AtomicBool,
     passed: Mutex<Vec<OwnedFd>>,
-    gathered: Gathered,
 }
 
 impl Socket {
@@ -102,7 +100,6 @@ impl Socket {
             readable: false.into(),
             write_blocked: false.into(),
             passed: Mutex::default(),
-            gathered: Gathered::default(),
         })
     }
 
@@ -111,12 +108,10 @@ impl Socket {
         self.poll(PollFlags::RDHUP, Duration::ZERO).is_ok_and(|events| events.is_empty())
     }
 
-    /// Sends what was written, and waits until there is something to do. Returns whether there is.
+    /// Waits until there is something to do. Returns whether there is.
     pub fn wait(&self, limit: Duration) -> io::Result<bool> {
-        // Reading finds a hang-up too, after whatever the daemon said first.
-        let is_full = self.flush().is_pending() || self.write_blocked.load(Relaxed);
         let mut wanted = PollFlags::IN;
-        wanted.set(PollFlags::OUT, is_full);
+        wanted.set(PollFlags::OUT, self.write_blocked.load(Relaxed));
         let events = self.poll(wanted, limit)?;
         self.readable.fetch_or(!(events - PollFlags::OUT).is_empty(), Relaxed);
         Ok(!events.is_empty())
@@ -152,11 +147,6 @@ impl Socket {
         Ok(received.bytes)
     }
 
-    /// Sends what was written.
-    pub fn flush(&self) -> Poll<io::Result<()>> {
-        self.gathered.flush(|slices| pending_if_blocked(self.send(slices)))
-    }
-
     fn send(&self, from: &[IoSlice<'_>]) -> io::Result<usize> {
         let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
         Ok(sendmsg(self.identity.get()?, from, &mut SendAncillaryBuffer::default(), flags)?)
@@ -170,8 +160,7 @@ impl Drop for Socket {
     }
 }
 
-/// The socket as a stream. It registers no waker and ignores a flush: its driver calls
-/// `Socket::wait`, and then polls again.
+/// The socket as a stream. It registers no waker: its driver polls again after `Socket::wait`.
 pub(crate) struct Stream(pub Arc<Socket>);
 
 fn pending_if_blocked(result: io::Result<usize>) -> Poll<io::Result<usize>> {
@@ -211,7 +200,7 @@ impl AsyncWrite for Stream {
         _: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let result = self.0.gathered.write(slices, |it| pending_if_blocked(self.0.send(it)));
+        let result = pending_if_blocked(self.0.send(slices));
         self.0.write_blocked.store(result.is_pending(), Relaxed);
         result
     }

@@ -80,8 +80,7 @@ impl Job {
         };
         (job.settings.patience_millis, job.settings.refresh_millis) =
             (millis(PATIENCE), millis(REFRESH));
-        let is_on = |text: &String| !["0", "false", "no", "off"].contains(&&*text.to_lowercase());
-        job.settings.remote_read_only = all.get(READ_ONLY).is_some_and(is_on);
+        job.settings.remote_read_only = all.get(READ_ONLY).is_some_and(|text| is_on(text));
 
         let trusted = all.get(TRUSTED_KEYS).map(|path| TrustedKeys::read(path.as_ref()));
         job.settings.trusted_keys = job.key(TRUSTED_KEYS, trusted).unwrap_or_default().to_bytes();
@@ -115,6 +114,11 @@ impl Job {
 pub fn local_only(cause: impl Display) -> Problem {
     let remedy = "until that is corrected, builds are cached on this machine alone".into();
     Problem { cause: cause.to_string(), remedy }
+}
+
+/// Whether the value of a switch turns it on.
+pub fn is_on(text: &str) -> bool {
+    !["0", "false", "no", "off"].contains(&&*text.to_lowercase())
 }
 
 /// This process's variables.

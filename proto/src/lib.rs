@@ -3,7 +3,6 @@
 #![forbid(unsafe_code)]
 
 mod digest;
-pub mod gather;
 mod invalid;
 pub mod job;
 mod key;

@@ -192,7 +192,7 @@ impl Downloader {
     ) -> Result<Found> {
         let asked = Instant::now();
         let mut look = look.lock().await;
-        let found = self.search.thorough(caller, query, obstacles).await?;
+        let found = self.search.find(caller, query, obstacles).await?;
         let Found::Nothing = found else { return Ok(found) };
         let is_offered = |it: &Offered| {
             !it.entry.dependencies.is_empty() && query.could_use(&it.entry, obstacles)
@@ -227,7 +227,7 @@ impl Downloader {
             match downloaded {
                 Ok(()) => {
                     (look.waits, obstacles.remote) = (0, None);
-                    return self.search.thorough(caller, query, obstacles).await;
+                    return self.search.find(caller, query, obstacles).await;
                 }
                 Err(error) => look.miss = Some(error.into()),
             }

@@ -46,28 +46,6 @@ impl Cache {
         Query::new(caller, session.policy.clone(), request, || self.store.tick()).map(Arc::new)
     }
 
-    /// The answer, if it takes no wait, no write and no hash of a file.
-    pub async fn get_at_once(
-        &self,
-        caller: &Caller,
-        session: &Session,
-        query: &Arc<Query>,
-    ) -> Option<Answer> {
-        if session
-            .cluster
-            .as_ref()
-            .is_some_and(|it| !it.revoker.is_settled(caller, query.policy.refresh))
-        {
-            return None;
-        }
-        let (found, obstacles) = self.search.quick(caller, query).await?;
-        // The other variants must wait until it is known whether that one was taken back.
-        if obstacles.revoked {
-            return None;
-        }
-        self.deliver(caller, session, query, found, &obstacles, false)
-    }
-
     pub async fn get(
         &self,
         caller: &Caller,
@@ -134,11 +112,11 @@ impl Cache {
         obstacles: &mut Obstacles,
     ) -> Result<Found> {
         let Some(Cluster { revoker, .. }) = session.cluster.as_deref() else {
-            return self.search.thorough(caller, query, obstacles).await;
+            return self.search.find(caller, query, obstacles).await;
         };
         // Asked first, since the search knows nothing of a listing that ends meanwhile.
         let is_settled = revoker.is_settled(caller, query.policy.refresh);
-        let found = self.search.thorough(caller, query, obstacles).await?;
+        let found = self.search.find(caller, query, obstacles).await?;
         // An entry that is only suspected may yet be a hit.
         if (matches!(found, Found::Hit(..)) || obstacles.revoked) && !is_settled {
             revoker.settle(caller, query.policy.refresh).await;
@@ -150,7 +128,7 @@ impl Cache {
             let _ = revoker.apply(&source, query.key, Waiter::Application).await;
         }
         obstacles.revoked = false;
-        self.search.thorough(caller, query, obstacles).await
+        self.search.find(caller, query, obstacles).await
     }
 
     fn deliver(
@@ -175,22 +153,12 @@ impl Cache {
                     self.recency.note_use(id);
                 }
                 let build = (&*query.program, query.backend());
-                self.ledger.count_hit(
-                    &caller.namespace,
-                    build,
-                    query.key,
-                    entry.build_micros,
-                    waited,
-                );
+                let waited = waited || query.has_waited;
+                self.ledger.count_hit(&caller.namespace, build, entry.build_micros, waited);
                 let download_time = obstacles.download_time;
                 Some(Answer::Hit { entry, payload, waited, download_time })
             }
-            Found::Candidates(candidates) => {
-                if waited {
-                    self.ledger.note_wait(&caller.namespace, query.key);
-                }
-                Some(Answer::Candidates { candidates, waited })
-            }
+            Found::Candidates(candidates) => Some(Answer::Candidates { candidates, waited }),
             Found::Nothing | Found::Undecided => None,
         }
     }

@@ -10,7 +10,7 @@ use jitcache_proto::{
     v1::{Counters, Explanation},
 };
 
-use super::{usage::Usage, waits::Waits};
+use super::usage::Usage;
 use crate::{
     namespace::Namespace,
     store::{Note, Statistics},
@@ -31,7 +31,6 @@ pub struct Ledger(Mutex<State>);
 #[derive(Default)]
 struct State {
     usage: Usage,
-    waits: Waits,
     counters: HashMap<Namespace, Counters>,
     notes: BTreeMap<u16, Note>,
     /// Each namespace's places in `notes`, oldest first.
@@ -63,22 +62,15 @@ impl Ledger {
         &self,
         namespace: &Namespace,
         (program, backend): Build<'_>,
-        key: Key,
         saved_micros: u64,
         waited: bool,
     ) {
         let mut state = lock(&self.0);
         state.usage.of(namespace, program, backend).count_hit(saved_micros);
-        let waited = waited || state.waits.take(namespace, key);
         let counters = state.count(namespace);
         counters.hits += 1;
         counters.waits += u64::from(waited);
         counters.saved_micros = counters.saved_micros.saturating_add(saved_micros);
-    }
-
-    /// Notes a wait whose hit comes with a later request.
-    pub fn note_wait(&self, namespace: &Namespace, key: Key) {
-        lock(&self.0).waits.note(namespace, key);
     }
 
     /// For a hit that the driver refused, or that an audit built again.

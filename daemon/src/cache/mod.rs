@@ -31,7 +31,6 @@ mod space;
 mod upkeep;
 mod uploader;
 mod usage;
-mod waits;
 mod writer;
 
 pub use catalog::{Catalog, Cursor};

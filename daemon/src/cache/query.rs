@@ -30,6 +30,7 @@ pub struct Query {
     pub(super) name: String,
     pub(super) read_only: bool,
     pub(super) no_wait: bool,
+    pub(super) has_waited: bool,
     pub(super) in_own_cache: bool,
     /// For a rebuild, the store's clock when the request came.
     pub(super) newer_than: Option<u64>,
@@ -147,6 +148,7 @@ impl Query {
             name: request.name,
             read_only: mode == Mode::ReadOnly,
             no_wait: request.no_wait,
+            has_waited: request.has_waited,
             in_own_cache: request.in_own_cache,
             newer_than: (mode == Mode::Rebuild).then(clock),
             variant: optional(&request.variant).transpose()?.map(Variant),
@@ -176,7 +178,7 @@ impl Query {
             && !self.is_stale(id.variant)
     }
 
-    pub(super) fn is_stale(&self, variant: Variant) -> bool {
+    fn is_stale(&self, variant: Variant) -> bool {
         self.stale.iter().any(|(stale, _)| *stale == variant)
     }
 

@@ -5,12 +5,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use jitcache_proto::{
-    Variant,
-    limits::KEEP_ALIVE,
-    v1::{Candidate, Kind},
-};
-use tokio::{task::spawn_blocking, time::timeout};
+use jitcache_proto::{Variant, v1::Candidate};
 
 use super::{
     bans::Bans,
@@ -36,33 +31,8 @@ pub(super) struct Search {
 }
 
 impl Search {
-    /// What is found with no wait, no write and no hash of a file. What is not in memory is read on
-    /// another thread, so that a slow disk holds up no connection.
-    pub async fn quick(
-        self: &Arc<Self>,
-        caller: &Caller,
-        query: &Arc<Query>,
-    ) -> Option<(Found, Obstacles)> {
-        let quick = |search: &Self, caller: &Caller, query: &Query, check| {
-            let mut obstacles = Obstacles::default();
-            let found = match search.guess(caller, query, check)? {
-                Some(found) => found,
-                None => search.look(caller, query, check, &mut obstacles)?,
-            };
-            store::Result::Ok((found, obstacles))
-        };
-        match quick(self, caller, query, Check::InMemory) {
-            Err(store::Error::NotInMemory) => {
-                let (search, caller, query) = (self.clone(), caller.clone(), query.clone());
-                let read =
-                    spawn_blocking(move || quick(&search, &caller, &query, Check::Remembered));
-                timeout(KEEP_ALIVE, read).await.ok()?.ok()?.ok()
-            }
-            other => other.ok(),
-        }
-    }
-
-    pub async fn thorough(
+    /// What is not in memory is read on another thread, so that a slow disk holds up no connection.
+    pub async fn find(
         self: &Arc<Self>,
         caller: &Caller,
         query: &Arc<Query>,
@@ -74,7 +44,7 @@ impl Search {
         }
         let (search, caller, query, mut met) =
             (self.clone(), caller.clone(), query.clone(), obstacles.clone());
-        let thorough = blocking(move || {
+        let on_disk = blocking(move || {
             match search.look(&caller, &query, Check::IfChanged, &mut met) {
                 Err(damage @ store::Error::Damaged(_)) => {
                     met.damage = Some(damage.to_string());
@@ -89,29 +59,8 @@ impl Search {
             }
         });
         let found;
-        (found, *obstacles) = thorough.await?;
+        (found, *obstacles) = on_disk.await?;
         Ok(found)
-    }
-
-    /// Most requests tell which variant they will get, so its record is the only row to read.
-    fn guess(&self, caller: &Caller, query: &Query, check: Check) -> store::Result<Option<Found>> {
-        let variant = query.variant.unwrap_or(*NO_DEPENDENCIES);
-        if query.newer_than.is_some() || query.rejected.is_some() || query.is_stale(variant) {
-            return Ok(None);
-        }
-        for namespace in query.sources(caller) {
-            let id = EntryId { namespace, key: query.key, variant };
-            let record = self.store.record_for(&id, check)?;
-            if let Some(record) = record.filter(|record| record.entry.kind() == Kind::Binary) {
-                if self.refuses(query, &id, &record, &mut Obstacles::default()) {
-                    break;
-                }
-                let payload = self.store.payload_for(&record, check, query.maps)?;
-                let Opened::Sound(payload) = payload else { break };
-                return Ok(Some(Found::Hit(id, record.entry.into(), payload)));
-            }
-        }
-        Ok(None)
     }
 
     fn look(

@@ -1,8 +1,8 @@
 //! The `jitcache.v1.Cache` service.
 
-use std::{future::ready, sync::Arc};
+use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use jitcache_proto::PROTOCOL;
 use jitcache_proto::v1::{
     Candidates, Descriptor, GetRequest, GetResponse, HelloRequest, HelloResponse, Hit, KeepAlive,
@@ -64,24 +64,11 @@ impl cache_server::Cache for Service {
         let session = peer.session();
         request.accept_descriptor &= peer.socket.strong_count() > 0;
         let query = self.cache.query(&peer.caller, &session, request)?;
-
-        let at_once = self.cache.get_at_once(&peer.caller, &session, &query).await;
-        let at_once = match at_once.map(|answer| first_reply(answer, &peer)) {
-            Some((reply, None)) => {
-                return Ok(Response::new(stream::once(ready(Ok(reply))).boxed()));
-            }
-            other => other,
-        };
         let cache = self.cache.clone();
         Ok(replies::stream(&self.lifecycle, |replier| async move {
-            let (reply, sequel) = match at_once {
-                Some(start) => start,
-                None => {
-                    let keep_alive = || get_reply(Reply::KeepAlive(KeepAlive {}));
-                    let answer = replier.busy(keep_alive, cache.get(&peer.caller, &session, query));
-                    first_reply(replier.while_wanted(answer).await??, &peer)
-                }
-            };
+            let keep_alive = || get_reply(Reply::KeepAlive(KeepAlive {}));
+            let answer = replier.busy(keep_alive, cache.get(&peer.caller, &session, query));
+            let (reply, sequel) = first_reply(replier.while_wanted(answer).await??, &peer);
             finish(&replier, &peer, reply, sequel).await
         }))
     }

@@ -1,20 +1,18 @@
-//! A Unix stream that sends a reply in one piece, and file descriptors along with it.
+//! A Unix stream that sends file descriptors along with the bytes that HTTP/2 writes.
 
 use std::{
     fs::File,
-    future::poll_fn,
     io::{self, IoSlice},
     mem::MaybeUninit,
     os::{
         fd::{AsFd, AsRawFd},
         unix::fs::MetadataExt,
     },
-    pin::{Pin, pin},
+    pin::Pin,
     sync::{Arc, Mutex},
     task::{Context, Poll, ready},
 };
 
-use jitcache_proto::gather::Gathered;
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, sendmsg};
 use tokio::{
@@ -39,43 +37,15 @@ struct Outbox {
 pub struct Socket {
     stream: UnixStream,
     outbox: Mutex<Outbox>,
-    gathered: Gathered,
 }
 
 impl Socket {
     pub fn new(stream: UnixStream) -> Arc<Self> {
-        Arc::new(Self { stream, outbox: Mutex::default(), gathered: Gathered::default() })
+        Arc::new(Self { stream, outbox: Mutex::default() })
     }
 
-    /// Runs the work that uses this socket, and sends what it wrote whenever it has to wait.
-    pub async fn carry<F: Future<Output = ()>>(self: Arc<Self>, work: impl FnOnce(Transport) -> F) {
-        let mut work =
-            pin!(work(Transport { socket: self.clone(), filter: AuthorityFilter::default() }));
-        poll_fn(|context| {
-            let progress = work.as_mut().poll(context);
-            // When the client has hung up, reading finds that out too.
-            _ = self.poll_flush(context);
-            progress
-        })
-        .await;
-    }
-
-    fn poll_flush(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.gathered.flush(|buffers| self.poll_send(context, buffers))
-    }
-
-    fn poll_send(
-        &self,
-        context: &mut Context<'_>,
-        buffers: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        loop {
-            ready!(self.stream.poll_write_ready(context))?;
-            match self.stream.try_io(Interest::WRITABLE, || self.send(buffers)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                result => return Poll::Ready(result),
-            }
-        }
+    pub fn transport(self: Arc<Self>) -> Transport {
+        Transport { socket: self, filter: AuthorityFilter::default() }
     }
 
     /// Queues `file` for the next write and returns its inode, or gives it back.
@@ -119,7 +89,7 @@ impl Socket {
     }
 }
 
-/// The byte stream of a `Socket`. It leaves flushing to `Socket::carry`.
+/// The byte stream of a `Socket`.
 pub struct Transport {
     socket: Arc<Socket>,
     filter: AuthorityFilter,
@@ -160,7 +130,13 @@ impl AsyncWrite for Transport {
         context: &mut Context<'_>,
         buffers: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.socket.gathered.write(buffers, |buffers| self.socket.poll_send(context, buffers))
+        loop {
+            ready!(self.socket.stream.poll_write_ready(context))?;
+            match self.socket.stream.try_io(Interest::WRITABLE, || self.socket.send(buffers)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                result => return Poll::Ready(result),
+            }
+        }
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -171,8 +147,7 @@ impl AsyncWrite for Transport {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.socket.poll_flush(context))?;
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(rustix::net::shutdown(&self.socket.stream, Shutdown::Write)?))
     }
 }

@@ -138,7 +138,7 @@ impl Server {
         }
         let connection =
             Connection::new(self.shared.clone(), Identity::Local(peer.map(Arc::new)), permit);
-        self.connections.spawn(socket.carry(|transport| connection.serve(transport)));
+        self.connections.spawn(connection.serve(socket.transport()));
     }
 
     fn admit_remote(self: &Arc<Self>, stream: TcpStream, from: IpAddr, tls: bool) {

@@ -19,7 +19,7 @@ impl Settings {
         // The parsers of flags and files would quote the URL, with any password in it.
         let location = parsed::<Location>("--remote", self.remote.as_deref())?;
         let Some(url) = location.and(self.remote.as_ref()) else { return Ok(None) };
-        let read_only = variable::<Switch>("JITCACHE_REMOTE_READ_ONLY")?;
+        let read_only = variable::<String>("JITCACHE_REMOTE_READ_ONLY")?;
         let patience = self.remote_patience.or(variable::<Period>("JITCACHE_REMOTE_PATIENCE")?);
         let refresh = self.remote_refresh.or(variable::<Period>("JITCACHE_REMOTE_REFRESH")?);
         let signing = self.signing_key_file.clone().or_else(seal::signing_key_file);
@@ -32,24 +32,10 @@ impl Settings {
         Ok(Some(Configured {
             settings: RemoteSettings::new(url, job::environment()),
             trust,
-            read_only: self.remote_read_only || read_only.is_some_and(|switch| switch.0),
+            read_only: self.remote_read_only || read_only.is_some_and(|text| job::is_on(&text)),
             patience: patience.map_or(DEFAULT_PATIENCE, |time| time.0),
             refresh: refresh.map_or(DEFAULT_REFRESH, |time| time.0),
         }))
-    }
-}
-
-struct Switch(bool);
-
-impl FromStr for Switch {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.to_ascii_lowercase().as_str() {
-            "1" | "true" | "yes" | "on" => Ok(Self(true)),
-            "0" | "false" | "no" | "off" => Ok(Self(false)),
-            _ => Err(format!("{text:?} is neither 1 nor 0")),
-        }
     }
 }
 

@@ -25,10 +25,8 @@ const MAX_CHECKED: usize = 200_000;
 /// How far to go to be sure of a payload.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Check {
-    /// Like `Remembered`, but fail with `NotInMemory` rather than touch the disk.
+    /// Hash no file, wait for no other thread, and fail with `NotInMemory` rather than touch the disk.
     InMemory,
-    /// Hash no file, and wait for no other thread.
-    Remembered,
     /// Hash a file unless it is unchanged since it was last hashed.
     IfChanged,
     Always,
@@ -168,7 +166,7 @@ impl Blobs {
         }
         let now = Some(Stamp::from(&metadata));
         let stamp = self.stamp(digest);
-        if check <= Check::Remembered {
+        if check == Check::InMemory {
             let unchanged = stamp.try_lock().is_ok_and(|remembered| *remembered == now);
             return Ok(if unchanged { Opened::Sound(file) } else { Opened::Unchecked });
         }

@@ -160,7 +160,7 @@ impl Store {
         let digest = self.sound(Digest::try_from(&record.entry.digest[..]).ok())?;
         Ok(match self.copies.find(digest) {
             Some(copy) => Opened::Sound(Payload::Sealed(copy)),
-            None if check <= Check::Remembered => Opened::Unchecked,
+            None if check == Check::InMemory => Opened::Unchecked,
             None => Opened::Sound(
                 self.copies
                     .make(digest, size, &file, &self.blobs.path(digest))

@@ -116,10 +116,7 @@ impl Store {
         for digest in (0..=u8::MAX).flat_map(|shard| self.blobs.list(shard)) {
             let _writer = lock(&self.writer);
             // An index that is not open reads as empty, which would condemn every file.
-            if self.index.is_writable()
-                && !self.is_salvaging()
-                && !self.is_referenced(digest)?
-            {
+            if self.index.is_writable() && !self.is_salvaging() && !self.is_referenced(digest)? {
                 self.blobs.remove(digest)?;
             }
         }
@@ -246,6 +243,6 @@ impl Store {
         let slot = Slot { charge: charge(&entry), ..slot.unwrap_or_default() };
         let content =
             if entry.size() > MAX_INLINE { Content::Kept(digest) } else { Content::Inline(inline) };
-        self.insert(&id, entry, origin, content, Slot { unsent: false, ..slot })
+        self.insert(&id, entry, origin, content, slot)
     }
 }

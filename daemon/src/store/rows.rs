@@ -14,7 +14,7 @@
 //! | `x` place | a recent miss or bypass | `jitcache why` |
 //! | `m` ns key hash | an audit's mismatch | keeping that payload from that namespace, for good |
 //! | `p` destination ns key variant | | an entry that waits for its upload to that remote store |
-//! | `u` ns key variant | | the same, as releases before `p` wrote it. It names no store, so it is only deleted |
+//! | `u` ns key variant | | the same, as releases before `p` wrote it. It names no store, so it is ignored |
 //! | `d` | the last damage to the index | reporting it |
 //! | `y` day ns | counts for up to 32 pairs of a program and a backend | `jitcache usage`, for 400 days |
 //! | `t` | the clock | eviction |
@@ -71,9 +71,7 @@ pub struct Slot {
     pub used_seconds: u64,
     #[prost(uint64, tag = "11")]
     pub hits: u64,
-    /// Whether it has a `u` row.
-    #[prost(bool, tag = "12")]
-    pub unsent: bool,
+    // The tag 12 is taken: it marked a `u` row.
     #[prost(message, repeated, tag = "13")]
     pub pending: Vec<Upload>,
     /// The last few destinations that were found to need no further upload of it.
@@ -289,10 +287,6 @@ pub(super) fn references(blob: &[u8]) -> Vec<u8> {
 
 pub(super) fn reference(id: &EntryId, slot: &Slot) -> Vec<u8> {
     key(&references(&slot.blob), &id.namespace, &[&id.key.0.0, &id.variant.0.0])
-}
-
-pub(super) fn unsent(id: &EntryId) -> Vec<u8> {
-    key(b"u", &id.namespace, &[&id.key.0.0, &id.variant.0.0])
 }
 
 pub(super) fn uploads(destination: &[u8]) -> Vec<u8> {

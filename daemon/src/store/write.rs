@@ -273,9 +273,6 @@ impl Store {
         batch.delete(rows::queued(id, slot));
         batch.delete(rows::relative(id, slot));
         slot.pending.iter().for_each(|upload| batch.delete(rows::upload(id, upload)));
-        if slot.unsent {
-            batch.delete(rows::unsent(id));
-        }
         if slot.blob.is_empty() {
             self.removed.fetch_add(slot.charge, Ordering::Relaxed);
         } else {

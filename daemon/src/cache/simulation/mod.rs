@@ -202,10 +202,7 @@ impl World {
             ..GetRequest::default()
         };
         let (start, query) = (Instant::now(), cache.query(&caller, session, request).unwrap());
-        let answer = match cache.get_at_once(&caller, session, &query).await {
-            Some(answer) => answer,
-            None => cache.get(&caller, session, query).await.unwrap(),
-        };
+        let answer = cache.get(&caller, session, query).await.unwrap();
         let hit = if let Answer::Hit { payload: Payload::Inline(bytes), .. } = &answer {
             Some(&bytes[..])
         } else {

@@ -41,22 +41,20 @@ impl Query<'_> {
     /// Asks until there is an entry whose inputs hold, or none.
     pub fn find(&mut self) -> Result<Found, jitcache_client::Error> {
         let Self { daemon, request, message, checker, .. } = self;
-        let (mut dependencies, mut waited) = (Vec::new(), false);
+        let mut dependencies = Vec::new();
         let mut may_move = checker.is_command;
         message.variant.clear();
+        message.has_waited = false;
         for _ in 0..MAX_STALE {
             let get = if request.forks { Client::get_without_thread } else { Client::get };
             let offer = match get(&daemon.client, message)? {
-                Reply::Hit(mut hit) => {
-                    hit.waited |= waited;
-                    return Ok(Found::Entry(Entry { hit, dependencies }));
-                }
+                Reply::Hit(hit) => return Ok(Found::Entry(Entry { hit, dependencies })),
                 Reply::Lease(lease) => return Ok(Found::Nothing(Some(lease))),
                 Reply::Miss => break,
                 Reply::Busy => return Ok(Found::Busy),
                 Reply::Candidates(offer) => offer,
             };
-            waited |= offer.waited;
+            message.has_waited |= offer.waited;
             message.variant.clear();
             dependencies.clear();
             let mut ties = BTreeSet::new();
