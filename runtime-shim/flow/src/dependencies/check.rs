@@ -49,32 +49,6 @@ struct Seen<'a> {
     digest_size: usize,
     identities: Vec<(Vec<u8>, State, Option<Identity>)>,
     contents: Vec<[u8; 32]>,
-    gaps: Gaps,
-}
-
-/// A search for headers tries many names in each folder that is not there.
-#[derive(Default)]
-struct Gaps {
-    /// The last folders that were found to be missing and to be there, each with its final slash.
-    missing: Option<Vec<u8>>,
-    present: Vec<u8>,
-}
-
-impl Gaps {
-    fn is_absent(&mut self, path: &[u8]) -> bool {
-        let is_absent = |path| matches!(look(path_of(path), false), Ok(Found::Absent));
-        if self.missing.as_ref().is_some_and(|folder| path.starts_with(folder)) {
-            return true;
-        }
-        for folder in memchr::memrchr_iter(b'/', path).map(|at| &path[..=at]) {
-            if self.present.starts_with(folder) || !is_absent(folder) {
-                self.present = folder.into();
-                break;
-            }
-            self.missing = Some(folder.into());
-        }
-        self.missing.as_ref().is_some_and(|folder| path.starts_with(folder)) || is_absent(path)
-    }
 }
 
 impl Checker {
@@ -189,7 +163,6 @@ impl Checker {
             digest_size,
             identities,
             contents,
-            gaps,
             plain_file,
             searcher,
             times,
@@ -228,7 +201,7 @@ impl Checker {
             },
             State::Absent => {
                 found_there(None);
-                (gaps.is_absent(bytes_of(path)), "exists now")
+                (matches!(look(path, false), Ok(Found::Absent)), "exists now")
             }
             state @ (State::Directory | State::File) => {
                 let has_size = |found: &Found| {

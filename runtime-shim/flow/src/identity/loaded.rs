@@ -99,35 +99,35 @@ impl<'a> Object<'a> {
         })
     }
 
-    fn value(&self, tag: Tag) -> Option<usize> {
+    fn value(&self, tag: elf::DynamicTag) -> Option<usize> {
         let (range, _) = self.segments(libc::PT_DYNAMIC).next()?;
         // SAFETY: the dynamic section is pairs of a tag and a value.
         let all =
             unsafe { slice::from_raw_parts(range.start as *const [usize; 2], range.len() / 16) };
-        Some(all.iter().take_while(|it| it[0] != 0).find(|it| it[0] == tag as usize)?[1])
+        Some(all.iter().take_while(|it| it[0] != 0).find(|it| it[0] == tag.0 as usize)?[1])
     }
 
     /// The loader adds the base to some of these values, and not to others.
-    fn table<T>(&self, tag: Tag) -> Option<*const T> {
+    fn table<T>(&self, tag: elf::DynamicTag) -> Option<*const T> {
         let (value, base) = (self.value(tag)?, self.0.dlpi_addr as usize);
         Some(if self.range().contains(&value) { value } else { value.wrapping_add(base) } as _)
     }
 
     fn string(&self, at: usize) -> Option<&'a CStr> {
         // SAFETY: callers pass an offset into the string table.
-        Some(unsafe { CStr::from_ptr(self.table::<c_char>(Tag::Strings)?.add(at)) })
+        Some(unsafe { CStr::from_ptr(self.table::<c_char>(elf::DT_STRTAB)?.add(at)) })
     }
 
     /// The name by which other objects need it.
     pub fn soname(&self) -> Option<&'a CStr> {
-        self.string(self.value(Tag::Soname)?)
+        self.string(self.value(elf::DT_SONAME)?)
     }
 
     /// Whether it exports `name`.
     pub fn defines(&self, name: &CStr) -> bool {
         let find = || {
             let (hashes, symbols) =
-                (self.table::<u32>(Tag::GnuHash)?, self.table::<Elf64_Sym>(Tag::Symbols)?);
+                (self.table::<u32>(elf::DT_GNU_HASH)?, self.table::<Elf64_Sym>(elf::DT_SYMTAB)?);
             // SAFETY: a GNU hash table: four counts, a filter, the buckets, then the chains.
             unsafe {
                 let [buckets, first, filter, _] = hashes.cast::<[u32; 4]>().read();
@@ -155,12 +155,13 @@ impl<'a> Object<'a> {
             // SAFETY: each is an offset, a symbol and a type, and an addend.
             unsafe { slice::from_raw_parts(start, size / 24) }.get(skip..)
         };
-        let relative = self.value(Tag::RelativeCount).unwrap_or(0);
+        let relative = self.value(elf::DT_RELACOUNT).unwrap_or(0);
         let lists = [
-            relocations(Tag::Relocations, Tag::RelocationsSize, relative),
-            relocations(Tag::Calls, Tag::CallsSize, 0),
+            relocations(elf::DT_RELA, elf::DT_RELASZ, relative),
+            relocations(elf::DT_JMPREL, elf::DT_PLTRELSZ, 0),
         ];
-        let tables = self.table::<Elf64_Sym>(Tag::Symbols).zip(self.table::<c_char>(Tag::Strings));
+        let tables =
+            self.table::<Elf64_Sym>(elf::DT_SYMTAB).zip(self.table::<c_char>(elf::DT_STRTAB));
         let Some((symbols, strings)) = tables else { return Vec::new() };
         let import = |&[offset, info, addend]: &[usize; 3]| {
             let (kind, index) = (info as u32, info >> 32);
@@ -184,32 +185,16 @@ impl<'a> Object<'a> {
         // SAFETY: each symbol has a version's number. Each needed file and each of its versions is
         // four words, of which the last leads to the next.
         unsafe {
-            let number = *self.table::<u16>(Tag::Versions)?.add(symbol) & 0x7fff;
+            let number = *self.table::<u16>(elf::DT_VERSYM)?.add(symbol) & 0x7fff;
             let chain = |first: *const [u32; 4]| {
                 let next =
                     |it: &*const [u32; 4]| ((**it)[3] != 0).then(|| it.byte_add((**it)[3] as _));
                 std::iter::successors(Some(first), next)
             };
-            let files = chain(self.table(Tag::NeededVersions)?);
+            let files = chain(self.table(elf::DT_VERNEED)?);
             let mut versions = files.flat_map(|file| chain(file.byte_add((*file)[2] as usize)));
             let found = versions.find(|&version| *version.cast::<u16>().add(3) == number)?;
             self.string((*found)[2] as usize)
         }
     }
-}
-
-/// The entries of a dynamic section that we read.
-#[derive(Clone, Copy)]
-enum Tag {
-    CallsSize = 2,
-    Strings = 5,
-    Symbols = 6,
-    Relocations = 7,
-    RelocationsSize = 8,
-    Soname = 14,
-    Calls = 23,
-    GnuHash = 0x6fff_fef5,
-    Versions = 0x6fff_fff0,
-    RelativeCount = 0x6fff_fff9,
-    NeededVersions = 0x6fff_fffe,
 }

@@ -48,18 +48,7 @@ impl Cache {
     /// Loads `build`'s result from the cache, waiting if somebody else is building it. Otherwise
     /// runs the build and stores its result. Any failure of the cache ends in an ordinary build.
     pub fn get_or_build<B: Build>(&self, build: &mut B) -> Built<B::Output, B::Error> {
-        let mut lookup = self.look_up_build(Request::new(build.backend()), build);
-        let built = loop {
-            match lookup {
-                Lookup::Ticket(ticket) => break ticket.run(build),
-                Lookup::Hit(hit) => match build.load(hit.artifact()) {
-                    Some(output) => {
-                        break Built { result: Ok(output), hit: true, receipt: Some(hit.accept()) };
-                    }
-                    None => lookup = hit.refuse(),
-                },
-            }
-        };
+        let built = self.load(build).unwrap_or_else(|ticket| ticket.run(build));
         if let Some(receipt) = &built.receipt {
             self.record(receipt, || build.recipe());
         }
@@ -67,8 +56,21 @@ impl Cache {
     }
 
     /// The first half of [`Self::get_or_build`]. [`Ticket::run`] is the second.
-    pub fn look_up_build(&self, request: Request, build: &impl Build) -> Lookup<'_> {
-        self.look_up_with(request, build.sources(), || build.describe())
+    pub fn load<B: Build>(&self, build: &mut B) -> Result<Built<B::Output, B::Error>, Ticket<'_>> {
+        let request = Request::new(build.backend());
+        let mut lookup = self.look_up_with(request, build.sources(), || build.describe());
+        loop {
+            match lookup {
+                Lookup::Ticket(ticket) => return Err(ticket),
+                Lookup::Hit(hit) => match build.load(hit.artifact()) {
+                    Some(output) => {
+                        let receipt = Some(hit.accept());
+                        return Ok(Built { result: Ok(output), hit: true, receipt });
+                    }
+                    None => lookup = hit.refuse(),
+                },
+            }
+        }
     }
 
     /// Looks for the build that `describe` states, waiting if somebody else is building it. Any

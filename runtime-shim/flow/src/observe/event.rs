@@ -18,10 +18,3 @@ pub(crate) enum Event<'a> {
     /// It calls a function whose reads cannot be followed.
     Opaque(&'static str),
 }
-
-/// Takes a build's events, on any of its threads.
-pub(crate) trait Recorder: Send {
-    /// `caller` is where the call comes from. Returns whether to tell the build that the path does
-    /// not exist.
-    fn record(&mut self, event: Event<'_>, caller: usize) -> bool;
-}

@@ -18,8 +18,5 @@ mod threads;
 mod trace;
 pub mod tree;
 
-pub(crate) use self::{
-    member::is_member,
-    trace::{Trace, watch},
-};
+pub(crate) use self::{member::is_member, threads::watch, trace::Trace};
 pub use self::{outer::Outer, threads::is_observed};

@@ -5,7 +5,6 @@
 //! allocates nothing and calls nothing in the loader.
 
 use std::{
-    any::Any,
     cell::Cell,
     ffi::c_void,
     io, mem,
@@ -24,18 +23,19 @@ use std::{
 use jitcache_arch::{Address, Call, finish};
 
 use super::{
-    event::{Event, Recorder},
+    event::Event,
     functions::{Function, Kind},
     imports::{self, Scope},
+    trace::Trace,
 };
-use crate::process::{Lock, OnceBox};
-
-trait AnyRecorder: Recorder + Any {}
-impl<T: Recorder + Any> AnyRecorder for T {}
+use crate::{
+    Observations, Reason,
+    process::{Lock, OnceBox},
+};
 
 struct Watched {
     /// `None` once the build has ended.
-    recorder: Lock<Option<Box<dyn AnyRecorder>>>,
+    trace: Lock<Option<Box<Trace>>>,
     compiler: Range<usize>,
     /// Set when an event may have been missed.
     failure: Lock<Option<io::Error>>,
@@ -126,19 +126,19 @@ pub fn is_observed() -> bool {
     Registration::find().is_some()
 }
 
-/// Runs `build`, and shows `recorder` what it does. Calls from the code in `compiler` count on any
-/// thread. The recorder comes back only if it has missed nothing.
-pub(crate) fn watch<W: Recorder + Any, T>(
-    recorder: W,
-    compiler: Range<usize>,
-    build: impl FnOnce() -> T,
-) -> (T, io::Result<W>) {
+/// Runs `build`, and says what it read.
+pub(crate) fn watch<T>(trace: Trace, build: impl FnOnce() -> T) -> (T, Observations) {
+    let unobserved = |cause: io::Error| {
+        let mut none = Observations::new();
+        none.refuse(Reason::Unobserved.because(cause));
+        none
+    };
+    let compiler = trace.compilers_code();
     if let Err(error) = imports::reach(route, Scope::WithoutAllocators) {
-        return (build(), Err(error));
+        return (build(), unobserved(error));
     }
-    let recorder = Lock::new(Some(Box::new(recorder) as Box<dyn AnyRecorder>));
     let watched = Arc::new(Watched {
-        recorder,
+        trace: Lock::new(Some(Box::new(trace))),
         compiler,
         failure: Lock::default(),
         was_interrupted: false.into(),
@@ -148,14 +148,14 @@ pub(crate) fn watch<W: Recorder + Any, T>(
     let output = build();
     drop((registration, under_way));
 
-    let recorder = watched.recorder.lock().take();
-    let recorder = recorder.and_then(|it| (it as Box<dyn Any>).downcast().ok());
-    let recorder = recorder.filter(|_| imports::have_held()).map(|recorder| *recorder);
+    let trace = watched.trace.lock().take();
+    let trace = trace.filter(|_| imports::have_held());
     if watched.was_interrupted.load(Relaxed) {
         watched.fail(io::Error::other("a signal handler used a file or a variable"));
     }
     let failure = watched.failure.lock().take();
-    (output, failure.map_or(recorder.ok_or(io::Error::other("a hook was lost")), Err))
+    let trace = failure.map_or(trace.ok_or(io::Error::other("a hook was lost")), Err);
+    (output, trace.map_or_else(unobserved, |trace| trace.finish()))
 }
 
 struct UnderWay<'a>(&'a Arc<Watched>);
@@ -200,9 +200,9 @@ impl Watched {
 
     /// `None` if the build has ended.
     fn record(&self, event: Event<'_>, caller: usize) -> Option<bool> {
-        let mut recorder = self.recorder.lock();
-        let recorder = recorder.as_mut()?;
-        let seen = panic::catch_unwind(AssertUnwindSafe(|| recorder.record(event, caller)));
+        let mut trace = self.trace.lock();
+        let trace = trace.as_mut()?;
+        let seen = panic::catch_unwind(AssertUnwindSafe(|| trace.record(event, caller)));
         Some(seen.inspect_err(|_| self.fail(io::Error::other("a hook panicked"))).unwrap_or(false))
     }
 }

@@ -12,31 +12,13 @@ use std::{
 
 use jitcache_drivers::compilers::{Cached, Clock, HARMLESS_VARIABLES, Sign, Table, UNKNOWN};
 
-use super::{
-    event::{Event, Recorder},
-    threads,
-};
+use super::event::Event;
 use crate::{
     Compiler, Reason,
     dependencies::{Access, Found, Observations, Sources},
     environ::bytes_of,
     identity::{is_named, loaded},
 };
-
-/// Runs `build`, and says what it read. `sources` is set for a build that has a preprocessor.
-pub(crate) fn watch<T>(trace: Trace, build: impl FnOnce() -> T) -> (T, Observations) {
-    let mut code = 0..0;
-    if let Some(compiler) = trace.compiler.as_ref().filter(|it| !it.table().has_busy_threads) {
-        loaded::each(|it| _ = (it.path() == compiler.library()).then(|| code = it.range()));
-    }
-    let (output, trace) = threads::watch(trace, code, build);
-    let observations = trace.map(Trace::finish).unwrap_or_else(|cause| {
-        let mut none = Observations::new();
-        none.refuse(Reason::Unobserved.because(cause));
-        none
-    });
-    (output, observations)
-}
 
 pub(crate) struct Trace {
     compiler: Option<Compiler>,
@@ -167,43 +149,18 @@ impl Trace {
             || self.compiler.as_ref().is_some_and(|compiler| compiler.is_in_key(path))
     }
 
-    /// A known program counts by its content. What it reads is out of sight.
-    fn program(&mut self) {
-        let programs = self.compiler.as_ref().map(|it| it.find(self.table.programs));
-        if self.is_of_text || self.table.programs.is_empty() {
-            self.seen.refuse(Reason::Unobserved.because("the compiler starts another program"));
+    /// Calls from there count on any thread.
+    pub(super) fn compilers_code(&self) -> Range<usize> {
+        let mut code = 0..0;
+        if let Some(compiler) = self.compiler.as_ref().filter(|it| !it.table().has_busy_threads) {
+            loaded::each(|it| _ = (it.path() == compiler.library()).then(|| code = it.range()));
         }
-        programs.iter().flatten().for_each(|program| self.seen.access(program, Access::Read));
+        code
     }
 
-    fn finish(mut self) -> Observations {
-        if !self.is_proven {
-            let cause = format_args!("the preprocessor of {} was not seen to run", self.table.name);
-            self.seen.refuse(Reason::Unobserved.because(cause));
-        }
-        if let Some(compiler) = &self.compiler {
-            self.seen.variables.extend(compiler.variables().all());
-            compiler.refuse_if_replaced().unwrap_or_else(|bypass| self.seen.refuse(bypass));
-        }
-        self.seen
-    }
-}
-
-fn has_parent_step(path: &Path) -> bool {
-    path.iter().any(|step| step == "..")
-}
-
-/// Whether `path`, which starts with `folder`, never climbs out of it.
-fn stays_in(folder: &Path, path: &Path) -> bool {
-    let mut steps = path.iter().skip(folder.iter().count());
-    let depth = |depth: usize, step: &OsStr| {
-        if step == ".." { depth.checked_sub(1) } else { Some(depth + 1) }
-    };
-    steps.try_fold(0, depth).is_some()
-}
-
-impl Recorder for Trace {
-    fn record(&mut self, event: Event<'_>, caller: usize) -> bool {
+    /// `caller` is where the call comes from. Returns whether to tell the build that the path does
+    /// not exist.
+    pub(super) fn record(&mut self, event: Event<'_>, caller: usize) -> bool {
         let is_bystander = self.is_bystander(caller);
         match event {
             Event::Path(folder, path, used) if folder == libc::AT_FDCWD || path.is_absolute() => {
@@ -235,4 +192,38 @@ impl Recorder for Trace {
         }
         false
     }
+
+    /// A known program counts by its content. What it reads is out of sight.
+    fn program(&mut self) {
+        let programs = self.compiler.as_ref().map(|it| it.find(self.table.programs));
+        if self.is_of_text || self.table.programs.is_empty() {
+            self.seen.refuse(Reason::Unobserved.because("the compiler starts another program"));
+        }
+        programs.iter().flatten().for_each(|program| self.seen.access(program, Access::Read));
+    }
+
+    pub(super) fn finish(mut self) -> Observations {
+        if !self.is_proven {
+            let cause = format_args!("the preprocessor of {} was not seen to run", self.table.name);
+            self.seen.refuse(Reason::Unobserved.because(cause));
+        }
+        if let Some(compiler) = &self.compiler {
+            self.seen.variables.extend(compiler.variables().all());
+            compiler.refuse_if_replaced().unwrap_or_else(|bypass| self.seen.refuse(bypass));
+        }
+        self.seen
+    }
+}
+
+fn has_parent_step(path: &Path) -> bool {
+    path.iter().any(|step| step == "..")
+}
+
+/// Whether `path`, which starts with `folder`, never climbs out of it.
+fn stays_in(folder: &Path, path: &Path) -> bool {
+    let mut steps = path.iter().skip(folder.iter().count());
+    let depth = |depth: usize, step: &OsStr| {
+        if step == ".." { depth.checked_sub(1) } else { Some(depth + 1) }
+    };
+    steps.try_fold(0, depth).is_some()
 }

@@ -1,6 +1,6 @@
 //! A command's key: its program, the content of its sources, and its options without their folders.
 
-use std::{env, os::unix::ffi::OsStrExt, path::Path};
+use std::{env, os::unix::ffi::OsStrExt};
 
 use jitcache_drivers::compilers::commands::is_cache;
 use jitcache_flow::{
@@ -9,6 +9,7 @@ use jitcache_flow::{
 };
 
 use super::{child, line::Line, outputs};
+use crate::kit::bytes_of;
 
 pub fn describe(line: &Line) -> Result<Description, Bypass> {
     if let Some(cache) = env::current_exe().ok().filter(|file| is_cache(file)) {
@@ -28,14 +29,14 @@ pub fn describe(line: &Line) -> Result<Description, Bypass> {
         key.device.text("features", cpu_features());
     }
     // A compiler finds its parts from the path that it was started by.
-    key.compiler.text("program", readable(&line.folders.hide(bytes(&line.program))));
+    key.compiler.text("program", readable(&line.folders.hide(bytes_of(&line.program))));
     add_libraries(&mut key.compiler, "file", [line.program.clone()])?;
     if line.command.is_step() {
-        key.inputs.text("source", line.mask(bytes(&line.sources[0])));
+        key.inputs.text("source", line.mask(bytes_of(&line.sources[0])));
     } else {
         let former = key.former_inputs.insert(Facts::default());
         former
-            .text("source", bytes(&line.sources[0]))
+            .text("source", bytes_of(&line.sources[0]))
             .text("outputs", line.outputs.len().to_string());
     }
     for (path, content) in line.given.iter().zip(line.contents()?) {
@@ -61,16 +62,12 @@ pub fn describe(line: &Line) -> Result<Description, Bypass> {
     if line.options.iter().any(|it| asks_for_debug_information(it)) {
         let all = line.folders.all().iter();
         let mut paths =
-            Vec::from_iter(all.map(|it| bytes(&it.path)).filter(|it| it.starts_with(b"/")));
+            Vec::from_iter(all.map(|it| bytes_of(&it.path)).filter(|it| it.starts_with(b"/")));
         paths.dedup();
         paths.iter().for_each(|path| _ = key.environment.text("debug information names", path));
     }
     key.environment.text("streams", if child::has_one_stream() { "one" } else { "two" });
     Ok(key)
-}
-
-fn bytes(path: &Path) -> &[u8] {
-    path.as_os_str().as_bytes()
 }
 
 /// With `<source>` for a folder's mark. The text's own brackets and backslashes get a backslash.

@@ -18,7 +18,7 @@ use super::{
     line::{Line, OUTPUTS, SOURCE_FILE, TOOLKIT},
     module_id,
 };
-use crate::rtc::folders::is_in_code;
+use crate::{kit::bytes_of, rtc::folders::is_in_code};
 
 /// A folder's name, or `None` for all of them, and what ties the result to it.
 pub type Tie<'a> = (Option<&'a str>, &'static str);
@@ -39,11 +39,11 @@ pub fn of<'a>(line: &'a Line, work: &Work, placement: &'a Placement, code: &[u8]
     let mentioned = line
         .folders
         .movable()
-        .filter(|it| occurrences(&line.verbatim, bytes(&it.path)).next().is_some());
+        .filter(|it| occurrences(&line.verbatim, bytes_of(&it.path)).next().is_some());
     add(mentioned.map(|it| &it.name[..]).collect(), "an option that names it");
     match &work.preprocessed {
         Some(text) => add(
-            text.strings.iter().flat_map(|it| placement.folders_in(bytes(it))).collect(),
+            text.strings.iter().flat_map(|it| placement.folders_in(bytes_of(it))).collect(),
             FILE_MACRO,
         ),
         None => add(Vec::from_iter(placement.folders_that_may_ask_name()), FILE_MACRO),
@@ -61,10 +61,6 @@ pub fn of<'a>(line: &'a Line, work: &Work, placement: &'a Placement, code: &[u8]
     ties
 }
 
-fn bytes(path: &Path) -> &[u8] {
-    path.as_os_str().as_bytes()
-}
-
 fn contains(text: &[u8], part: impl AsRef<[u8]>) -> bool {
     memmem::find(text, part.as_ref()).is_some()
 }
@@ -78,13 +74,13 @@ fn is_profile(path: &Path) -> bool {
 fn of_locators<'a>(text: &Preprocessed, placement: &'a Placement) -> Vec<Tie<'a>> {
     let (mut tied, mut callers) = (BTreeSet::new(), &BTreeSet::new());
     for file in &text.locators {
-        if placement.folders_in(bytes(file)).contains(TOOLKIT) {
+        if placement.folders_in(bytes_of(file)).contains(TOOLKIT) {
             tied.insert(TOOLKIT);
         } else if !file.iter().any(|step| step == "c++") {
             callers = &text.files;
         }
     }
-    tied.extend(callers.iter().flat_map(|it| placement.folders_in(bytes(it))));
+    tied.extend(callers.iter().flat_map(|it| placement.folders_in(bytes_of(it))));
     tied.into_iter().map(|name| (Some(name), "source_location")).collect()
 }
 
@@ -113,7 +109,7 @@ fn of_result<'a>(
             ties.extend(placement.folders_in(data).into_iter().map(|it| (Some(it), IN_RESULT)));
         }
         let name = line.outputs[0].file_name().unwrap_or_default().as_bytes();
-        let as_option = [b"-o ", bytes(&line.outputs[0])].concat();
+        let as_option = [b"-o ", bytes_of(&line.outputs[0])].concat();
         let names_output =
             contains(code, [b"\0", name, b"\0"].concat()) || contains(code, as_option);
         ties.extend(names_output.then_some((Some(OUTPUTS), IN_RESULT)));
@@ -137,7 +133,7 @@ fn of_result<'a>(
     let is_told = work.preprocessed.as_ref().is_some_and(|text| !text.strings.is_empty());
     if !is_told && !given("-generate-line-info") {
         let is_named = |path: &Path| {
-            let start = [bytes(path), b"/"].concat();
+            let start = [bytes_of(path), b"/"].concat();
             path.is_absolute() && device.iter().any(|code| is_in_code(&start, code))
         };
         let named = line.folders.all().iter().filter(|it| is_named(&it.path));

@@ -8,6 +8,7 @@ use std::{
     slice,
 };
 
+use jitcache_drivers::ffi;
 use jitcache_flow::{Bypass, Description, Reason, identity};
 
 use super::abi::{jitcache_bytes, jitcache_description};
@@ -41,17 +42,13 @@ pub(super) unsafe fn array<'a, T>(
     count: usize,
     or: &'static CStr,
 ) -> Checked<&'a [T]> {
-    match count {
-        0 => Ok(&[]),
-        _ if start.is_null() => Err(or),
-        // SAFETY: the caller's promise.
-        _ => Ok(unsafe { slice::from_raw_parts(start, count) }),
-    }
+    // SAFETY: the caller's promise.
+    unsafe { ffi::list(start, count) }.ok_or(or)
 }
 
 pub(super) unsafe fn text<'a>(start: *const c_char) -> &'a [u8] {
     // SAFETY: the caller passes a C string or null.
-    if start.is_null() { &[] } else { unsafe { CStr::from_ptr(start) }.to_bytes() }
+    unsafe { ffi::string(start) }.unwrap_or_default().to_bytes()
 }
 
 pub(super) unsafe fn word<'a>(start: *const c_char, or: &'static CStr) -> Checked<&'a str> {

@@ -2,7 +2,6 @@
 
 use std::{
     ffi::{CString, c_char, c_void},
-    os::unix::ffi::OsStrExt,
     ptr,
 };
 
@@ -18,7 +17,7 @@ use jitcache_flow::{
 
 use super::device;
 use crate::{
-    kit::{Real, Registry, c_strings, library_of},
+    kit::{Real, Registry, c_strings, library_of, recipe_for},
     link::{Input, Linker, Session, from_constants, to_constants},
     preload::Library,
     rtc::{Dialect, Rtc},
@@ -135,10 +134,7 @@ impl Linker for HipLink {
             self.further_options().into_iter().flatten().map(CString::into_bytes).collect();
         let constants = to_constants(&self.numbers);
         let step = Step { action: "link".to_owned(), options, constants, ..Step::default() };
-        let mut recipe = Recipe::new(Self::LINK, step);
-        recipe.library = self.rtc.compiler.library().as_os_str().as_bytes().into();
-        recipe.environment = self.rtc.compiler.environment().for_recipe();
-        recipe
+        recipe_for(&self.rtc.compiler, Self::LINK, step)
     }
 }
 

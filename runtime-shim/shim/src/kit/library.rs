@@ -6,9 +6,12 @@ use std::{
 };
 
 use jitcache_drivers::ffi::{Address, Symbols};
-use jitcache_flow::{Bypass, Reason, recipe::Recipe};
+use jitcache_flow::{
+    Bypass, Compiler, Reason,
+    recipe::{Recipe, Step},
+};
 
-use super::paths::path_of;
+use super::paths::{bytes_of, path_of};
 use crate::preload::{Hook, Library};
 
 impl Symbols for Library {
@@ -29,6 +32,14 @@ pub fn refuse_unknown(
     names.find(|name| concerns(name) && !is_hooked(name)).map_or(Ok(()), |name| {
         Err(Reason::UnknownRelease.because(format_args!("the library has {name}")))
     })
+}
+
+/// A recipe for the library that `compiler` stands for, with its variables.
+pub fn recipe_for(compiler: &Compiler, backend: &str, step: Step) -> Recipe {
+    let mut recipe = Recipe::new(backend, step);
+    recipe.library = bytes_of(compiler.library()).into();
+    recipe.environment = compiler.environment().for_recipe();
+    recipe
 }
 
 /// The library that a recipe was recorded with, or else today's of that name, or else `usual`.

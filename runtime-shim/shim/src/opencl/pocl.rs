@@ -22,7 +22,10 @@ use std::{
 };
 
 use jitcache_drivers::{compilers::POCL, opencl::words};
-use jitcache_flow::{Artifact, Bypass, Cache, Digest, Reason, Receipt, process::{Lock, without_fork}};
+use jitcache_flow::{
+    Artifact, Bypass, Cache, Digest, Reason, Receipt,
+    process::{Lock, without_fork},
+};
 use memchr::memmem;
 use opencl_sys::CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE;
 

@@ -1,21 +1,29 @@
 //! Makes a recipe's calls through our own handlers, as an application's would arrive.
 
-use std::{ffi::CString, ptr};
+use std::ffi::{CStr, CString};
 
 use jitcache_drivers::{
-    ffi::{check, text},
-    opencl::{Api, LOADER, raw_list, raw_strings},
+    ffi::{Address, Symbols, check, text},
+    opencl::{Api, LOADER},
 };
 use jitcache_flow::recipe::{Input, Recipe, Step};
 use opencl_sys::*;
 
 use super::{
     devices::classes,
-    driver::{BELOW, Device, Handle, Owned, cl},
-    entry::{API, ours},
+    driver::{BELOW, Context, Device, Handle, Owned, cl},
+    entry::{self, API},
     job::{BINARY, IL, SOURCE},
 };
 use crate::kit::{DeviceFilter, library_of};
+
+struct Handlers;
+
+impl Symbols for Handlers {
+    fn address(&self, name: &CStr) -> Option<Address> {
+        Some(entry::all().find(|it| it.0.as_bytes() == name.to_bytes())?.2)
+    }
+}
 
 pub fn replay(recipe: &Recipe, filter: &DeviceFilter) -> Result<usize, String> {
     let loader = library_of(recipe, &[LOADER])?;
@@ -48,102 +56,58 @@ fn needs_il(step: &Step) -> bool {
 fn on_device(device: Device, step: &Step) -> Result<(), String> {
     let context = Owned::context(cl(), device)
         .map_err(|status| format!("clCreateContext failed with {status}"))?;
-    let mut session = Session { context, device, programs: Vec::new() };
+    let (api, context) = (Api::of(&Handlers).0, Context(context.as_raw()));
+    let mut session = Session { api, context, device, programs: Vec::new() };
     session.run(step).map(drop).map_err(|status| {
-        let log = session
-            .programs
-            .last()
-            .map(|&it| Handle(it).build_info(cl(), device, CL_PROGRAM_BUILD_LOG));
-        format!(
-            "OpenCL error {status}. {}",
-            text(&log.and_then(Result::ok).unwrap_or_default()).trim()
-        )
+        let last = session.programs.last().map(Owned::program);
+        let log = last.and_then(|it| it.build_info(cl(), device, CL_PROGRAM_BUILD_LOG).ok());
+        format!("OpenCL error {status}. {}", text(&log.unwrap_or_default()).trim())
     })
 }
 
-/// A context, and the programs to release with it.
+/// The programs of one replay.
 struct Session {
-    context: Owned,
+    api: Api,
+    context: Context,
     device: Device,
-    programs: Vec<cl_program>,
+    programs: Vec<Owned>,
 }
 
 impl Session {
-    fn keep(&mut self, make: impl FnOnce(&mut cl_int) -> cl_program) -> Result<cl_program, cl_int> {
-        let mut status = CL_SUCCESS;
-        let program = make(&mut status);
-        self.programs.extend((!program.is_null()).then_some(program));
-        check(status).map(|()| program)
+    fn create(&mut self, Input { kind, content, .. }: &Input) -> Result<Handle, cl_int> {
+        let owned = match kind.as_str() {
+            IL => Owned::from_il(&self.api, self.context, content),
+            BINARY => Owned::from_binaries(&self.api, self.context, &[(self.device, content)]),
+            SOURCE | "header" => Owned::from_source(&self.api, self.context, content),
+            _ => Err(CL_INVALID_VALUE),
+        }?;
+        let program = owned.program();
+        self.programs.push(owned);
+        Ok(program)
     }
 
-    fn create(&mut self, input: &Input) -> Result<cl_program, cl_int> {
-        let (context, device, size) = (self.context.as_raw(), self.device.0, input.content.len());
-        // An empty source has no length, and is read up to its NUL.
-        let mut start = if size == 0 { c"".as_ptr().cast() } else { input.content.as_ptr() };
-        // SAFETY: `start` has `size` bytes.
-        self.keep(|status| unsafe {
-            match input.kind.as_str() {
-                IL => ours::clCreateProgramWithIL(context, start.cast(), size, status),
-                BINARY => {
-                    let each = ptr::null_mut();
-                    ours::clCreateProgramWithBinary(
-                        context, 1, &device, &size, &mut start, each, status,
-                    )
-                }
-                SOURCE | "header" => {
-                    ours::clCreateProgramWithSource(context, 1, &mut start.cast(), &size, status)
-                }
-                _ => {
-                    *status = CL_INVALID_VALUE;
-                    ptr::null_mut()
-                }
-            }
-        })
-    }
-
-    fn run(&mut self, step: &Step) -> Result<cl_program, cl_int> {
+    fn run(&mut self, step: &Step) -> Result<Handle, cl_int> {
         let text = |bytes: &Vec<u8>| CString::new(bytes.clone()).map_err(|_| CL_INVALID_VALUE);
         let options = step.options.first().map(text).transpose()?;
-        let options = options.as_ref().map_or(ptr::null(), |options| options.as_ptr());
-        let (context, (count, devices), none) =
-            (self.context.as_raw(), raw_list::<Device, _>(&[]), ptr::null_mut());
         if step.action == "link" {
             let inputs = step.steps.iter().map(|it| self.run(it)).collect::<Result<Vec<_>, _>>()?;
-            let (many, inputs) = raw_list(&inputs);
-            // SAFETY: the lists and the string outlive the call.
-            return self.keep(|status| unsafe {
-                ours::clLinkProgram(
-                    context, count, devices, options, many, inputs, None, none, status,
-                )
-            });
+            let (program, status) = self.context.link(&self.api, &[], options.as_deref(), &inputs);
+            self.programs.extend(program.map(|it| Owned::adopt(&self.api, it)));
+            return check(status).and(program.ok_or(CL_INVALID_VALUE));
         }
         let (code, headers) = step.inputs.split_first().ok_or(CL_INVALID_VALUE)?;
         let names = headers.iter().map(|it| text(&it.name)).collect::<Result<Vec<_>, _>>()?;
-        let names: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
         let headers = headers.iter().map(|it| self.create(it)).collect::<Result<Vec<_>, _>>()?;
-        let (program, (many, headers), names) =
-            (self.create(code)?, raw_list(&headers), raw_strings(&names));
-        // SAFETY: the lists, the values and the strings outlive the calls.
-        unsafe {
-            for constant in &step.constants {
-                let (size, value) = (constant.value.len(), constant.value.as_ptr().cast());
-                check(ours::clSetProgramSpecializationConstant(program, constant.id, size, value))?;
-            }
-            check(match step.action.as_str() {
-                "build" => ours::clBuildProgram(program, count, devices, options, None, none),
-                "compile" => ours::clCompileProgram(
-                    program, count, devices, options, many, headers, names, None, none,
-                ),
-                _ => CL_INVALID_VALUE,
-            })?;
+        let headers = Vec::from_iter(headers.into_iter().zip(names.iter().map(CString::as_c_str)));
+        let program = self.create(code)?;
+        for constant in &step.constants {
+            program.set_constant(&self.api, constant.id, &constant.value)?;
         }
+        match step.action.as_str() {
+            "build" => program.build(&self.api, &[], options.as_deref()),
+            "compile" => program.compile(&self.api, &[], options.as_deref(), &headers),
+            _ => Err(CL_INVALID_VALUE),
+        }?;
         Ok(program)
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        // SAFETY: these references are ours.
-        self.programs.iter().for_each(|&program| _ = unsafe { ours::clReleaseProgram(program) });
     }
 }

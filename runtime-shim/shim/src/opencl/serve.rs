@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use jitcache_flow::{Build, Cache, Lookup, Receipt, Request, Ticket, process::Lock};
+use jitcache_flow::{Build, Built, Cache, Ticket, process::Lock};
 use opencl_sys::*;
 
 use super::{
@@ -68,15 +68,11 @@ impl Job {
     }
 }
 
-/// How a job ended for one class.
-struct Served {
-    result: Result<Option<Owned>, ()>,
-    hit: bool,
-    receipt: Option<Receipt>,
-}
-
 /// Looks every class up before the real call, so that all that miss can store its result.
-fn get_or_build_all(classes: &[Class], builds: &mut [ForClass<'_>]) -> Vec<Served> {
+fn get_or_build_all(
+    classes: &[Class],
+    builds: &mut [ForClass<'_>],
+) -> Vec<Built<Option<Owned>, ()>> {
     let mut builds: Vec<_> = builds.iter_mut().enumerate().collect();
     // Every process takes its leases in one order, so no two wait for each other.
     if builds.len() > 1 {
@@ -84,28 +80,15 @@ fn get_or_build_all(classes: &[Class], builds: &mut [ForClass<'_>]) -> Vec<Serve
     }
     let (mut done, mut places, mut tickets) = (Vec::new(), Vec::new(), Vec::new());
     for (at, build) in builds {
-        let mut lookup = Cache::global().look_up_build(Request::new(build.backend()), build);
-        loop {
-            match lookup {
-                Lookup::Hit(hit) => match build.load(hit.artifact()) {
-                    Some(loaded) => {
-                        break done.push((
-                            at,
-                            Served { result: Ok(loaded), hit: true, receipt: Some(hit.accept()) },
-                        ));
-                    }
-                    None => lookup = hit.refuse(),
-                },
-                Lookup::Ticket(ticket) => {
-                    places.push(at);
-                    break tickets.push((ticket, build));
-                }
+        match Cache::global().load(build) {
+            Ok(built) => done.push((at, built)),
+            Err(ticket) => {
+                places.push(at);
+                tickets.push((ticket, build));
             }
         }
     }
-    let built = Ticket::run_together(tickets).into_iter();
-    let built = built.map(|it| Served { result: it.result, hit: false, receipt: it.receipt });
-    done.extend(places.into_iter().zip(built));
+    done.extend(places.into_iter().zip(Ticket::run_together(tickets)));
     done.sort_by_key(|(at, _)| *at);
     done.into_iter().map(|(_, built)| built).collect()
 }

@@ -23,7 +23,7 @@ use super::{
     folders::{Folders, is_in_code, is_searched},
     unit::Unit,
 };
-use crate::kit::{c_strings, path_of};
+use crate::kit::{c_strings, path_of, recipe_for};
 
 /// The part that says which output the entry's binary is.
 const BINARY_IS: &str = "binary is";
@@ -213,9 +213,7 @@ impl Build for Compile<'_> {
         inputs.extend(expressions.iter().map(|expression| input("expression", expression)));
         let options = self.options.iter().map(|option| option.to_bytes().into()).collect();
         let step = Step { action: "compile".to_owned(), inputs, options, ..Step::default() };
-        let mut recipe = Recipe::new(self.program.rtc.dialect.backend, step);
-        recipe.library = rtc.compiler.library().as_os_str().as_bytes().into();
-        recipe.environment = rtc.compiler.environment().for_recipe();
+        let mut recipe = recipe_for(&rtc.compiler, rtc.dialect.backend, step);
         if (rtc.dialect.keeps_paths)(self.all_options) {
             recipe.directory = env::current_dir().ok()?.as_os_str().as_bytes().into();
         }

@@ -1,6 +1,6 @@
 //! One copy of nvJitLink, and one of its linkers.
 
-use std::{ffi::CString, os::unix::ffi::OsStrExt, ptr};
+use std::{ffi::CString, ptr};
 
 use jitcache_drivers::{
     compilers::NVJITLINK,
@@ -15,7 +15,7 @@ use jitcache_flow::{
 
 use crate::{
     cuda::settings::{flags, refuse_option, starting},
-    kit::{Memo, PerLibrary, refuse_unknown},
+    kit::{Memo, PerLibrary, recipe_for, refuse_unknown},
     link::{Input, Linker},
     preload::{Hook, Library},
 };
@@ -135,9 +135,6 @@ impl Linker for JitLink {
     fn recipe(&self) -> Recipe {
         let options = self.options.iter().map(|option| option.to_bytes().into()).collect();
         let step = Step { action: "link".to_owned(), options, ..Step::default() };
-        let mut recipe = Recipe::new(Self::LINK, step);
-        recipe.library = self.library.compiler.library().as_os_str().as_bytes().into();
-        recipe.environment = self.library.compiler.environment().for_recipe();
-        recipe
+        recipe_for(&self.library.compiler, Self::LINK, step)
     }
 }

@@ -1,9 +1,6 @@
 //! One copy of libNVVM, and one of its programs.
 
-use std::{
-    ffi::{CStr, CString, c_int},
-    os::unix::ffi::OsStrExt,
-};
+use std::ffi::{CStr, CString, c_int};
 
 use bytes::Bytes;
 use jitcache_drivers::{
@@ -20,7 +17,7 @@ use jitcache_flow::{
 use crate::{
     cuda::settings::{refuse_option, starts_with_any},
     guard::Outermost,
-    kit::{Memo, PerLibrary, refuse_unknown},
+    kit::{Memo, PerLibrary, recipe_for, refuse_unknown},
     preload::{Hook, Library},
 };
 
@@ -152,9 +149,6 @@ impl Build for Compile<'_> {
             options,
             ..Step::default()
         };
-        let mut recipe = Recipe::new(BACKEND, step);
-        recipe.library = nvvm.compiler.library().as_os_str().as_bytes().into();
-        recipe.environment = nvvm.compiler.environment().for_recipe();
-        Some(recipe)
+        Some(recipe_for(&nvvm.compiler, BACKEND, step))
     }
 }
