@@ -1,8 +1,8 @@
 //! Mesa's rusticl, on the CPU.
 
 use jitcache_tests::gpu::in_new_home;
-use jitcache_tests::need;
 use jitcache_tests::opencl::{Runtime, kernel};
+use jitcache_tests::{Run, need, wait_until};
 
 #[test]
 fn a_new_home_hits_with_mesas_cache_on_whatever_else_is_set() {
@@ -31,8 +31,12 @@ fn what_mesas_cache_answers_is_not_stored() {
     let runtime = need!(Runtime::rusticl());
     let (mut rig, program) = (runtime.rig(), runtime.program("compute"));
     rig.unset("MESA_SHADER_CACHE_DISABLE");
-    assert_eq!(rig.miss(rig.command(&program).arg(kernel("5"))), "5");
-    assert_eq!(rig.miss(rig.cached(&program).arg(kernel("5"))), "5");
-    let stats = rig.daemon.stats();
-    assert_eq!((stats.entries, stats.counters.unwrap().bypasses["unobserved"]), (0, 1));
+    // Mesa writes its cache on a thread, for which an exit does not wait.
+    wait_until("Mesa's cache answers", || {
+        assert_eq!(rig.miss(rig.command(&program).arg(kernel("5"))), "5");
+        rig.jitcache(&["clear"]).succeed();
+        assert_eq!(rig.miss(rig.cached(&program).arg(kernel("5"))), "5");
+        rig.daemon.stats().counters.unwrap().bypasses.contains_key("unobserved")
+    });
+    assert_eq!(rig.daemon.stats().entries, 0);
 }

@@ -28,6 +28,8 @@ static inline void on_a_stack_of(size_t kib) {
   pthread_t thread;
   pthread_attr_init(&attributes);
   EXPECT(!pthread_attr_setstacksize(&attributes, kib << 10));
+  // A large frame would jump over the usual guard, and then crash only in some runs.
+  EXPECT(!pthread_attr_setguardsize(&attributes, 1 << 20));
   EXPECT(!pthread_create(&thread, &attributes, use_in_thread, NULL));
   EXPECT(!pthread_join(thread, NULL));
 }
