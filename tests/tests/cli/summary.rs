@@ -32,7 +32,7 @@ fn counts(report: &Value) -> [u64; 4] {
 
 #[test]
 fn a_summary_counts_its_own_run_and_stats_counts_all() {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let rig = runtime.rig();
     let mut first = computing(&rig, &runtime, "first", &[], &["1"]);
     let builder = rig.stall(Stall::AfterCompiling, &mut first);
@@ -60,7 +60,7 @@ fn a_summary_counts_its_own_run_and_stats_counts_all() {
         "{text}"
     );
     let listed = &rig.jitcache(&["ls", "--json"]).succeed().json()[0];
-    assert_eq!([&listed["format"], &listed["backend"]], ["pocl", "opencl/build"]);
+    assert_eq!([&listed["format"], &listed["backend"]], ["opencl-executable", "opencl/build"]);
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn read_only_stores_nothing_and_rebuild_reuses_nothing() {
 
 #[test]
 fn ranks_that_share_a_build_count_its_time_once_and_a_trace_shows_each() {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let rig = runtime.rig();
     let ranks = |flags: &[&str]| {
         let mut command = rig.jitcache(&["run", "--summary-file", "summary"]);

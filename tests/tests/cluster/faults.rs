@@ -64,7 +64,7 @@ fn empty(site: &Site) {
 }
 
 fn applications_outlast_a_bad_store_and_their_uploads_arrive(mut site: Site) {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let run = |node: &Sandbox| {
         let output = node.cached(runtime.program("many")).args(["2", "1", "0"]).succeed();
         assert_eq!(output.stdout, "right\n");

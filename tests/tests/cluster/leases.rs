@@ -45,7 +45,7 @@ fn run_job<N>(site: &Site, nodes: &[N], command: impl Fn(&N) -> Command) {
 }
 
 fn personal_daemons_compile_each_key_once(site: Site) {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let nodes: Option<Vec<_>> = (0..NODES).map(|_| personal_node(&site, &runtime)).collect();
     let many = runtime.program("many");
     run_job(&site, &need!(nodes), |node| node.cached(&many));
@@ -80,7 +80,7 @@ fn shared_daemons_compile_each_key_once_for_an_ordinary_user(site: Site) {
 }
 
 fn a_lease_outlasts_its_time_while_its_node_lives_and_no_longer(site: Site) {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let [mut builder, waiters @ ..] = [(); 3].map(|()| {
         let sandbox = site.admit(runtime.sandbox());
         Rig {

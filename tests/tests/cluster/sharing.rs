@@ -62,7 +62,7 @@ fn a_sycl_program_is_compiled_once_for_each_compiler(site: Site) {
 }
 
 fn each_node_gets_the_variant_for_its_headers(site: Site) {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let source = format!("#include \"value.h\"\n{}", kernel("VALUE"));
     let options = format!("-I {}", site.sandbox.path("include").display());
     for (value, compiles) in [(1, 1), (2, 1), (1, 0), (2, 0)] {

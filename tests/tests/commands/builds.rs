@@ -135,6 +135,7 @@ fn steps_hit_within_a_command_that_misses_and_for_another_caller() {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn a_second_ahead_of_time_build_runs_no_device_compiler() {
     let (sycl, mut rig) = (need!(toolchain::part("sycl")), rig());
     need!(toolchain::file("/usr/bin/ocloc", "compilers"));

@@ -55,6 +55,7 @@ fn the_assert_of_a_newer_glibc_ties_only_its_own_folder() {
 
 /// As in SGLang, which compiles a source by its bare name in a new folder each time.
 #[test]
+#[ignore = "long suite"]
 fn source_location_ties_only_the_folders_that_are_spelled_out() {
     let (_, rig) = (need!(nvcc::newest()), rig());
     let locator =

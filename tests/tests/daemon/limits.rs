@@ -168,6 +168,7 @@ async fn oversized_and_malformed_requests_are_refused() {
 }
 
 #[tokio::test]
+#[ignore = "long suite"]
 async fn abandoned_writes_give_back_their_space_in_bounded_memory() {
     let sandbox = Sandbox::new();
     let daemon = sandbox.daemon();

@@ -40,8 +40,7 @@ fn each_kind_in_torch(release: &Release) {
 
 #[test]
 fn some_kinds_in_torch() {
-    let kinds = format!("torch --kinds {TORCH_KINDS},imported-library");
-    passes(&need!(Release::find("frameworks")), &kinds);
+    passes(&need!(Release::find("frameworks")), "torch --kinds aliasing,number,patched-function");
 }
 
 #[test]

@@ -64,18 +64,20 @@ fn two_nodes(cluster: &Cluster, part: &str) -> Option<[Node; 2]> {
     Some([prepared(cluster.node(&release))?, prepared(cluster.node(&release))?])
 }
 
-fn cute(part: &str) {
-    let (mut node, work) = (need!(node(part)), "cute_kernel");
-    let changes: [Change; 5] = [
-        &[],
-        &[("SCALE", "3")],
-        &[("DTYPE", "Float16")],
-        &[("CUTE_DSL_ARCH", "sm_80")],
-        &[("OPTIONS", "--opt-level 0")],
-    ];
-    each_is_built_once(&mut node, work, "passes", &changes);
+/// Returns the node, whose cache has the kernel without any change.
+fn cute(part: &str) -> Option<Node> {
+    let mut node = node(part)?;
+    each_is_built_once(&mut node, "cute_kernel", "passes", &[&[], &[("CUTE_DSL_ARCH", "sm_80")]]);
     node.why("sm_90a → sm_80");
-    // The wrapper is added to the first of those.
+    Some(node)
+}
+
+fn cute_in_full(part: &str) {
+    let (mut node, work) = (need!(cute(part)), "cute_kernel");
+    let changes: [Change; 3] =
+        [&[("SCALE", "3")], &[("DTYPE", "Float16")], &[("OPTIONS", "--opt-level 0")]];
+    each_is_built_once(&mut node, work, "passes", &changes);
+    // The wrapper is added to a hit.
     let wrapped = [("OPTIONS", "--enable-tvm-ffi")];
     assert_eq!(
         in_a_new_home(&mut node, work, &wrapped).compiled_nothing(),
@@ -97,13 +99,20 @@ fn eight_replicas_of_cute_compile_once() {
     assert_eq!((BTreeSet::from_iter(results).len(), compiles), (1, vec!["passes".to_owned()]));
 }
 
-fn tilelang(part: &str, changes: &[Change]) {
-    let (mut node, work) = (need!(node(part)), "tilelang_kernel");
+/// Returns the node, whose cache has the kernel without any change.
+fn tilelang(part: &str) -> Option<Node> {
+    let (mut node, work) = (node(part)?, "tilelang_kernel");
     node.command(&node.python).args(arguments(work)).succeed();
     assert_eq!(node.run(work).count("lowering"), 1);
     node.why("as in a baked image");
     assert!(in_a_new_home(&mut node, work, &[]).compiles.is_empty());
-    each_is_built_once(&mut node, work, "lowering", changes);
+    Some(node)
+}
+
+fn changes_to_tilelang(part: &str) {
+    let (mut node, work) = (need!(tilelang(part)), "tilelang_kernel");
+    let changes: [Change; 3] = [&[("SCALE", "3")], &[("ARCH", "sm_80")], &[("FAST", "1")]];
+    each_is_built_once(&mut node, work, "lowering", &changes);
 
     let header = node.path("header.h").display().to_string();
     for function in ["sinf", "cosf"] {
@@ -117,18 +126,18 @@ fn tilelang(part: &str, changes: &[Change]) {
 
 #[test]
 fn cute_at_its_newest() {
-    cute(NEWEST);
+    need!(cute(NEWEST));
 }
 
 #[test]
-fn tilelang_skips_its_lowering_unless_a_header_differs() {
-    tilelang(NEWEST, &[]);
+fn tilelang_skips_its_lowering() {
+    need!(tilelang(NEWEST));
 }
 
 #[test]
 #[ignore = "long suite"]
-fn cute_as_vllm_installs_it() {
-    cute(VLLM);
+fn cute_at_both_releases() {
+    [NEWEST, VLLM].into_iter().for_each(cute_in_full);
 }
 
 #[test]
@@ -154,7 +163,7 @@ fn sglangs_use_of_torch_compile_hits() {
 #[ignore = "long suite"]
 fn tilelang_at_both_releases() {
     for part in [NEWEST, VLLM] {
-        tilelang(part, &[&[("SCALE", "3")], &[("ARCH", "sm_80")], &[("FAST", "1")]]);
+        changes_to_tilelang(part);
         let (mut node, work) = (need!(node(part)), "tilelang_kernel tune");
         let mut tune = |change| {
             let ran = in_a_new_home(&mut node, work, change);

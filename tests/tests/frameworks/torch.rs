@@ -8,11 +8,9 @@ use jitcache_tests::{Run, need, source};
 use crate::node::{Cluster, Node, Release, arguments};
 
 on_each_release!(
+    [each_change_is_seen_in_the_same_home_and_on_a_second_node],
     [
-        each_change_is_seen_in_the_same_home_and_on_a_second_node,
-        cache_artifacts_serve_with_and_without_jitcache
-    ],
-    [
+        cache_artifacts_serve_with_and_without_jitcache,
         what_is_not_served_is_counted_and_stores_nothing,
         a_job_ends_with_one_rank_warm_and_one_cold,
         another_setting_or_cpu_compiles_again,

@@ -13,10 +13,9 @@ on_each_release!(
         eight_ranks_compile_once_though_the_first_is_killed,
         an_audit_compares_instructions_and_damage_is_a_miss,
         amds_target_is_served,
-        a_users_remote_cache_answers_our_misses_and_is_not_sent_our_hits,
-        one_rank_tunes_unless_its_kernel_needs_the_others
+        a_users_remote_cache_answers_our_misses_and_is_not_sent_our_hits
     ],
-    []
+    [one_rank_tunes_unless_its_kernel_needs_the_others]
 );
 
 const KERNEL: &str = "cubins kernel";

@@ -12,10 +12,12 @@ use crate::node::{Cluster, Node, Release, arguments};
 on_each_release!(
     [
         a_choice_is_shared_by_default_and_fits_its_reader,
-        ranks_on_two_nodes_split_the_candidates_within_their_budgets,
         a_failing_candidate_and_a_killed_worker_change_nothing
     ],
-    [timings_under_contention_stay_private]
+    [
+        ranks_on_two_nodes_split_the_candidates_within_their_budgets,
+        timings_under_contention_stay_private
+    ]
 );
 
 const TUNED: &str = "tuned asserting";

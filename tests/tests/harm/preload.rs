@@ -9,7 +9,7 @@ use jitcache_tests::{
     Rig, Run, Sandbox, Workload, assert_same_lines, need, on_each_runtime, toolchain,
 };
 
-on_each_runtime!(served_by_either_path_once; queries_without_the_layer);
+on_each_runtime!(; served_by_either_path_once, queries_without_the_layer);
 
 /// `jitcache run`, less one of the two variables that bring the shim in.
 fn without(variable: &str, rig: &Rig, program: impl AsRef<OsStr>) -> Command {

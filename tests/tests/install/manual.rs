@@ -92,6 +92,7 @@ fn machine(runtime: &Runtime, folders: &[&Path]) -> Option<Sandbox> {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn the_examples_in_python_run() {
     let python = need!(toolchain::part("frameworks")).join("bin");
     let mut sandbox = need!(machine(&need!(Runtime::intel()), &[&python]));
@@ -116,6 +117,7 @@ fn the_examples_in_opencl_and_sycl_run() {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn the_examples_of_builds_run() {
     let (nvcc, cmake) = (need!(nvcc::newest()), need!(nvcc::tool("cmake")));
     let mut sandbox = need!(machine(&need!(Runtime::intel()), &[cmake.parent().unwrap()]));

@@ -28,6 +28,7 @@ fn one_run_stores_the_entry_of_every_kind_with_its_headers() {
 
 /// When the builder dies, its lease goes to one waiter. The other must not hold the second kind's.
 #[test]
+#[ignore = "long suite"]
 fn processes_that_list_the_devices_in_either_order_never_wait_for_each_other() {
     let runtime = need!(Runtime::pocl());
     for first in ["0", "1"] {

@@ -10,7 +10,7 @@ use std::process::Command;
 use jitcache_tests::opencl::{Runtime, kernel};
 use jitcache_tests::{Rig, Stall, files_under, need, on_each_runtime, product};
 
-on_each_runtime!(rejected_binaries; unruly_hosts);
+on_each_runtime!(; rejected_binaries, unruly_hosts);
 
 fn compute(runtime: &Runtime, rig: &Rig, flags: &[&str]) -> Command {
     let mut command = rig.cached(runtime.program("compute"));

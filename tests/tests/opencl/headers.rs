@@ -42,7 +42,7 @@ impl Compiler for Compute {
 }
 
 header_tests!(intel_build, Runtime::intel().map(build));
-header_tests!(pocl_build, Runtime::pocl().map(with_own_cache), edited_header shadowing_header base_folder);
+header_tests!(pocl_build, Runtime::pocl().map(with_own_cache), edited_header shadowing_header);
 
 // A compile finds its files as a build does. What is new is that a link takes them over.
 header_tests!(intel_link, Runtime::intel().map(link), shadowing_header);

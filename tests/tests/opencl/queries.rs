@@ -5,11 +5,11 @@ use jitcache_tests::{Run, need, on_each_runtime};
 
 on_each_runtime!(
     build,
+    compile_and_link;
     rebuild,
     lifetimes,
-    compile_and_link,
     specialization_constants,
-    sub_devices;
+    sub_devices,
     source_in_pieces,
     second_thoughts,
     failed_builds,
@@ -131,6 +131,7 @@ fn sub_devices(runtime: &Runtime) {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn several_devices() {
     let runtime = need!(Runtime::pocl());
     for (scenario, expected) in [("build", [5, 5, 41, 41]), ("compile_and_link", [1, 1, 2, 2])] {

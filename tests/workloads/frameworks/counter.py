@@ -1,10 +1,17 @@
 """Logs each real compile to COUNTER_LOG, and holds it up while the file COUNTER_STALL exists."""
 
+import atexit
 import functools
+import gc
 import os
 import sys
 import time
 from typing import Any
+
+# Or a fifth of each short process goes into walking the frameworks' objects. Benchmarks keep that.
+if "COUNTER_RARE_GC" in os.environ:
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def compiled(kind: str) -> None:

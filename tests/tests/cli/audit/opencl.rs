@@ -5,7 +5,8 @@ use jitcache_tests::{Run, level_zero, need, on_each_runtime};
 use jitcache_tests::entries::{audit, audited, finds_a_stale_entry, spoil, stored};
 
 on_each_runtime!(
-    a_stale_build_is_found;
+    ;
+    a_stale_build_is_found,
     a_stale_step_is_found,
     what_differs_between_real_builds_is_no_alarm
 );

@@ -67,6 +67,7 @@ fn after_a_driver_update_a_replay_makes_the_next_run_warm() {
 }
 
 #[test]
+#[ignore = "long suite"]
 fn a_replay_goes_dearest_first_and_reports_what_no_longer_builds() {
     let runtime = need!(Runtime::pocl());
     let rig = runtime.rig();

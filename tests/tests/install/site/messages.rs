@@ -77,7 +77,7 @@ fn a_summary_of_nothing_says_what_to_try() {
 
 #[test]
 fn why_advises_the_setting_that_this_daemon_reads() {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let advice = |sandbox: &Sandbox, expected: &str| {
         for _ in 0..2 {
             sandbox.cached(runtime.program("compute")).arg(kernel("1")).succeed();
@@ -117,7 +117,7 @@ fn a_shared_daemons_problem_is_not_the_users_error() {
 
 #[test]
 fn doctor_tries_the_remote_store_and_leaves_nothing_there() {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let mut sandbox = runtime.sandbox();
     sandbox.set("LD_LIBRARY_PATH", runtime.prefix.unwrap_or_default().join("lib"));
     let remote = sandbox.path("remote");
@@ -134,7 +134,7 @@ fn doctor_tries_the_remote_store_and_leaves_nothing_there() {
 
 #[test]
 fn an_import_keeps_when_each_entry_was_last_used() {
-    let runtime = need!(Runtime::pocl());
+    let runtime = need!(Runtime::intel());
     let (first, second) = (runtime.rig(), runtime.rig());
     let compute = |rig: &Sandbox| rig.cached(runtime.program("compute")).arg(kernel("1")).succeed();
     let last_used = |rig: &Sandbox| {
