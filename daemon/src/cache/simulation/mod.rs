@@ -133,6 +133,7 @@ impl World {
         self.note(format_args!(
             "{action:?} of key {key} by {job:?}, after the builds {taken_back:?}"
         ));
+        let mut rebuilt = None;
         match action {
             Action::Run => {
                 self.run(cache, session, job, key, Mode::Normal).await;
@@ -146,11 +147,7 @@ impl World {
                 else {
                     return;
                 };
-                cache.flush(&caller(), session, Duration::from_secs(5)).await;
-                // Another job on this node may have replaced it before its upload.
-                if !self.is_held(cache, number) {
-                    return;
-                }
+                rebuilt = Some(number);
             }
             Action::Revoke => {
                 let keys = vec![self.description(key).key()];
@@ -174,7 +171,9 @@ impl World {
                 taken_back = vec![number];
             }
         }
-        if cache.flush(&caller(), session, Duration::from_secs(5)).await.pending_uploads == 0 {
+        let left = cache.flush(&caller(), session, Duration::from_secs(5)).await.pending_uploads;
+        // Another job on this node may have replaced or banned a rebuild before its upload.
+        if left == 0 && rebuilt.is_none_or(|number| self.is_held(cache, number)) {
             let mut model = lock(&self.model);
             taken_back
                 .into_iter()
