@@ -51,9 +51,6 @@ impl Socket {
     /// Queues `file` for the next write and returns its inode, or gives it back.
     pub fn pass(&self, file: File) -> Result<u64, File> {
         let mut outbox = lock(&self.outbox);
-        if outbox.sent > 0 && self.is_all_read() {
-            outbox.sent = 0;
-        }
         match file.metadata() {
             Ok(metadata) if outbox.queued.is_none() && outbox.sent < MAX_IN_FLIGHT => {
                 outbox.queued = Some(file);
@@ -72,6 +69,10 @@ impl Socket {
 
     fn send(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
         let mut outbox = lock(&self.outbox);
+        // Asked before each write, since a reply's own headers are unread when its file is passed.
+        if outbox.sent > 0 && self.is_all_read() {
+            outbox.sent = 0;
+        }
         let send = |mut control| sendmsg(&self.stream, buffers, &mut control, SendFlags::NOSIGNAL);
         let Some(file) = &outbox.queued else { return Ok(send(SendAncillaryBuffer::default())?) };
         let descriptors = [file.as_fd()];

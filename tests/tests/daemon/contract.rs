@@ -44,13 +44,13 @@ async fn a_passed_file_stays_whole_when_its_entry_is_replaced_and_removed() {
     let client = Client::new(&sandbox);
     client.put("a", noise(1, LARGE)).await;
     let reader = jitcache_client::Client::new(Endpoint::Unix(sandbox.socket()));
-    let hits = Vec::from_iter((0..20).map(|_| match reader.get(&request("a")).unwrap() {
+    let hits = Vec::from_iter((0..200).map(|_| match reader.get(&request("a")).unwrap() {
         Reply::Hit(hit) => hit,
         _ => panic!("no hit"),
     }));
     let blobs = sandbox.store().join("blobs");
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
-    assert_eq!(maps.matches(blobs.to_str().unwrap()).count(), 20);
+    assert_eq!(maps.matches(blobs.to_str().unwrap()).count(), 200);
 
     client.put("a", noise(2, LARGE)).await;
     assert_eq!(files_under(&blobs).len(), 1);
