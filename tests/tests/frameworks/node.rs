@@ -136,7 +136,10 @@ impl Node {
         // So that `doctor` tries no OpenCL driver.
         sandbox.set("OCL_ICD_VENDORS", "/nonexistent");
         sandbox.set("COUNTER_LOG", calls).set("JAX_PLATFORMS", "cpu").set("OMP_NUM_THREADS", "1");
-        sandbox.set("COUNTER_RARE_GC", "1");
+        // Only for the short suite's release: Triton 3.9 reports what is left at exit as a leak.
+        if release.0.ends_with("frameworks") {
+            sandbox.set("COUNTER_RARE_GC", "1");
+        }
         Self { daemon: sandbox.daemon_with(flags), python: release.python(), sandbox }
     }
 
