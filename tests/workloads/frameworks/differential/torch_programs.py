@@ -76,6 +76,8 @@ def describe(value):
 
 
 def run(home, program, kind, value, salt, files):
+    # After a fork, autograd's threads would race to renew torch's thread pool, and abort.
+    torch.set_num_threads(1)
     torch.compiler.config.cache_key_tag = salt
     torch._dynamo.config.debug_dir_root = str(home / "work")
     if "JITCACHE_LIBRARY" in os.environ:
